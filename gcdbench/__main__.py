@@ -1,0 +1,3 @@
+from gcdbench.cli.main import main
+
+main()

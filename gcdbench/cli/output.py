@@ -1,0 +1,129 @@
+"""Tables and messages. Nothing is read as markup, so users' text stays text."""
+
+import itertools
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from gcdbench.api import ComponentInfo, Outcome
+from gcdbench.records import OutputFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gcdbench.engine.planning import Plan
+
+console = Console(markup=False, highlight=False, emoji=False)
+_errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def say(message: str) -> None:
+    console.print(message, soft_wrap=True)
+
+
+def complain(heading: str, message: str, colour: str = "red") -> None:
+    _errors.print(Text.assemble((f"{heading}: ", f"bold {colour}"), message), soft_wrap=True)
+
+
+def show_runs(plan: "Plan") -> None:
+    for run in plan.runs:
+        say(f"{run.hash}  {'done   ' if run.done else 'missing'}  {run.label}")
+
+
+def show_plan(plan: "Plan") -> None:
+    done, tasks = sum(run.done for run in plan.runs), Counter(task.kind for task in plan.tasks)
+    say(f"{_count(len(plan.runs), 'run')}: {done} done, {len(plan.runs) - done} to run.")
+    if plan.cache_bytes or tasks["primitives"]:
+        say(
+            f"Shared stages to make: {_count(tasks['bank'], 'token bank view')} and "
+            f"{_count(tasks['primitives'], 'primitive model')}, {decimal(plan.cache_bytes)} in {plan.tasks[0].cache}"
+        )
+    for warning in plan.warnings:
+        complain("Warning", warning, "yellow")
+
+
+def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> None:
+    if outcome.leaderboard is not None:
+        show_leaderboard(outcome.leaderboard)
+        say(f"Wrote {OutputFolder(folder).leaderboard}")
+    for record in outcome.records:
+        for warning in record.warnings.values():
+            complain("Warning", f"{labels[record.hash]}: {warning}", "yellow")
+    for label, cause in outcome.failures.items():
+        complain("Failed", f"{label}: {cause}")
+
+
+def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
+    """Settings that all rows share go above the table, which keeps it narrow."""
+    rows: list[dict[Any, Any]] = leaderboard.to_dict("records")
+    settings = list(itertools.takewhile(lambda name: name != "all", leaderboard.columns))
+    values = {name: {str(row[name]) for row in rows if row[name] is not None} for name in settings}
+    shared = {
+        name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in ("method", "ffn")
+    }
+    shown = [name for name in settings if values[name] and name not in shared]
+    shown += ["warnings"] if any(row["warnings"] for row in rows) else []
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    for name in shown:
+        table.add_column(
+            name.rpartition(".")[2] if name.count(".") == 1 and "fingerprint" not in name else name
+        )
+    for subset in ("All", "Known", "Novel"):
+        table.add_column(subset, justify="right")
+    for row in rows:
+        scores = (_score(row[subset], row[f"{subset}_sd"]) for subset in ("all", "known", "novel"))
+        table.add_row(*("" if row[name] is None else str(row[name]) for name in shown), *scores)
+    say("\n" + ", ".join(f"{name} {value}" for name, value in shared.items()))
+    # A long line is better than a name or a score cut short.
+    table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
+    console.print(table, crop=False, width=None if table.width <= console.width else table.width)
+    say("")
+
+
+def show_components(components: Sequence[ComponentInfo], *, with_parameters: bool) -> None:
+    if with_parameters:
+        for component in components:
+            console.print(Text.assemble((component.name, "bold"), f": {component.description}"))
+            console.print(f"({component.citation})", style="dim")
+            _show_pairs(
+                (f"{name} = {_default(value)}", text) for name, (value, text) in component.parameters.items()
+            )
+        return
+    for kind, group in itertools.groupby(components, key=lambda component: component.kind):
+        console.print(kind, style="bold")
+        _show_pairs((component.name, component.description) for component in group)
+
+
+def _show_pairs(pairs: Iterable[tuple[str, str]]) -> None:
+    table = Table.grid(padding=(0, 2), pad_edge=True)
+    table.add_column(no_wrap=True)
+    for pair in pairs:
+        table.add_row(*pair)
+    console.print(table)
+    say("")
+
+
+def _default(value: Any) -> str:
+    return (
+        "(required)" if value is ... else value if isinstance(value, str) else json.dumps(value, default=str)
+    )
+
+
+def _score(mean: float, deviation: float) -> str:
+    if math.isnan(mean):
+        return ""
+    return f"{mean:.1f}" if math.isnan(deviation) else f"{mean:.1f} ± {deviation:.1f}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,65 @@
+"""Progress bars on a terminal, and one line a finished task anywhere."""
+
+import time
+from collections import Counter
+from typing import TYPE_CHECKING, Self
+
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from gcdbench.api import Watcher
+from gcdbench.cli import output
+from gcdbench.tasks import Event
+
+if TYPE_CHECKING:
+    from gcdbench.engine.planning import Plan
+
+_HEADINGS = {"bank": "Token bank", "primitives": "Primitives", "training": "Runs"}
+
+
+class ProgressDisplay(Watcher):
+    """One bar for each kind of task, and below them one for each task that is running."""
+
+    def __init__(self) -> None:
+        self.labels: dict[str, str] = {}
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            console=output.console,
+            transient=True,
+            disable=not output.console.is_terminal,
+        )
+        self._running: dict[str, tuple[TaskID, float]] = {}
+        self._finished = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bars.live.is_started:
+            self._bars.stop()
+
+    def planned(self, plan: "Plan") -> None:
+        output.show_plan(plan)
+        self.labels = {run.hash: run.label for run in plan.runs}
+        self._tasks = {task.key: task for task in plan.tasks}
+        self._totals = {
+            kind: self._bars.add_task(_HEADINGS[kind], total=count)
+            for kind, count in Counter(task.kind for task in plan.tasks).items()
+        }
+        self._bars.start()
+
+    def happened(self, event: Event) -> None:
+        task = self._tasks[event.task]
+        if task.key not in self._running:
+            self._running[task.key] = self._bars.add_task(f"  {task.label}", total=1), time.monotonic()
+        bar, started = self._running[task.key]
+        if event.state == "running":
+            self._bars.update(bar, completed=event.progress)
+            return
+        self._bars.remove_task(bar)
+        self._bars.advance(self._totals[task.kind])
+        self._finished += 1
+        seconds = time.monotonic() - started
+        output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {task.label} ({seconds:.0f} s)")

@@ -1,0 +1,1 @@
+"""Pretrained vision transformers."""

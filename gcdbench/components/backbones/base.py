@@ -1,0 +1,76 @@
+"""What a backbone declares and gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
+
+from gcdbench.errors import InputError
+from gcdbench.registry import Component, ComponentSpec
+
+if TYPE_CHECKING:
+    from timm.models.vision_transformer import VisionTransformer
+
+
+@dataclass(frozen=True)
+class Architecture:
+    patch_size: int
+    width: int
+    depth: int
+    prefix_tokens: int = 1
+    """The class token and any registers, which are not patches."""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+
+class BackboneParams(ComponentSpec):
+    image_size: int = Field(224, ge=1, description="side of a view in pixels; a multiple of the patch size")
+    trained_blocks: int = Field(1, ge=0, description="how many of the last blocks are trained")
+
+
+class Backbone(Component, ABC):
+    """A pretrained timm ViT. Making one is cheap: weights are read by `load` alone."""
+
+    Params: ClassVar[type[BackboneParams]] = BackboneParams
+    architecture: Architecture
+
+    def __init__(self, params: BackboneParams) -> None:
+        self.params = params
+        patch, depth = self.architecture.patch_size, self.architecture.depth
+        if params.image_size % patch:
+            raise InputError(
+                f"backbone.image_size: {params.image_size} is no multiple of the {patch}-pixel patches of "
+                f"'{params.name}'. The nearest valid value is {max(1, round(params.image_size / patch)) * patch}."
+            )
+        if params.trained_blocks > depth:
+            raise InputError(
+                f"backbone.trained_blocks: '{params.name}' has {depth} blocks, not {params.trained_blocks}. "
+                f"The nearest valid value is {depth}."
+            )
+
+    @classmethod
+    def recipe(cls, params: BackboneParams) -> Mapping[str, Any]:
+        """Defaults for the rest of a spec."""
+        return {}
+
+    @property
+    def cut(self) -> int:
+        """How many blocks the frozen prefix has. The last block is always left to the tail."""
+        return self.architecture.depth - max(1, self.params.trained_blocks)
+
+    @property
+    def tokens(self) -> int:
+        return self.architecture.prefix_tokens + (self.params.image_size // self.architecture.patch_size) ** 2
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A hash of the weights."""
+
+    def fetch(self) -> None:
+        """Make the weights available on this machine, or raise `InputError`."""
+
+    @abstractmethod
+    def load(self) -> "VisionTransformer":
+        """A new copy of the pretrained model, for the image size of the parameters."""

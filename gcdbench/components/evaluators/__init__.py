@@ -1,0 +1,1 @@
+"""Ways to turn a trained model's outputs into clusters."""

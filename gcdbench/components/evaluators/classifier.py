@@ -1,0 +1,18 @@
+"""The prediction of a method that trains a classifier."""
+
+import numpy as np
+from torch import Tensor
+
+from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.registry import register
+
+
+@register("evaluator", "classifier")
+class Classifier(Evaluator):
+    """The class with the largest logit."""
+
+    citation = "Wen et al., Parametric Classification for Generalized Category Discovery, ICCV 2023"
+    output = "logits"
+
+    def assign(self, rows: Tensor, labels: Tensor, clusters: int, random: np.random.Generator) -> Tensor:
+        return rows.argmax(dim=1)

@@ -1,0 +1,1 @@
+"""What stands in for the feed-forward layer of the last blocks."""

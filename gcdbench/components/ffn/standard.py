@@ -1,0 +1,26 @@
+"""The baseline of every ablation."""
+
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from gcdbench.components.ffn.base import FFN, Context, FFNOutput
+from gcdbench.registry import ComponentSpec, register
+
+if TYPE_CHECKING:
+    from timm.layers import Mlp
+
+
+@register("ffn", "standard")
+class Standard(FFN):
+    """The pretrained FFN, unchanged."""
+
+    citation = "Dosovitskiy et al., An Image is Worth 16x16 Words, ICLR 2021"
+    Params = ComponentSpec
+
+    def __init__(self, params: ComponentSpec, mlp: "Mlp") -> None:
+        super().__init__(params, mlp)
+        self.mlp = mlp
+
+    def forward(self, z: Tensor, context: Context) -> FFNOutput:
+        return FFNOutput(self.mlp(z))

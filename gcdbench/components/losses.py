@@ -1,0 +1,65 @@
+"""Losses shared by GCD methods.
+
+Rows are view-major: the first view of every image, then the second. A label of -1 means unlabelled.
+Labelled rows are picked by masks, not by indexing, which would make a GPU wait.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gcdbench.components.precision import full_precision
+
+
+def other_view(rows: Tensor) -> Tensor:
+    return rows.roll(len(rows) // 2, dims=0)
+
+
+def mean_where(values: Tensor, chosen: Tensor) -> Tensor:
+    """The mean of the chosen values, or 0 if there is none."""
+    return torch.where(chosen, values, 0).sum() / chosen.sum().clamp_min(1)
+
+
+def contrastive(similarity: Tensor, groups: Tensor) -> Tensor:
+    """Pull each row towards the others of its group. Rows of group -1 take no part."""
+    takes_part = groups >= 0
+    others = takes_part & ~torch.eye(len(groups), dtype=torch.bool, device=groups.device)
+    positives = others & (groups[:, None] == groups)
+    log_p = similarity.masked_fill(~others, torch.finfo(similarity.dtype).min).log_softmax(dim=1)
+    per_row = -torch.where(positives, log_p, 0).sum(dim=1) / positives.sum(dim=1).clamp_min(1)
+    return mean_where(per_row, takes_part)
+
+
+@full_precision
+def supcon(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """Supervised contrastive loss (Khosla et al., 2020) among the labelled rows."""
+    z = F.normalize(projections, dim=1)
+    return contrastive(z @ z.T / temperature, labels)
+
+
+def info_nce(projections: Tensor, temperature: float) -> Tensor:
+    """Each row's one positive is the other view of its image."""
+    images = torch.arange(len(projections) // 2, device=projections.device)
+    return supcon(projections, images.repeat(2), temperature)
+
+
+@full_precision
+def labelled_cross_entropy(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    per_row = F.cross_entropy(logits / temperature, labels, ignore_index=-1, reduction="none")
+    return mean_where(per_row, labels >= 0)
+
+
+@full_precision
+def self_distillation(logits: Tensor, student_temperature: float, teacher_temperature: float) -> Tensor:
+    """Each view predicts the sharpened prediction of the other."""
+    teacher = (other_view(logits).detach() / teacher_temperature).softmax(dim=1)
+    return F.cross_entropy(logits / student_temperature, teacher)
+
+
+@full_precision
+def entropy_deficit(logits: Tensor, temperature: float) -> Tensor:
+    """How far the entropy of the batch's mean prediction is below its maximum."""
+    log_mean = (logits / temperature).log_softmax(dim=1).logsumexp(dim=0) - math.log(len(logits))
+    return math.log(logits.shape[1]) + (log_mean.exp() * log_mean).sum()

@@ -1,0 +1,109 @@
+"""The blocks after the frozen prefix: timm's layers around an FFN variant."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gcdbench.components.ffn.base import FFN, Context, FFNOutput
+from gcdbench.components.precision import full_precision
+from gcdbench.registry import Read
+
+
+@dataclass(frozen=True)
+class Encoded:
+    features: Tensor
+    """The class token after the final norm: (rows, width)."""
+    patches: Tensor | None
+    """The patch tokens after the final norm, for a method that reads `patch_outputs`."""
+    attention: Tensor | None
+    """The class token's last attention (rows, heads, tokens), for a method that reads `attention`."""
+    ffn_loss: Tensor | None
+    ffn_logs: Mapping[str, Tensor]
+
+
+class TailBlock(nn.Module):
+    def __init__(self, block: Any, ffn: FFN, prefix_tokens: int) -> None:
+        super().__init__()
+        self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
+        self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
+        self.prefix_tokens = prefix_tokens
+
+    def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
+        x = x + self.ls1(self.attn(self.norm1(x)))
+        z = self.norm2(x)
+        context = Context(
+            self.prefix_tokens,
+            patch_inputs=z[:, self.prefix_tokens :].detach() if "patch_inputs" in self.ffn.reads else None,
+            masks=masks if "masks" in self.ffn.reads else None,
+        )
+        output = self.ffn(z, context)
+        return x + self.ls2(output.tokens), output
+
+    def class_token(self, x: Tensor) -> tuple[Tensor, FFNOutput]:
+        """The first row of `forward`, in value and gradient, without forming a key or a value."""
+        normed = self.norm1(x)
+        patch_inputs = None
+        if "patch_inputs" in self.ffn.reads:
+            with torch.no_grad():
+                patch_inputs = self.norm2(x + self.ls1(self.attn(normed)))[:, self.prefix_tokens :]
+
+        # Attention sums to 1, so the value layer can follow the weighted mean in place of preceding it.
+        weight, bias = self._projection(2)
+        values = torch.einsum("bhd,hed->bhe", self.class_attention(normed) @ normed, weight) + bias
+        token = x[:, :1] + self.ls1(self.attn.proj(values.flatten(1)[:, None]))
+        output = self.ffn(self.norm2(token), Context(self.prefix_tokens, patch_inputs))
+        return token + self.ls2(output.tokens), output
+
+    def class_attention(self, normed: Tensor) -> Tensor:
+        # The key layer moves to the query's side, and its bias cancels in the softmax.
+        (query_weight, query_bias), (key_weight, _) = self._projection(0), self._projection(1)
+        query = torch.einsum("bd,hed->bhe", normed[:, 0], query_weight) + query_bias
+        return _attention(torch.einsum("bhe,hed->bhd", query * self.attn.scale, key_weight), normed)
+
+    def _projection(self, part: int) -> tuple[Tensor, Tensor]:
+        """The query (0), key (1) or value (2) layer, by head."""
+        shape = (3, self.attn.num_heads, -1)
+        return self.attn.qkv.weight.unflatten(0, shape)[part], self.attn.qkv.bias.unflatten(0, shape)[part]
+
+
+@full_precision
+def _attention(queries: Tensor, tokens: Tensor) -> Tensor:
+    return (queries @ tokens.mT).softmax(dim=-1)
+
+
+class Tail(nn.Module):
+    """Takes the cheapest exact path that serves what the method reads."""
+
+    def __init__(self, blocks: Sequence[TailBlock], norm: nn.Module, reads: frozenset[Read]) -> None:
+        super().__init__()
+        self.blocks: Any = nn.ModuleList(blocks)
+        self.norm = norm
+        self.reads = reads
+
+    def forward(self, x: Tensor, masks: Tensor | None = None) -> Encoded:
+        *earlier, last = self.blocks
+        outputs = []
+        for block in earlier:
+            x, output = block(x, masks)
+            outputs.append(output)
+        attention = last.class_attention(last.norm1(x)) if "attention" in self.reads else None
+        whole = "patch_outputs" in self.reads
+        x, output = last(x, masks) if whole else last.class_token(x)
+        outputs.append(output)
+
+        x = self.norm(x)
+        losses = [output.loss for output in outputs if output.loss is not None]
+        return Encoded(
+            features=x[:, 0],
+            patches=x[:, last.prefix_tokens :] if whole else None,
+            attention=attention,
+            ffn_loss=torch.stack(losses).sum() if losses else None,
+            ffn_logs={
+                f"{name}[{block}]": value.detach()
+                for block, output in enumerate(outputs, start=-len(outputs))
+                for name, value in output.logs.items()
+            },
+        )

@@ -1,0 +1,1 @@
+"""Config files and overrides into run specs."""

@@ -1,0 +1,167 @@
+"""A config: shared settings and a grid over them, which expand into run specs."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from gcdbench import registry
+from gcdbench.config.paths import Assignments, assignments, check_path, kind_of, lacks, nest, owners
+from gcdbench.config.reading import find_config, parse_override, read_config
+from gcdbench.errors import InputError, suggest
+from gcdbench.keys import key_of
+from gcdbench.registry import KINDS
+from gcdbench.spec import RunSpec, with_recipes
+
+FORMAT = 1
+
+Product = Mapping[str, list[Assignments]]
+"""Each axis with its values. A value is what it assigns, which for a whole component is several settings."""
+
+
+@dataclass(frozen=True)
+class GridSpec:
+    """The union of some products, each laid over the shared settings and run once a seed."""
+
+    settings: Assignments
+    seeds: list[Any]
+    products: list[Product]
+
+    @classmethod
+    def load(cls, config: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Self:
+        """From a file, a bundled config's name or a mapping, with `KEY=VALUE` overrides."""
+        values = dict(config if isinstance(config, Mapping) else read_config(find_config(config)))
+        if (version := values.pop("format", FORMAT)) != FORMAT:
+            raise InputError(
+                f"format: this gcdbench reads configs of format {FORMAT}, not {version!r}. Upgrade gcdbench."
+            )
+        seeds, products = _listed("seeds", values.pop("seeds", 0)), _products(values.pop("grid", None))
+        grid = cls(assignments(values), seeds, products)
+        parsed = [parse_override(text) for text in overrides]
+        # Names go first: changing a component drops what the config set for the old one, not what is set here.
+        for key, value in sorted(parsed, key=lambda pair: pair[0].removesuffix(".name") not in KINDS):
+            grid = grid._overridden(key, value)
+        return grid
+
+    def runs(self) -> list[RunSpec]:
+        """Every distinct run, validated. A setting collapses for a component that lacks it."""
+        runs: dict[str, RunSpec] = {}
+        chosen_anywhere: set[tuple[str, str]] = set()
+        for product in self.products:
+            chosen: set[tuple[str, str]] = set()
+            points = [self._collapsed(point, chosen) for point in self._points(product)]
+            _require_used(_paths_in(product), chosen)
+            chosen_anywhere |= chosen
+            for point in points:
+                for seed in [point.pop("seeds")] if "seeds" in point else self.seeds:
+                    spec = RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)})
+                    runs.setdefault(key_of([spec.identity(), _locations(spec)]), spec)
+        _require_used(self.settings, chosen_anywhere)
+        return list(runs.values())
+
+    def _points(self, product: Product) -> Iterator[Assignments]:
+        for values in itertools.product(*product.values()):
+            yield self.settings | {path: value for assigned in values for path, value in assigned.items()}
+
+    @staticmethod
+    def _collapsed(point: Assignments, chosen: set[tuple[str, str]]) -> Assignments:
+        named = with_recipes({kind: point[f"{kind}.name"] for kind in KINDS if f"{kind}.name" in point})
+        names = {kind: named[kind]["name"] for kind in KINDS}
+        for kind, name in names.items():
+            registry.get(kind, name)
+        chosen.update(names.items())
+        return {
+            path: value
+            for path, value in point.items()
+            if not ((kind := kind_of(path)) and lacks(kind, names[kind], path))
+        }
+
+    def _overridden(self, key: str, value: Any) -> Self:
+        if key == "grid":
+            return replace(self, products=_products(value))
+        if key.startswith("grid."):
+            axes = _product({key.removeprefix("grid."): value})
+            return replace(self, products=[{**product, **axes} for product in self.products])
+        if key == "seeds":
+            return replace(self._without({"seeds"}), seeds=_listed(key, value))
+        assigned = assignments({key: value})
+        grid = self._without({*assigned, *self._made_idle_by(assigned)})
+        return replace(grid, settings=grid.settings | assigned)
+
+    def _made_idle_by(self, assigned: Assignments) -> Iterator[str]:
+        """What the config sets for a component that an override replaces, and the new one lacks."""
+        for path in {*self.settings, *(path for product in self.products for path in _paths_in(product))}:
+            kind = kind_of(path)
+            if kind and (name := assigned.get(f"{kind}.name")) and lacks(kind, name, path) and owners(path):
+                yield path
+
+    def _without(self, paths: set[str]) -> Self:
+        def kept(assigned: Assignments) -> Assignments:
+            return {path: value for path, value in assigned.items() if path not in paths}
+
+        products: list[Product] = [
+            {axis: [kept(value) for value in values] for axis, values in product.items()}
+            for product in self.products
+        ]
+        return replace(self, settings=kept(self.settings), products=products)
+
+
+def _products(grid: Any) -> list[Product]:
+    products = grid if isinstance(grid, list) else [grid or {}]
+    if not products or not all(isinstance(product, Mapping) for product in products):
+        raise InputError("grid: expected axes such as `ffn.K: [4, 8]`, or a list of mappings of such axes.")
+    return [_product(product) for product in products]
+
+
+def _product(axes: Mapping[Any, Any], prefix: str = "") -> dict[str, list[Assignments]]:
+    product: dict[str, list[Assignments]] = {}
+    for key, values in axes.items():
+        axis = f"{prefix}{key}"
+        if isinstance(values, Mapping) and not isinstance(values.get("name"), str):
+            added = _product(values, f"{axis}.")
+        elif axis == "seeds":
+            added = {axis: [{axis: seed} for seed in _listed(axis, values)]}
+        else:
+            name = axis.removesuffix(".name") if kind_of(axis) else check_path(axis)
+            added = {name: [assignments({axis: value}) for value in _listed(f"grid: {axis}", values)]}
+        if repeated := product.keys() & added.keys():
+            raise InputError(f"grid: {min(repeated)} is given twice. Keep one.")
+        product |= added
+    return product
+
+
+def _listed(field: str, values: Any) -> list[Any]:
+    listed = list(values) if isinstance(values, list | tuple | range) else [values]
+    if not listed:
+        raise InputError(f"{field}: the list is empty. Give at least one value.")
+    return listed
+
+
+def _checked_seed(seed: Any) -> int:
+    if type(seed) is not int or not 0 <= seed < 2**32:
+        raise InputError(f"seeds: expected whole numbers from 0, such as [0, 1, 2], got {seed!r}.")
+    return seed
+
+
+def _paths_in(product: Product) -> list[str]:
+    return [path for values in product.values() for assigned in values for path in assigned]
+
+
+def _locations(spec: RunSpec) -> list[str]:
+    """Paths are no part of a spec's identity, but two of them may hold different data."""
+    return [str(value) for kind in KINDS for _, value in getattr(spec, kind) if isinstance(value, Path)]
+
+
+def _require_used(paths: Iterable[str], chosen: set[tuple[str, str]]) -> None:
+    for path in paths:
+        if not (kind := kind_of(path)):
+            continue
+        names = sorted(name for its_kind, name in chosen if its_kind == kind)
+        if all(lacks(kind, name, path) for name in names):
+            choices = {f"{kind}.{own}" for name in names for own in registry.get(kind, name).Params.leaves()}
+            elsewhere = f"It belongs to {', '.join(others)}. " if (others := owners(path)) else ""
+            raise InputError(
+                f"{path}: no chosen {kind} has this setting (chosen: {', '.join(names)}). "
+                f"{elsewhere}{suggest(path, choices)}"
+            )

@@ -1,0 +1,1 @@
+"""Datasets into image lists, splits and views."""

@@ -1,0 +1,39 @@
+"""Handwritten digits that come with scikit-learn."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
+from gcdbench.data.images import Picture
+from gcdbench.registry import register
+
+_BRIGHTEST = 16
+
+
+@register("dataset", "digits")
+class Digits(Dataset):
+    """1,797 handwritten digits of 8 x 8 pixels, with 0 to 4 known. Needs no download."""
+
+    citation = "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits, UCI, 1998"
+    recipe: ClassVar[Mapping[str, Any]] = {"augmentation": {"flip": False}}  # mirrored, a 2 looks like a 5
+
+    class Params(DatasetParams):
+        images_per_class: int | None = Field(None, ge=2, description="keep only the first so many of a digit")
+
+    params: Params
+
+    def listing(self) -> Listing:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        pixels = np.round(digits.images * 255 / _BRIGHTEST).astype(np.uint8)
+        by_class = [np.flatnonzero(digits.target == digit) for digit in range(10)]
+        kept = np.sort(np.concatenate([rows[: self.params.images_per_class] for rows in by_class]))
+        return Listing(
+            pictures=[Picture(f"digit-{row:04d}", pixels[row]) for row in kept],
+            classes=digits.target[kept].tolist(),
+            standard_known_classes=range(5),
+        )

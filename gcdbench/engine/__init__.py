@@ -1,0 +1,1 @@
+"""One run: its stages, their caches, the training loop and scoring."""

@@ -1,0 +1,80 @@
+"""The token bank: the frozen prefix's output for fixed views of every image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from gcdbench import registry
+from gcdbench.components.backbones.base import Backbone
+from gcdbench.components.encoder import Prefix
+from gcdbench.data.split import Images
+from gcdbench.data.views import View, render
+from gcdbench.engine import arrays, hardware
+from gcdbench.engine.arrays import Rows
+from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.keys import key_of, stream_seed
+from gcdbench.registry import ComponentSpec
+from gcdbench.spec import Precision
+
+
+def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone: Backbone) -> Tensor:
+    """Normalised views of some images on the device, view-major."""
+    pictures = [images.pictures[row] for row in rows]
+    rendered = render(pictures, views, backbone.params.image_size, torch.get_num_threads())
+    batch = arrays.to_device(rendered).flatten(0, 1) / 255
+    mean, std = batch.new_tensor(backbone.architecture.mean), batch.new_tensor(backbone.architecture.std)
+    return ((batch - mean) / std).permute(0, 3, 1, 2)
+
+
+class BankView(Stage):
+    """One view of every image: the centre crop, or draw number `view` of an augmentation."""
+
+    kind = "bank"
+
+    def __init__(
+        self,
+        cache: Path,
+        images: Images,
+        backbone: Backbone,
+        precision: Precision,
+        augmentation: ComponentSpec | None = None,
+        seed: int = 0,
+        view: int = 0,
+    ) -> None:
+        self.images, self.backbone, self.precision = images, backbone, precision
+        self.augmentation, self.seed, self.view = augmentation, seed, view
+        prefix = registry.identity("backbone", backbone.params) | {"cut": backbone.cut}
+        del prefix["trained_blocks"]
+        bank = key_of(
+            {
+                "version": VERSION,
+                "images": images.fingerprint,
+                "weights": backbone.fingerprint(),
+                "prefix": prefix,
+                "precision": precision,
+                "augmentation": augmentation and [registry.identity("augmentation", augmentation), seed],
+            }
+        )
+        self.key = f"{bank}-{view}"
+        self.result = cache / "banks" / bank / f"view-{view}.npy"
+        self.shape = (len(images), backbone.tokens, backbone.architecture.width)
+        self.bytes_needed = arrays.size_in_bytes(self.shape)
+
+    def __str__(self) -> str:
+        return f"token bank, view {self.view + 1}" if self.augmentation else "token bank, centre crops"
+
+    def make(self, progress: Progress) -> None:
+        prefix = Prefix(self.backbone.load(), self.backbone.cut).to(hardware.device())
+        augmentation = self.augmentation and registry.build("augmentation", self.augmentation)
+
+        def view_of(row: int) -> View:
+            seed = stream_seed(self.seed, "bank", self.images.digests[row], self.view)
+            return (augmentation, seed) if augmentation else None
+
+        def tokens(rows: Rows) -> Tensor:
+            with hardware.autocast(self.precision):
+                return prefix(pixels(self.images, rows, [[view_of(row)] for row in rows], self.backbone))
+
+        arrays.write_rows(self.result, self.shape, tokens, progress)

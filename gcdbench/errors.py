@@ -1,0 +1,33 @@
+"""The errors that users see, and the wording they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """A config, path or file is wrong. The message names the cause and the fix."""
+
+
+class TrainingError(Exception):
+    """A stage cannot go on, for a reason that its message explains."""
+
+
+def nearest(word: object, choices: Iterable[str]) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The nearest choice, if one is near, and then all of them."""
+    options = sorted(choices)
+    guess = nearest(word, options)
+    return (f"Did you mean '{guess}'? " if guess else "") + f"Choices: {', '.join(options)}."
+
+
+def first_few(items: Iterable[object], limit: int = 10) -> str:
+    """An indented list that stays short."""
+    lines = [f"  {item}" for item in items]
+    if len(lines) > limit:
+        lines[limit:] = [f"  and {len(lines) - limit} more"]
+    return "\n".join(lines)

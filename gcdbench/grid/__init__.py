@@ -1,0 +1,1 @@
+"""Runs a plan's tasks on Ray Tune."""

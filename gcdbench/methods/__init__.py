@@ -1,0 +1,1 @@
+"""GCD methods, one file each."""

@@ -1,0 +1,12 @@
+"""The baseline that a method has to beat."""
+
+from gcdbench.methods.base import Method
+from gcdbench.registry import register
+
+
+@register("method", "frozen")
+class Frozen(Method):
+    """No training: the pretrained class token goes to the evaluator."""
+
+    citation = "the k-means baseline of Vaze et al., Generalized Category Discovery, CVPR 2022"
+    trains = False

@@ -1,0 +1,100 @@
+"""Run records into one row a configuration, over its seeds."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gcdbench.errors import InputError
+from gcdbench.files import csv_cell, write_text
+from gcdbench.keys import key_of
+from gcdbench.records import OutputFolder, RunRecord
+from gcdbench.settings import flatten, varying
+
+FORMAT = 1
+
+_ALWAYS_SHOWN = {
+    "dataset": "dataset.name",
+    "backbone": "backbone.name",
+    "method": "method.name",
+    "ffn": "ffn.name",
+    "K": "ffn.K",
+    "r": "ffn.r",
+    "eta": "ffn.eta",
+    "evaluator": "evaluator.name",
+    "views": "training.views",
+}
+SUBSETS = ("all", "known", "novel")
+# Rows are ordered by score only where all of these agree.
+_PROTOCOL = (
+    "dataset.name",
+    "fingerprint.data",
+    "fingerprint.split",
+    "backbone.name",
+    "fingerprint.weights",
+    "backbone.image_size",
+    "training.views",
+)
+
+
+def read_records(folders: Iterable[Path]) -> list[RunRecord]:
+    """A run that several folders hold counts once."""
+    records: dict[str, RunRecord] = {}
+    for folder in folders:
+        if not (paths := OutputFolder(folder).records()):
+            state = "holds no finished run" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {state}. Give a folder that `gcdbench grid --out` wrote.")
+        for record in map(RunRecord.read, paths):
+            records.setdefault(record.hash, record)
+    return list(records.values())
+
+
+def make_leaderboard(records: Iterable[RunRecord]) -> pd.DataFrame:
+    groups: defaultdict[str, list[RunRecord]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.identity["seed"]):
+        groups[key_of(_configuration(record))].append(record)
+
+    def place(key: str) -> tuple[Any, ...]:
+        settings = _configuration(groups[key][0])
+        protocol = [str(settings.get(name, "")) for name in _PROTOCOL]
+        return protocol, -statistics.fmean(record.scores.all for record in groups[key]), key
+
+    ordered = [groups[key] for key in sorted(groups, key=place)]
+    configurations = [_configuration(group[0]) for group in ordered]
+    others = sorted(set(varying(configurations)) - set(_ALWAYS_SHOWN.values()))
+    rows = [
+        {column: settings.get(name) for column, name in _ALWAYS_SHOWN.items()}
+        | {name: settings.get(name) for name in others}
+        | _summary(group)
+        for settings, group in zip(configurations, ordered, strict=True)
+    ]
+    # As objects first, or a column of whole numbers with gaps would turn into fractions.
+    table = pd.DataFrame(rows, dtype=object)
+    scores = {name: float for subset in SUBSETS for name in (subset, f"{subset}_sd")}
+    return table.astype(scores | dict.fromkeys(("seeds", "trained_parameters", "format"), int))
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    cells = table.astype(object).apply(lambda column: pd.Series(map(csv_cell, column), dtype=object))
+    write_text(path, cells.rename(columns=csv_cell).to_csv(index=False, lineterminator="\n"))
+
+
+def _configuration(record: RunRecord) -> dict[str, Any]:
+    settings = {name: value for name, value in record.identity.items() if name != "seed"}
+    return flatten(settings | {"fingerprint": record.fingerprints})
+
+
+def _summary(records: Sequence[RunRecord]) -> dict[str, Any]:
+    summary: dict[str, Any] = {"seeds": len(records)}
+    for subset in SUBSETS:
+        scores = [score for record in records if (score := getattr(record.scores, subset)) is not None]
+        summary[subset] = round(statistics.fmean(scores), 2) if scores else None
+        summary[f"{subset}_sd"] = round(statistics.stdev(scores), 2) if len(scores) > 1 else None
+    return summary | {
+        "trained_parameters": records[0].trained_parameters,
+        "warnings": " ".join(sorted({name for record in records for name in record.warnings})),
+        "format": FORMAT,
+    }

@@ -1,0 +1,130 @@
+"""The strict base of all settings, and what of them enters a stage's key."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from gcdbench.errors import InputError, suggest
+from gcdbench.files import absolute
+
+
+@dataclass(frozen=True)
+class NotInKey:
+    """Marks a field that cannot change a result."""
+
+
+@dataclass(frozen=True)
+class AddedLater:
+    """Marks a field that released keys lack. It stays out of them while it has the value they assumed."""
+
+    old_value: Any
+
+
+def problem(message: str, field: str = "") -> PydanticCustomError:
+    """An error for a validator to raise. `field` is the culprit's path below the value being validated."""
+    return PydanticCustomError("setting", "{message}", {"message": message, "field": field})
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise problem(f"unknown key. {suggest(key, cls.model_fields)}", str(key))
+        return data
+
+    def identity(self) -> dict[str, Any]:
+        """The values that a result depends on, as JSON."""
+        values = self.model_dump(mode="json")
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if NotInKey() in field.metadata or AddedLater(value) in field.metadata:
+                del values[name]
+            elif isinstance(value, Settings):
+                values[name] = value.identity()
+        return values
+
+    @classmethod
+    def leaves(cls) -> dict[str, FieldInfo]:
+        """Every key that can be set, in dotted form."""
+        leaves = {}
+        for name, field in cls.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+                leaves |= {f"{name}.{path}": leaf for path, leaf in field.annotation.leaves().items()}
+            else:
+                leaves[name] = field
+        return leaves
+
+
+def _as_path(value: Any) -> Path:
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
+        raise problem(f"expected a path, got {value!r}. Put quotes around a name that looks like a number.")
+    return absolute(value)
+
+
+Location = Annotated[Path, BeforeValidator(_as_path), NotInKey()]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def explain(error: ValidationError, parent: str = "") -> InputError:
+    """One line a mistake, with the field, the value and the fix."""
+    return InputError("\n".join(dict.fromkeys(_explain_one(details, parent) for details in error.errors())))
+
+
+def _explain_one(details: ErrorDetails, parent: str) -> str:
+    context, got = details.get("ctx", {}), details["input"]
+    field = ".".join(str(part) for part in (parent, *details["loc"], context.get("field", "")) if part != "")
+    match details["type"]:
+        case "setting":
+            message = details["msg"]
+        case "missing":
+            message = "is required. Add it to the config."
+        case "literal_error":
+            choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            message = f"{got!r} is not allowed. {suggest(got, choices)}"
+        case "less_than_equal":
+            message = f"{got!r} is too large. The nearest valid value is {context['le']}."
+        case "greater_than_equal":
+            message = f"{got!r} is too small. The nearest valid value is {context['ge']}."
+        case "model_type":
+            message = f"expected a mapping of settings, got {got!r}."
+        case _:
+            message = f"{details['msg'].replace('Input should', 'should')}, got {got!r}."
+            if isinstance(got, list) and details["type"].endswith("_type"):
+                message += " To try several values, list them under `grid`."
+    return f"{field}: {message}" if field else message
+
+
+def varying(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The keys that take several values, among the rows that have them."""
+    values: defaultdict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        for key, value in row.items():
+            values[key].add(repr(value))
+    return [key for key, seen in values.items() if len(seen) > 1]
+
+
+def short_name(path: str) -> str:
+    """A dotted key without its section, for labels and headings."""
+    section, _, rest = path.partition(".")
+    return section if rest in ("", "name") else path if rest == "version" else rest
