@@ -1,5 +1,6 @@
 """The `gcdbench` command. Exit status: 0 done, 1 some runs failed, 2 bad input."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -102,6 +103,8 @@ def _execute(
 
 
 def main() -> None:
+    # Page faults on fresh tensors take a tenth of a CPU step without huge pages. Trials inherit this.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         app(prog_name="gcdbench")
     except (InputError, OSError) as error:

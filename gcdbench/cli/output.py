@@ -16,6 +16,7 @@ from rich.text import Text
 
 from gcdbench.api import ComponentInfo, Outcome
 from gcdbench.records import OutputFolder
+from gcdbench.settings import short_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,9 +76,7 @@ def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for name in shown:
-        table.add_column(
-            name.rpartition(".")[2] if name.count(".") == 1 and "fingerprint" not in name else name
-        )
+        table.add_column(short_name(name))
     for subset in ("All", "Known", "Novel"):
         table.add_column(subset, justify="right")
     for row in rows:

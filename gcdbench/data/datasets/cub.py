@@ -1,6 +1,7 @@
 """CUB-200-2011 in its official layout."""
 
 import json
+import math
 from importlib.resources import files
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class Cub(Dataset):
 
     class Params(DatasetParams):
         root: Location = Field(description=f"the folder {_FOLDER}, or the one that holds it")
+        max_classes: int | None = Field(None, ge=2, description="read only the first so many classes")
 
     params: Params
 
@@ -34,7 +36,8 @@ class Cub(Dataset):
         names = _read_list(folder / _LISTS[0])
         classes, is_training = (_read_numbers(folder / name, names) for name in _LISTS[1:])
         # The order of images.txt, which is not that of the file names, decides which images are labelled.
-        training = [image for image in names if is_training[image]]
+        last_class = self.params.max_classes or math.inf
+        training = [image for image in names if is_training[image] and classes[image] <= last_class]
         split = json.loads(files("gcdbench.data").joinpath("splits/cub.json").read_text())
         return Listing(
             pictures=[Picture(names[image], folder / "images" / names[image]) for image in training],

@@ -1,0 +1,11 @@
+# The number of primitives (the paper's Figure 7), on CUB. Sized for a GPU.
+format: 1
+dataset: {name: cub, root: data/cub}
+backbone: {name: dinov2-vitb14, image_size: 224, trained_blocks: 2}
+method: simgcd
+training: {epochs: 200, views: live}
+seeds: [0, 1, 2]
+grid:
+  - ffn.name: [standard, consensus]
+    ffn.K: [4, 6, 7, 8, 9, 10, 12]
+  - method: [frozen]

@@ -1,0 +1,11 @@
+# The threshold's rank, which the paper does not give, on CUB. Sized for a GPU.
+format: 1
+dataset: {name: cub, root: data/cub}
+backbone: {name: dinov2-vitb14, image_size: 224, trained_blocks: 2}
+method: simgcd
+training: {epochs: 200, views: live}
+seeds: [0, 1, 2]
+grid:
+  - ffn.name: [standard, consensus]
+    ffn.r: [0.1, 0.25, 0.5, 0.75, 0.9]
+  - method: [frozen]
