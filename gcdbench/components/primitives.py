@@ -29,7 +29,7 @@ class SlotAttention(nn.Module):
         super().__init__()
         self.iterations = iterations
         self.mean = nn.Parameter(torch.randn(slots, slot_width))
-        self.log_deviation = nn.Parameter(torch.full((slots, slot_width), -2.0))
+        self.log_deviation = nn.Parameter(torch.zeros(slots, slot_width))
         self.slot_norm = nn.LayerNorm(slot_width)
         self.query = nn.Linear(slot_width, slot_width, bias=False)
         self.key = nn.Linear(width, slot_width, bias=False)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
+from pydantic import Field
 from safetensors.torch import load_file
 
 from gcdbench.components.backbones.base import Architecture, Backbone, BackboneParams
@@ -13,18 +14,31 @@ from gcdbench.registry import register
 if TYPE_CHECKING:
     from timm.models.vision_transformer import VisionTransformer
 
+_PAPERS_SIZE = 224
+
 
 class DinoV2(Backbone):
     citation = "Oquab et al., DINOv2: Learning Robust Visual Features without Supervision, TMLR 2024"
     timm_name: ClassVar[str]
     weights: ClassVar[HubWeights]
 
+    class Params(BackboneParams):
+        antialias: bool = Field(
+            False, description=f"smooth the position grid when it shrinks; on below {_PAPERS_SIZE} pixels"
+        )
+
+    params: Params
+
     @classmethod
     def recipe(cls, params: BackboneParams) -> Mapping[str, Any]:
         # Departs from the papers, whose one rate for all weights collapses two trained blocks of DINOv2.
         # An FFN variant disturbs the pretrained features, and needs the higher of the two rates to mend them.
         pretrained = 0.1 if params.trained_blocks <= 1 else 0.01
-        return {"training": {"backbone_lr_scale": pretrained, "ffn_lr_scale": 0.1}}
+        return {
+            "training": {"backbone_lr_scale": pretrained, "ffn_lr_scale": 0.1},
+            # Meta's code does not antialias, which for small images samples the 37 x 37 grid too sparsely.
+            "backbone": {"antialias": params.image_size < _PAPERS_SIZE},
+        }
 
     def fingerprint(self) -> str:
         return self.weights.sha256
@@ -39,9 +53,8 @@ class DinoV2(Backbone):
         with torch.device("meta"):
             model: Any = timm.create_model(self.timm_name, img_size=self.params.image_size, num_classes=0)
         state = to_timm_names(load_file(self.weights.path()))
-        # Without antialiasing, as DINOv2 without registers was trained.
         state["pos_embed"] = resample_abs_pos_embed(
-            state["pos_embed"], list(model.patch_embed.grid_size), antialias=False
+            state["pos_embed"], list(model.patch_embed.grid_size), antialias=self.params.antialias
         )
         model.load_state_dict(
             {name: value.clone() for name, value in state.items()}, strict=True, assign=True

@@ -46,7 +46,7 @@ class ConsensusFFN(FFN):
         self.count = self.dominant + (params.M if isinstance(params, ContextualParams) else 0)
         self.units = Units(mlp, self.count, params)
         if isinstance(params, SchedulerParams):
-            self.gate = Gate(mlp.fc1.in_features, self.count)
+            self.gate = Gate(mlp.fc1.in_features, self.count, tied=params.init == "copy")
             self.separation = Gate(mlp.fc1.in_features, self.count)  # W_ASR
 
     def forward(self, z: Tensor, context: Context) -> FFNOutput:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 import torch
 import torch.nn.functional as F
 from pydantic import Field, model_validator
-from torch import Tensor, nn
+from torch import Tensor
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
 from gcdbench.components.ffn.units import CONGCD, Gate, UnitParams, Units
@@ -39,11 +39,8 @@ class MixtureOfExperts(FFN):
     def __init__(self, params: Params, mlp: "Mlp") -> None:
         super().__init__(params, mlp)
         self.units = Units(mlp, params.K + params.M, params)
-        self.gate = Gate(mlp.fc1.in_features, params.K + params.M)
-        if params.top_k:
-            nn.init.normal_(
-                self.gate.weight, std=1e-3
-            )  # at equal gates every token would pick the same units
+        tied = params.init == "copy" or params.top_k is not None
+        self.gate = Gate(mlp.fc1.in_features, params.K + params.M, tied=tied)
 
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         gates, loss = self.gate(z), None

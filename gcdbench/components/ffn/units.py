@@ -74,11 +74,15 @@ class Units(nn.Module):
 
 
 class Gate(nn.Module):
-    """softmax(W z) over the units. It starts at equal weights."""
+    """softmax(W z) over the units.
 
-    def __init__(self, width: int, units: int) -> None:
+    It starts at equal weights, unless units would then be `tied` for good: copies under equal gates get equal
+    gradients, and a top-k over equal gates picks the same units for every token.
+    """
+
+    def __init__(self, width: int, units: int, *, tied: bool = False) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(units, width))
+        self.weight = nn.Parameter(torch.randn(units, width) * 0.02 if tied else torch.zeros(units, width))
 
     @full_precision
     def forward(self, z: Tensor) -> Tensor:

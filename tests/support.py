@@ -1,0 +1,133 @@
+"""A tiny backbone and small builders, so that most tests need no download."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from timm.models.vision_transformer import VisionTransformer
+
+from gcdbench import RunSpec, registry
+from gcdbench.components.backbones.base import Architecture, Backbone
+from gcdbench.components.encoder import Encoder
+from gcdbench.config.paths import nest
+from gcdbench.engine.evaluation import bind
+from gcdbench.files import cache_folder
+from gcdbench.records import OutputFolder
+from gcdbench.settings import flatten
+
+ROOT = Path(__file__).parents[1]
+SHARED_DATA = ROOT.parent / "shared" / "data"
+VARIANTS = [
+    "standard",
+    "moe",
+    "consensus",
+    "consensus-no-dominant",
+    "consensus-no-contextual",
+    "consensus-no-scheduler",
+]
+WIDTH, PATCHES, HIDDEN = 16, 16, 64
+
+needs_shared_data = pytest.mark.skipif(
+    not SHARED_DATA.is_dir(), reason="CUB may not be shipped, and ../shared/data is absent"
+)
+
+
+@registry.register("backbone", "tiny")
+class Tiny(Backbone):
+    """Three blocks with random weights."""
+
+    citation = "tests"
+    architecture = Architecture(patch_size=4, width=WIDTH, depth=3)
+
+    def fingerprint(self):
+        return "tiny"
+
+    def load(self):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            model = VisionTransformer(
+                img_size=self.params.image_size,
+                patch_size=4,
+                embed_dim=WIDTH,
+                depth=3,
+                num_heads=2,
+                init_values=1.0,
+                num_classes=0,
+                reg_tokens=self.architecture.prefix_tokens - 1,
+            )
+            scramble(model, 0.15)  # zero biases and unit scales would hide a forgotten term
+        return model.eval()
+
+
+@registry.register("backbone", "tiny-reg")
+class TinyWithRegisters(Tiny):
+    """The same with two register tokens."""
+
+    architecture = Architecture(patch_size=4, width=WIDTH, depth=3, prefix_tokens=3)
+
+
+@torch.no_grad()
+def scramble(module, deviation=0.3):
+    for weight in module.parameters():
+        weight.add_(deviation * torch.randn_like(weight))
+    return module
+
+
+def tiny_config(**changes):
+    """A run of under a second. Write `ffn__K=3` for `ffn.K`."""
+    config = flatten(
+        {
+            "dataset": {"name": "digits", "images_per_class": 8},
+            "backbone": {"name": "tiny", "image_size": 16, "trained_blocks": 2},
+            "method": {"name": "simgcd", "hidden_width": 32, "projection_width": 8},
+            "training": {"epochs": 2, "batch_size": 24, "views": 3, "precision": "float32", "lr": 0.05},
+        }
+    )
+    for key, value in changes.items():
+        path = key.replace("__", ".")
+        if path == "method":
+            config = {name: kept for name, kept in config.items() if not name.startswith("method.")}
+        config[f"{path}.name" if path in registry.KINDS else path] = value
+    if "primitives" in registry.get("ffn", config.get("ffn.name", "standard")).Params.model_fields:
+        config = {"ffn.primitives.epochs": 2, "ffn.primitives.decoder_width": 16} | config
+    return config
+
+
+def tiny_spec(**changes):
+    return RunSpec.parse(nest(tiny_config(**changes)))
+
+
+def tiny_encoder(reads=(), **changes):
+    spec = tiny_spec(**changes)
+    return Encoder(registry.build("backbone", spec.backbone), spec.ffn, frozenset(reads), None)
+
+
+def tiny_run(out, **changes):
+    """The last stage of a run, from which the others hang."""
+    return bind([tiny_spec(**changes)], OutputFolder(out), cache_folder())[0]
+
+
+def make(*stages):
+    for wanted in stages:
+        for stage in wanted.missing(set()):
+            stage.ensure(lambda share: None)
+
+
+def tiny_trainer(out, **changes):
+    training = tiny_run(out, **changes).training
+    make(*training.needs)
+    return training.trainer()
+
+
+def random_masks(images, slots, dtype=torch.float32):
+    return (3 * torch.randn(images, PATCHES, slots, dtype=dtype)).softmax(dim=-1)
+
+
+def golden(name):
+    folder = os.environ.get("GCDBENCH_GOLDEN")
+    path = Path(folder or ROOT / "tests" / "golden") / f"{name}.json"
+    if folder and not path.exists():
+        pytest.skip(f"GCDBENCH_GOLDEN has no {path.name}")
+    return json.loads(path.read_text())

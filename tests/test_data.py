@@ -1,0 +1,165 @@
+import gzip
+import hashlib
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torchvision import transforms
+
+import gcdbench
+from gcdbench import InputError, registry
+from gcdbench.data.augmentations.base import centre_crop
+from gcdbench.data.split import draw_labelled, load_split
+from gcdbench.engine import evaluation
+from support import SHARED_DATA, needs_shared_data, tiny_config
+
+
+def build(kind, name, **params):
+    component = registry.get(kind, name)
+    return component(component.Params(name=name, **params))
+
+
+def sha256(numbers):
+    return hashlib.sha256(",".join(map(str, numbers)).encode()).hexdigest()
+
+
+def expected_split(name):
+    return json.loads((SHARED_DATA / "splits" / "expected.json").read_text())["datasets"][name]
+
+
+@needs_shared_data
+def test_cub50_has_the_reference_labelled_set():
+    dataset = build("dataset", "cub", root=SHARED_DATA / "cub50", known_classes=25)
+    visible = load_split(dataset).visible
+    position = {picture.name: row for row, picture in enumerate(dataset.listing().pictures)}
+    labelled = [position[visible.images.pictures[row].name] for row in np.flatnonzero(visible.labels >= 0)]
+    assert (len(labelled), (visible.labels < 0).sum(), visible.num_classes) == (375, 1125, 50)
+    assert sha256(sorted(labelled)) == expected_split("cub50")["labelled_sha256"]
+
+
+@needs_shared_data
+def test_whole_cub_has_the_reference_listing_and_labelled_set(tmp_path):
+    (tmp_path / "images").mkdir()
+    for packed in (SHARED_DATA / "metadata" / "cub").glob("*.gz"):
+        (tmp_path / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
+    listing, expected = build("dataset", "cub", root=tmp_path).listing(), expected_split("cub")
+    assert sha256(listing.classes) == expected["listing_labels_sha256"]
+    labelled = draw_labelled(np.isin(listing.classes, listing.standard_known_classes), 0.5, 0)
+    assert sha256(labelled) == expected["labelled_sha256"]
+    first_fifty = build("dataset", "cub", root=tmp_path, max_classes=50).listing()
+    assert sha256(first_fifty.classes) == expected_split("cub50")["listing_labels_sha256"]
+
+
+@needs_shared_data
+def test_frozen_kmeans_on_real_birds_scores_about_66(out):
+    config = {
+        "dataset": {"name": "cub", "root": SHARED_DATA / "cub50", "known_classes": 25},
+        "backbone": {"name": "dinov2-vits14", "image_size": 112},
+        "method": "frozen",
+        "seeds": [0, 1, 2],
+    }
+    outcome = gcdbench.run(config, out, cpus_per_trial=evaluation.hardware.cpus())
+    assert outcome.leaderboard["all"][0] == pytest.approx(66, abs=2)
+
+
+def test_known_classes_as_a_list_are_renumbered_first(fake_cub):
+    split = load_split(build("dataset", "cub", root=fake_cub, known_classes=[3, 1]))
+    birds = np.array([int(picture.name[:3]) - 1 for picture in split.visible.images.pictures])
+    assert split.truth.tolist() == [{3: 0, 1: 1, 0: 2, 2: 3}[bird] for bird in birds]
+    labelled = split.visible.labels >= 0
+    assert (len(birds), labelled.sum(), set(birds[labelled])) == (24, 6, {1, 3})
+    assert (split.visible.labels[labelled] == split.truth[labelled]).all()
+
+
+def test_the_order_of_images_says_nothing_of_class(fake_cub):
+    split = load_split(build("dataset", "cub", root=fake_cub, known_classes=2))
+    assert (np.diff(split.truth) != 0).sum() > 12  # 3 in the order of the listing
+    assert list(split.visible.images.digests) == sorted(split.visible.images.digests)
+
+
+def test_the_splits_seed_is_its_own():
+    first, second = (load_split(build("dataset", "digits", split_seed=seed)).visible for seed in (0, 1))
+    assert first.images.fingerprint == second.images.fingerprint
+    assert (first.labels >= 0).sum() == (second.labels >= 0).sum() == 450
+    assert (first.labels != second.labels).any()
+
+
+@pytest.mark.parametrize("evaluator", ["classifier", "kmeans", "ss-kmeans"])
+def test_hidden_labels_reach_the_scorer_alone(evaluator, tmp_path, monkeypatch):
+    def scrambled(dataset):
+        split = load_split(dataset)
+        truth, hidden = split.truth.copy(), split.visible.labels < 0
+        truth[hidden] = np.random.default_rng(0).permutation(truth[hidden])
+        return replace(split, truth=truth)
+
+    results = []
+    for loader in (load_split, scrambled):
+        monkeypatch.setattr(evaluation, "load_split", loader)
+        monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / loader.__name__ / "cache"))
+        out = tmp_path / loader.__name__
+        config = tiny_config(ffn="consensus", evaluator=evaluator, training__eval_every=1)
+        (record,) = gcdbench.run(config, out).records
+        weights = load_file(out / "trainings" / record.training / "weights.safetensors")
+        results.append((record, weights, (out / "runs" / record.hash / "assignments.csv").read_text()))
+    records, weights, assignments = zip(*results, strict=True)
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    assert assignments[0] == assignments[1]
+    assert records[0].scores != records[1].scores
+    assert records[0].hash != records[1].hash
+
+
+@pytest.mark.parametrize("shape", [(500, 333), (224, 301), (8, 8), (37, 90)])
+@pytest.mark.parametrize("size", [112, 224])
+def test_the_centre_crop_equals_torchvisions(shape, size):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8))
+    resized = transforms.Resize(int(size / 0.875), transforms.InterpolationMode.BICUBIC)(image)
+    assert np.array_equal(centre_crop(image, size), transforms.CenterCrop(size)(resized))
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_the_crop_reaches_every_offset_and_flips_only_if_asked(flip):
+    pixels = np.arange(16 * 16, dtype=np.uint8).reshape(16, 16)
+    crop, random = build("augmentation", "crop", flip=flip), np.random.default_rng(0)
+    seen = {crop(Image.fromarray(pixels), 14, random).tobytes() for _ in range(300)}
+    windows = [pixels[top : top + 14, left : left + 14] for top in range(3) for left in range(3)]
+    assert seen == {window[:, ::step].tobytes() for window in windows for step in ((1, -1) if flip else (1,))}
+
+
+def test_unreadable_images_are_all_listed_before_any_work(fake_cub):
+    (fake_cub / "images/001.Bird/8.jpg").unlink()
+    (fake_cub / "images/002.Bird/8.jpg").write_text("not a picture")
+    with pytest.raises(InputError, match=r"(?s)2 images.*001.Bird/8.jpg: missing.*002.Bird/8.jpg: not a readable"):
+        load_split(build("dataset", "cub", root=fake_cub.parent, known_classes=2))
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({}, r"has 4 classes \(0 to 3\).*standard split.*such as 2"),
+        ({"known_classes": 9}, "nearest valid value is 4"),
+        ({"known_classes": [0, 7]}, "lacks 1 of the list, such as 7"),
+        ({"known_classes": 1, "labelled_fraction": 0.1}, "0 of 24 images would be labelled"),
+        ({"known_classes": 4, "labelled_fraction": 1.0}, "24 of 24 images would be labelled"),
+    ],
+)
+def test_an_impossible_split_is_explained(params, message, fake_cub):
+    with pytest.raises(InputError, match=message):
+        load_split(build("dataset", "cub", root=fake_cub, **params))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("images.txt", "1 a.jpg\nsecond\n", "images.txt, line 2"),
+        ("image_class_labels.txt", "1 1\n", "no number for image 2"),
+        ("images.txt", "", "lists no training image"),
+    ],
+)
+def test_a_damaged_list_is_explained(name, text, message, fake_cub):
+    (fake_cub / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_split(build("dataset", "cub", root=fake_cub, known_classes=2))

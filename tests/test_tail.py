@@ -1,0 +1,73 @@
+"""The class-token last block against the whole one."""
+
+import pytest
+import torch
+
+from gcdbench import registry
+from gcdbench.components.encoder import Inputs
+from support import PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder, tiny_spec
+
+
+def gradients(output, direction, tensors):
+    return torch.autograd.grad((output * direction).sum(), tensors, materialize_grads=True)
+
+
+@pytest.mark.parametrize("backbone", ["tiny", "tiny-reg"])
+@pytest.mark.parametrize("trained_blocks", [1, 2, 3])
+def test_the_standard_encoder_equals_timm_in_values_and_gradients(backbone, trained_blocks):
+    changes = {"backbone": backbone, "backbone__trained_blocks": trained_blocks}
+    encoder = tiny_encoder(**changes).double()
+    model = registry.build("backbone", tiny_spec(**changes).backbone).load().double()
+    pixels = torch.randn(5, 3, 16, 16, dtype=torch.float64, requires_grad=True)
+    direction = torch.randn(5, WIDTH, dtype=torch.float64)
+
+    fast, plain = encoder(Inputs(pixels=pixels)).features, model.forward_features(pixels)[:, 0]
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(
+        gradients(fast, direction, [pixels, *encoder.trained_weights(new=False)]),
+        gradients(plain, direction, [pixels, *model.blocks[-trained_blocks:].parameters()]),
+    )
+
+
+@pytest.mark.parametrize("backbone", ["tiny", "tiny-reg"])
+@pytest.mark.parametrize(
+    "changes",
+    [{"ffn": name} for name in VARIANTS]
+    + [{"ffn": "consensus", "ffn__rank": "token"}, {"ffn": "moe", "ffn__top_k": 2}],
+    ids=str,
+)
+def test_the_class_token_block_equals_the_whole_block(backbone, changes):
+    block = scramble(tiny_encoder(backbone=backbone, **changes).tail.blocks[-1]).double()
+    x = torch.randn(6, block.prefix_tokens + PATCHES, WIDTH, dtype=torch.float64, requires_grad=True)
+    direction = torch.randn(6, 1, WIDTH, dtype=torch.float64)
+
+    fast, fast_ffn = block.class_token(x)
+    whole, whole_ffn = block(x, random_masks(6, 8, torch.float64))
+    torch.testing.assert_close((fast, fast_ffn.loss), (whole[:, :1], whole_ffn.loss))
+    torch.testing.assert_close(fast_ffn.logs, whole_ffn.logs)
+    tensors = [x, *block.parameters()]
+    torch.testing.assert_close(gradients(fast, direction, tensors), gradients(whole[:, :1], direction, tensors))
+
+
+@torch.no_grad()
+def test_patches_and_attention_are_given_only_to_a_method_that_reads_them():
+    model = registry.build("backbone", tiny_spec(backbone="tiny-reg").backbone).load()
+    inputs = Inputs(pixels=torch.randn(3, 3, 16, 16))
+    seen = []
+    attention = model.blocks[-1].attn
+    attention.fused_attn = False
+    attention.attn_drop.register_forward_hook(lambda module, given, weights: seen.append(weights))
+    tokens = model.forward_features(inputs.pixels)
+
+    encoded = tiny_encoder({"patch_outputs", "attention"}, backbone="tiny-reg")(inputs)
+    torch.testing.assert_close(encoded.patches, tokens[:, 3:])
+    torch.testing.assert_close(encoded.attention, seen[0][:, :, 0])
+    cheapest = tiny_encoder(backbone="tiny-reg")(inputs)
+    assert (cheapest.patches, cheapest.attention) == (None, None)
+
+
+def test_ffn_blocks_replaces_the_last_ones_and_never_changes_which_train():
+    encoder = tiny_encoder(ffn="consensus", backbone__trained_blocks=3)
+    assert [type(block.ffn).__name__ for block in encoder.tail.blocks] == ["Standard", "Consensus", "Consensus"]
+    trained = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
+    assert trained == {name for name, _ in encoder.named_parameters() if name.startswith("tail.blocks.")}
