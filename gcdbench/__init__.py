@@ -5,6 +5,7 @@ The names here are the public interface. Those in submodules may change in any r
 
 from gcdbench.api import ComponentInfo, Outcome, leaderboard, list_components, plan, run, run_grid
 from gcdbench.errors import InputError
+from gcdbench.plans import Plan
 from gcdbench.records import RunRecord
 from gcdbench.spec import RunSpec
 
@@ -12,6 +13,7 @@ __all__ = [
     "ComponentInfo",
     "InputError",
     "Outcome",
+    "Plan",
     "RunRecord",
     "RunSpec",
     "leaderboard",

@@ -9,13 +9,13 @@ from gcdbench import registry
 from gcdbench.config.grid import GridSpec
 from gcdbench.errors import InputError
 from gcdbench.files import absolute, require_writable
+from gcdbench.plans import Plan
 from gcdbench.records import OutputFolder, RunRecord
 from gcdbench.tasks import Event
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gcdbench.engine.planning import Plan
 
 Config = str | Path | Mapping[str, Any]
 """A YAML file, the name of a bundled config, or the same settings as a mapping."""
@@ -44,14 +44,14 @@ class ComponentInfo:
 class Watcher:
     """Told how a grid goes. Not public."""
 
-    def planned(self, plan: "Plan") -> None:
+    def planned(self, plan: Plan) -> None:
         pass
 
     def happened(self, event: Event) -> None:
         pass
 
 
-def plan(config: Config, out: str | Path, *, overrides: Iterable[str] = ()) -> "Plan":
+def plan(config: Config, out: str | Path, *, overrides: Iterable[str] = ()) -> Plan:
     """Validate a config and find what `out` lacks of it. Downloads and writes nothing."""
     return _plan(config, out, overrides, None, fetch=False)
 
@@ -113,14 +113,14 @@ def list_components(kind: str | None = None) -> list[ComponentInfo]:
 
 def _plan(
     config: Config, out: str | Path, overrides: Iterable[str], cpus: int | None, *, fetch: bool
-) -> "Plan":
+) -> Plan:
     specs = GridSpec.load(config, overrides).runs()
     from gcdbench.engine.planning import make_plan
 
     return make_plan(specs, absolute(out), cpus, fetch=fetch)
 
 
-def _execute(plan: "Plan", watcher: Watcher | None, *, on_ray: bool) -> Outcome:
+def _execute(plan: Plan, watcher: Watcher | None, *, on_ray: bool) -> Outcome:
     from gcdbench.engine import hardware
     from gcdbench.engine.execution import execute_all
     from gcdbench.grid.local import execute_on_ray

@@ -56,7 +56,7 @@ class Settings(BaseModel):
     @classmethod
     def leaves(cls) -> dict[str, FieldInfo]:
         """Every key that can be set, in dotted form."""
-        leaves = {}
+        leaves: dict[str, FieldInfo] = {}
         for name, field in cls.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
                 leaves |= {f"{name}.{path}": leaf for path, leaf in field.annotation.leaves().items()}

@@ -123,7 +123,7 @@ class RunSpec(Settings):
             )
         if "pixels" in method.reads and self.training.views != "live":
             raise problem(
-                f"the method '{self.method.name}' reads pixels, which a token bank does not hold. Use 'live'.",
+                f"the method '{self.method.name}' reads pixels, which a token bank lacks. Use 'live'.",
                 "training.views",
             )
         if self.training.views != "live" and self.training.views < (needed := len(method.views)):
@@ -135,8 +135,9 @@ class RunSpec(Settings):
         replaced, trained = getattr(self.ffn, "blocks", 0), getattr(self.backbone, "trained_blocks", 0)
         if replaced > trained:
             raise problem(
-                f"'{self.ffn.name}' would replace the FFN of {replaced} blocks, but backbone.trained_blocks is "
-                f"{trained}. A variant never changes which blocks train: raise that, or lower this.",
+                f"'{self.ffn.name}' would replace the FFN of {replaced} blocks, but "
+                f"backbone.trained_blocks is {trained}. A variant never changes which blocks train, so "
+                "raise backbone.trained_blocks to match.",
                 "ffn.blocks",
             )
         return self

@@ -36,8 +36,11 @@ def no_ray(monkeypatch):
         ("quickstart --set ffn.r=1.5", "ffn.r: 1.5 is too large. The nearest valid value is 1"),
         ("quickstart --set ffn.r", "expected KEY=VALUE"),
         ("quickstart --set backbone.image_size=100", "backbone.image_size: .*nearest valid value is 98"),
-        ("quickstart --set backbone.trained_blocks=13", "backbone.trained_blocks: .*nearest valid value is 12"),
-        ("quickstart --set ffn.M=2000", "ffn: .*units cannot share 1536 neurons"),
+        (
+            "quickstart --set backbone.trained_blocks=13",
+            "backbone.trained_blocks: .*nearest valid value is 12",
+        ),
+        ("quickstart --set ffn.M=2000", "ffn.M: .*nearest valid value is 256"),
         ("quickstart --cpus-per-trial 9999", "--cpus-per-trial: 9999"),
         ("quickstart --out tiny.yaml", "tiny.yaml is not a folder. Choose another --out"),
         ("cub50-components --set dataset.root=bird", "dataset.root: .*does not exist. Did you mean .*birds"),

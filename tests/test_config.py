@@ -174,11 +174,25 @@ def test_the_quickstart_covers_every_variant_and_two_values_of_k_r_and_eta():
 
 SECTIONS = [*registry.KINDS, "training", "seeds", "grid", "format"]
 keys = st.sampled_from(
-    [*SECTIONS, "name", "K", "ffn.K", "ffn.name", "ffn.primitives", "dataset.root", "training.views", "ffn.", "", 3]
+    [
+        *SECTIONS,
+        "name",
+        "K",
+        "ffn.K",
+        "ffn.name",
+        "ffn.primitives",
+        "dataset.root",
+        "training.views",
+        "ffn.",
+        "",
+        3,
+    ]
 )
 scalars = st.sampled_from([None, True, 0, 2, -1, 0.5, 1e400, "", "live", "moe", "consensus", "cub", "frozen"])
 values = st.recursive(
-    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3), max_leaves=6
+    scalars,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
+    max_leaves=6,
 )
 
 

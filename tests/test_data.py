@@ -14,7 +14,7 @@ import gcdbench
 from gcdbench import InputError, registry
 from gcdbench.data.augmentations.base import centre_crop
 from gcdbench.data.split import draw_labelled, load_split
-from gcdbench.engine import evaluation
+from gcdbench.engine import evaluation, hardware
 from support import SHARED_DATA, needs_shared_data, tiny_config
 
 
@@ -62,7 +62,7 @@ def test_frozen_kmeans_on_real_birds_scores_about_66(out):
         "method": "frozen",
         "seeds": [0, 1, 2],
     }
-    outcome = gcdbench.run(config, out, cpus_per_trial=evaluation.hardware.cpus())
+    outcome = gcdbench.run(config, out, cpus_per_trial=hardware.cpus())
     assert outcome.leaderboard["all"][0] == pytest.approx(66, abs=2)
 
 
@@ -101,7 +101,7 @@ def test_hidden_labels_reach_the_scorer_alone(evaluator, tmp_path, monkeypatch):
         monkeypatch.setattr(evaluation, "load_split", loader)
         monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / loader.__name__ / "cache"))
         out = tmp_path / loader.__name__
-        config = tiny_config(ffn="consensus", evaluator=evaluator, training__eval_every=1)
+        config = tiny_config(ffn="consensus", evaluator=evaluator, training__eval_every=1, training__epochs=8)
         (record,) = gcdbench.run(config, out).records
         weights = load_file(out / "trainings" / record.training / "weights.safetensors")
         results.append((record, weights, (out / "runs" / record.hash / "assignments.csv").read_text()))
@@ -132,7 +132,9 @@ def test_the_crop_reaches_every_offset_and_flips_only_if_asked(flip):
 def test_unreadable_images_are_all_listed_before_any_work(fake_cub):
     (fake_cub / "images/001.Bird/8.jpg").unlink()
     (fake_cub / "images/002.Bird/8.jpg").write_text("not a picture")
-    with pytest.raises(InputError, match=r"(?s)2 images.*001.Bird/8.jpg: missing.*002.Bird/8.jpg: not a readable"):
+    with pytest.raises(
+        InputError, match=r"(?s)2 images.*001.Bird/8.jpg: missing.*002.Bird/8.jpg: not a readable"
+    ):
         load_split(build("dataset", "cub", root=fake_cub.parent, known_classes=2))
 
 

@@ -14,7 +14,7 @@ from gcdbench.components.ffn.base import Context
 from gcdbench.components.ffn.thresholds import sort_descending
 from support import HIDDEN, PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder
 
-# What each variant has, written out here and not read from the code: dominant and contextual units, scheduler.
+# What each variant has, written out and not read from the code: dominant and contextual units, scheduler.
 PARTS = {
     "consensus": (3, 2, True),
     "consensus-no-dominant": (0, 2, True),
@@ -81,7 +81,9 @@ def literal_consensus(ffn, name, image, token, masks):
         if scheduled:  # zero in value; in gradient, the slope of `kept` over the window
             window = round(params.gradient_window * PATCHES)
             low, high = max(rank - window, 1), min(rank + window, PATCHES)
-            change = kept_entries(ffn, image, token, high, dominant) - kept_entries(ffn, image, token, low, dominant)
+            change = kept_entries(ffn, image, token, high, dominant) - kept_entries(
+                ffn, image, token, low, dominant
+            )
             kept = kept + change / (high - low) * (real_rank - real_rank.detach())
         mask = masks[token - 1, unit] if dominant and token > 0 else 1
         total = total + gate * expert(ffn, unit, count, z * mask * kept)
@@ -94,7 +96,9 @@ def literal(ffn, name, mlp, image, token, masks):
     if name == "standard":
         return pretrained
     if name == "moe":
-        mixed = sum(gate * expert(ffn, unit, 5, z) for unit, gate in enumerate((ffn.gate.weight @ z).softmax(0)))
+        mixed = sum(
+            gate * expert(ffn, unit, 5, z) for unit, gate in enumerate((ffn.gate.weight @ z).softmax(0))
+        )
     else:
         mixed = literal_consensus(ffn, name, image, token, masks)
     return mixed + pretrained if ffn.params.init == "beside" else mixed
@@ -173,7 +177,8 @@ def test_shuffling_masks_across_patches_matters_with_two_blocks_and_dominant_uni
     encoder = tiny_encoder(ffn=name, backbone__trained_blocks=trained_blocks)
     tokens, masks = torch.randn(4, 1 + PATCHES, WIDTH), random_masks(4, 8)
     kept, shuffled = (
-        encoder(Inputs(tokens=tokens, masks=each)).features for each in (masks, masks[:, torch.randperm(PATCHES)])
+        encoder(Inputs(tokens=tokens, masks=each)).features
+        for each in (masks, masks[:, torch.randperm(PATCHES)])
     )
     if trained_blocks == 2 and PARTS.get(name, [0])[0]:
         assert (kept - shuffled).abs().max() > 0.01
@@ -231,7 +236,9 @@ def test_sparse_moe_mixes_its_top_units_and_has_a_balance_loss(top_k, mlp, z):
     output = apply(ffn, z, None)
     gates = (z @ ffn.gate.weight.T).softmax(dim=-1)
     weights, units = gates[1, 4].topk(top_k)
-    expected = sum(w * expert(ffn, u, 5, z[1, 4]) for w, u in zip(weights / weights.sum(), units, strict=True))
+    expected = sum(
+        w * expert(ffn, u, 5, z[1, 4]) for w, u in zip(weights / weights.sum(), units, strict=True)
+    )
     torch.testing.assert_close(output.tokens[1, 4], expected)
 
     load = gates[:, 0].topk(top_k).indices.flatten().bincount(minlength=5) / (2 * top_k)

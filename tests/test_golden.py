@@ -61,7 +61,9 @@ def test_golden_simgcd_loss():
 def test_golden_accuracy():
     file = golden("accuracy")
     for case, given in file["inputs"].items():
-        scores = accuracy(np.array(given["y_true"]), np.array(given["y_pred"]), np.array(given["is_old"], bool))
+        scores = accuracy(
+            np.array(given["y_true"]), np.array(given["y_pred"]), np.array(given["is_old"], bool)
+        )
         expected = file["expected"][case]["v2"]
         assert [scores.all / 100, scores.known / 100, scores.novel / 100] == pytest.approx(
             [expected["all"], expected["old"], expected["new"]], abs=1e-9

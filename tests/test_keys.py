@@ -13,7 +13,7 @@ import gcdbench
 from gcdbench import InputError, RunRecord, RunSpec, registry
 from gcdbench.engine.execution import execute
 from gcdbench.settings import AddedLater, Settings
-from support import Tiny, tiny_config, tiny_run, tiny_trainer
+from support import Tiny, make, tiny_config, tiny_run, tiny_trainer
 
 STAGES = ["bank", "primitives", "training", "run"]
 
@@ -85,7 +85,10 @@ def cub_config(root):
 
 def test_moved_data_and_results_are_still_done_but_a_changed_image_is_not(fake_cub, tmp_path):
     gcdbench.run(cub_config(fake_cub), tmp_path / "out")
-    root, out = shutil.move(fake_cub, tmp_path / "moved data"), shutil.move(tmp_path / "out", tmp_path / "moved")
+    root, out = (
+        shutil.move(fake_cub, tmp_path / "moved data"),
+        shutil.move(tmp_path / "out", tmp_path / "moved"),
+    )
     assert not gcdbench.plan(cub_config(root), out, overrides=["training.eval_every=1"]).tasks
 
     Image.new("RGB", (20, 20)).save(root / "images/001.Bird/8.jpg")
@@ -112,7 +115,9 @@ def test_a_failed_shared_stage_fails_what_needs_it_and_is_tried_again(fake_cub, 
 
 def test_a_second_call_runs_only_what_is_missing(out, tmp_path):
     first = gcdbench.run(tiny_config(seeds=[0, 1]), out)
-    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.suffix in (".json", ".npy")}
+    written = {
+        path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.suffix in (".json", ".npy")
+    }
     config = tiny_config(seeds=[0, 1, 2])
     assert [task.label for task in gcdbench.plan(config, out).tasks] == ["simgcd standard seed=2"]
     assert gcdbench.run(config, out).records[:2] == first.records
@@ -120,6 +125,16 @@ def test_a_second_call_runs_only_what_is_missing(out, tmp_path):
 
     shutil.rmtree(tmp_path / "cache")
     assert not gcdbench.plan(config, out).tasks
+
+
+def test_what_a_killed_writer_left_is_removed_when_its_stage_is_made(out):
+    view = tiny_run(out).training.source.centre
+    view.result.parent.mkdir(parents=True)
+    left = view.result.with_name(f".{view.result.name}.1234.partial")
+    left.touch()
+    make(view)
+    assert view.result.exists()
+    assert not left.exists()
 
 
 def test_evaluators_share_a_training_and_frozen_seeds_share_theirs(out):
@@ -155,7 +170,11 @@ def test_a_stored_training_holds_all_that_prediction_needs_but_the_backbone(out)
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format": 2}', "has format 2.*Upgrade"), ('{"format": 1', "is damaged"), ('{"format": 1}', "is damaged")],
+    [
+        ('{"format": 2}', "has format 2.*Upgrade"),
+        ('{"format": 1', "is damaged"),
+        ('{"format": 1}', "is damaged"),
+    ],
 )
 def test_a_newer_or_damaged_record_is_refused_by_name(text, message, tmp_path):
     (tmp_path / "record.json").write_text(text)

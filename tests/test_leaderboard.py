@@ -47,15 +47,23 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
         "dataset,backbone,method,ffn,K,r,eta,evaluator,views,seeds,all,all_sd,known,known_sd,novel,novel_sd,"
         "trained_parameters,warnings,format"
     )
-    assert ",".join(best.values()) == "digits,tiny,simgcd,consensus,8,0.5,0.5,classifier,3,1,60.0,,70.0,,,,7,,1"
-    assert ",".join(other.values()) == "digits,tiny,simgcd,standard,,,,classifier,3,3,53.0,3.61,63.0,3.61,,,7,,1"
+    assert (
+        ",".join(best.values()) == "digits,tiny,simgcd,consensus,8,0.5,0.5,classifier,3,1,60.0,,70.0,,,,7,,1"
+    )
+    assert (
+        ",".join(other.values()) == "digits,tiny,simgcd,standard,,,,classifier,3,3,53.0,3.61,63.0,3.61,,,7,,1"
+    )
 
 
 def test_every_other_setting_that_varies_gets_a_column(out):
     store(out, 30)
     store(out, 20, ffn="moe", ffn__M=1)
     store(out, 10, ffn="moe", training__epochs=9)
-    assert [(row["ffn.M"], row["training.epochs"]) for row in rows_of(out)] == [("", "2"), ("1", "2"), ("2", "9")]
+    assert [(row["ffn.M"], row["training.epochs"]) for row in rows_of(out)] == [
+        ("", "2"),
+        ("1", "2"),
+        ("2", "9"),
+    ]
 
 
 def test_other_splits_and_versions_are_never_averaged_or_ranked_together(out):

@@ -14,6 +14,7 @@ import pytest
 
 import gcdbench
 from gcdbench.api import Watcher
+from gcdbench.engine import hardware
 from gcdbench.grid.local import descendants, private_environment, private_home
 
 CONFIG = {
@@ -104,7 +105,7 @@ def test_a_failed_trial_and_a_killed_one_leave_the_rest_of_the_grid(out):
 
     grid = [{"training.epochs": 10**6}, {"training.lr": 1e30}, {}]
     config = CONFIG | {"ffn": "standard", "training": {"epochs": 2, "batch_size": 16}, "grid": grid}
-    outcome = gcdbench.run_grid(config, out, cpus_per_trial=gcdbench.engine.hardware.cpus(), _watcher=Killer())
+    outcome = gcdbench.run_grid(config, out, cpus_per_trial=hardware.cpus(), _watcher=Killer())
     killed, diverged = outcome.failures.values()
     assert "Its process died" in killed
     assert "not finite" in diverged
@@ -129,7 +130,9 @@ def test_a_stopped_command_leaves_no_process_and_never_shows_rays_logs(stop, tmp
     assert not home.exists()
     if stop == signal.SIGINT:
         assert process.returncode == 130
-        assert rest.splitlines()[-1] == "Stopped: finished runs are kept. Call the same command again to go on."
+        assert (
+            rest.splitlines()[-1] == "Stopped: finished runs are kept. Call the same command again to go on."
+        )
 
 
 def test_rays_folder_stays_short_and_the_users_cluster_is_ignored(tmp_path, monkeypatch):

@@ -46,7 +46,9 @@ def test_the_class_token_block_equals_the_whole_block(backbone, changes):
     torch.testing.assert_close((fast, fast_ffn.loss), (whole[:, :1], whole_ffn.loss))
     torch.testing.assert_close(fast_ffn.logs, whole_ffn.logs)
     tensors = [x, *block.parameters()]
-    torch.testing.assert_close(gradients(fast, direction, tensors), gradients(whole[:, :1], direction, tensors))
+    torch.testing.assert_close(
+        gradients(fast, direction, tensors), gradients(whole[:, :1], direction, tensors)
+    )
 
 
 @torch.no_grad()
@@ -68,6 +70,10 @@ def test_patches_and_attention_are_given_only_to_a_method_that_reads_them():
 
 def test_ffn_blocks_replaces_the_last_ones_and_never_changes_which_train():
     encoder = tiny_encoder(ffn="consensus", backbone__trained_blocks=3)
-    assert [type(block.ffn).__name__ for block in encoder.tail.blocks] == ["Standard", "Consensus", "Consensus"]
+    assert [type(block.ffn).__name__ for block in encoder.tail.blocks] == [
+        "Standard",
+        "Consensus",
+        "Consensus",
+    ]
     trained = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
     assert trained == {name for name, _ in encoder.named_parameters() if name.startswith("tail.blocks.")}

@@ -47,6 +47,15 @@ def test_every_trained_parameter_moves_within_three_steps_and_no_other(changes, 
     assert sum(name.endswith("separation.weight") for name in moved) == (2 if scheduled else 0)
 
 
+@pytest.mark.parametrize("name", ["moe", "consensus", "consensus-no-dominant", "consensus-no-contextual"])
+def test_copied_units_grow_apart(name, out):
+    trainer = tiny_trainer(out, ffn=name, ffn__init="copy")
+    trainer.train(None, lambda share: None)
+    for block in trainer.encoder.tail.blocks:
+        *_, first, second = block.ffn.units.first_layers()
+        assert (first - second).abs().max() > 1e-5
+
+
 @pytest.mark.parametrize("views", [3, "live"])
 def test_all_variants_see_the_same_batches_and_initial_heads(views, out):
     def start(name, seed=0):
@@ -55,7 +64,11 @@ def test_all_variants_see_the_same_batches_and_initial_heads(views, out):
         trainer = tiny_trainer(out, ffn=name, seed=seed, training__views=views, **init)
         batches = [batch for epoch in (0, 1) for batch in trainer.batches(epoch)]
         seen = [batch.inputs.pixels if views == "live" else batch.inputs.tokens for batch in batches]
-        return trainer.method.state_dict(), torch.stack([batch.images for batch in batches]), torch.stack(seen)
+        return (
+            trainer.method.state_dict(),
+            torch.stack([batch.images for batch in batches]),
+            torch.stack(seen),
+        )
 
     heads, images, seen = start("standard")
     for name in VARIANTS[1:]:
@@ -99,12 +112,12 @@ def test_bf16_stays_close_to_float32_with_losses_in_float32(name, out):
 
 
 def test_training_learns_the_known_classes(out):
-    config = tiny_config(dataset__images_per_class=30, training__epochs=20, training__eval_every=10)
+    config = tiny_config(dataset__images_per_class=30, training__epochs=40, training__eval_every=20)
     (record,) = gcdbench.run(config, out).records
     first, last = record.history[0], record.history[-1]
     assert last["classification"] < first["classification"] / 2
     assert record.scores.known > 40
-    assert [entry["epoch"] for entry in record.history if "all" in entry] == [9, 19]
+    assert [entry["epoch"] for entry in record.history if "all" in entry] == [19, 39]
     assert last["all"] == record.scores.all
 
 
@@ -121,7 +134,9 @@ def test_a_batch_is_half_labelled_and_view_major(out):
     batches = [batch for epoch in range(30) for batch in trainer.batches(epoch)]
     assert len(batches) == 30 * (80 // 24)
     assert (trainer.labels >= 0).float().mean() == 0.25
-    assert (torch.cat([batch.labels for batch in batches]) >= 0).float().mean() == pytest.approx(0.5, abs=0.04)
+    assert (torch.cat([batch.labels for batch in batches]) >= 0).float().mean() == pytest.approx(
+        0.5, abs=0.04
+    )
     for batch in batches:
         assert torch.equal(*batch.images.chunk(2))
         assert torch.equal(batch.labels, trainer.labels[batch.images])

@@ -15,13 +15,13 @@ from rich.table import Table
 from rich.text import Text
 
 from gcdbench.api import ComponentInfo, Outcome
+from gcdbench.plans import Plan
 from gcdbench.records import OutputFolder
 from gcdbench.settings import short_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gcdbench.engine.planning import Plan
 
 console = Console(markup=False, highlight=False, emoji=False)
 _errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -35,18 +35,19 @@ def complain(heading: str, message: str, colour: str = "red") -> None:
     _errors.print(Text.assemble((f"{heading}: ", f"bold {colour}"), message), soft_wrap=True)
 
 
-def show_runs(plan: "Plan") -> None:
+def show_runs(plan: Plan) -> None:
     for run in plan.runs:
         say(f"{run.hash}  {'done   ' if run.done else 'missing'}  {run.label}")
 
 
-def show_plan(plan: "Plan") -> None:
+def show_plan(plan: Plan) -> None:
     done, tasks = sum(run.done for run in plan.runs), Counter(task.kind for task in plan.tasks)
     say(f"{_count(len(plan.runs), 'run')}: {done} done, {len(plan.runs) - done} to run.")
     if plan.cache_bytes or tasks["primitives"]:
         say(
             f"Shared stages to make: {_count(tasks['bank'], 'token bank view')} and "
-            f"{_count(tasks['primitives'], 'primitive model')}, {decimal(plan.cache_bytes)} in {plan.tasks[0].cache}"
+            f"{_count(tasks['primitives'], 'primitive model')}, "
+            f"{decimal(plan.cache_bytes)} in {plan.tasks[0].cache}"
         )
     for warning in plan.warnings:
         complain("Warning", warning, "yellow")

@@ -2,16 +2,14 @@
 
 import time
 from collections import Counter
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from gcdbench.api import Watcher
 from gcdbench.cli import output
+from gcdbench.plans import Plan
 from gcdbench.tasks import Event
-
-if TYPE_CHECKING:
-    from gcdbench.engine.planning import Plan
 
 _HEADINGS = {"bank": "Token bank", "primitives": "Primitives", "training": "Runs"}
 
@@ -40,7 +38,7 @@ class ProgressDisplay(Watcher):
         if self._bars.live.is_started:
             self._bars.stop()
 
-    def planned(self, plan: "Plan") -> None:
+    def planned(self, plan: Plan) -> None:
         output.show_plan(plan)
         self.labels = {run.hash: run.label for run in plan.runs}
         self._tasks = {task.key: task for task in plan.tasks}

@@ -39,7 +39,7 @@ class GridSpec:
         seeds, products = _listed("seeds", values.pop("seeds", 0)), _products(values.pop("grid", None))
         grid = cls(assignments(values), seeds, products)
         parsed = [parse_override(text) for text in overrides]
-        # Names go first: changing a component drops what the config set for the old one, not what is set here.
+        # Names go first: a new component drops what the config set for the old one, not what is set here.
         for key, value in sorted(parsed, key=lambda pair: pair[0].removesuffix(".name") not in KINDS):
             grid = grid._overridden(key, value)
         return grid
@@ -68,8 +68,8 @@ class GridSpec:
     def _collapsed(point: Assignments, chosen: set[tuple[str, str]]) -> Assignments:
         named = with_recipes({kind: point[f"{kind}.name"] for kind in KINDS if f"{kind}.name" in point})
         names = {kind: named[kind]["name"] for kind in KINDS}
-        for kind, name in names.items():
-            registry.get(kind, name)
+        for named_kind, name in names.items():
+            registry.get(named_kind, name)  # refuses a wrong name before anything is said of its settings
         chosen.update(names.items())
         return {
             path: value

@@ -39,7 +39,8 @@ class Trainer:
         if not epochs:
             return []
         optimiser = self.optimiser()
-        history = []
+        self._set_training(True)
+        history: list[dict[str, Any]] = []
         for epoch in range(epochs):
             rate = learning_rate(self.settings, epoch)
             for group in optimiser.param_groups:
@@ -52,10 +53,12 @@ class Trainer:
                         logs[name].append(value.detach())
                     progress((epoch + step / self.steps) / epochs)
 
-            means = {name: torch.stack(values).float().mean(dim=0).tolist() for name, values in logs.items()}
-            if not math.isfinite(means["loss"]):
+            means = {name: torch.stack(values).float().mean(dim=0) for name, values in logs.items()}
+            if not means["loss"].isfinite():
                 raise TrainingError(f"The loss is not finite in epoch {epoch}. Try a lower training.lr.")
-            history.append({"epoch": epoch, "lr": rate, **means})
+            history.append(
+                {"epoch": epoch, "lr": rate} | {name: mean.tolist() for name, mean in means.items()}
+            )
             if every and (epoch + 1) % every == 0:
                 with hardware.torch_stream(self.seed, "monitor"):
                     history[-1] |= monitor(self.embed_all())
@@ -122,7 +125,7 @@ class Trainer:
     @torch.no_grad()
     def embed_all(self) -> Outputs:
         """The method's outputs for the centre crop of every image."""
-        self.method.eval()
+        self._set_training(False)
         parts = []
         for rows in arrays.chunks(len(self.labels)):
             inputs = self.source.centre_crops(rows)
@@ -130,8 +133,12 @@ class Trainer:
                 outputs = self.method.predict(self.encoder(inputs), inputs)
             # A copy, since a view of the class token would keep every patch alive.
             parts.append({name: value.to(torch.float32, copy=True) for name, value in outputs.items()})
-        self.method.train()
+        self._set_training(True)
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _set_training(self, mode: bool) -> None:
+        self.encoder.tail.train(mode)
+        self.method.train(mode)
 
 
 def learning_rate(settings: TrainingSpec, epoch: int) -> float:

@@ -2,12 +2,13 @@
 
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.filesize import decimal
 
+from gcdbench import registry
 from gcdbench.engine import hardware
 from gcdbench.engine.bank import BankView
 from gcdbench.engine.evaluation import Evaluation, bind
@@ -15,6 +16,7 @@ from gcdbench.engine.stage import Stage
 from gcdbench.engine.training import Training, masks_are_idle
 from gcdbench.errors import InputError
 from gcdbench.files import cache_folder, existing_ancestor, require_writable
+from gcdbench.plans import Plan, PlannedRun
 from gcdbench.records import OutputFolder
 from gcdbench.settings import flatten, short_name, varying
 from gcdbench.spec import RunSpec
@@ -23,31 +25,11 @@ from gcdbench.tasks import Task
 _ORDER = ("bank", "primitives", "training")
 
 
-@dataclass(frozen=True)
-class PlannedRun:
-    spec: RunSpec
-    hash: str
-    label: str
-    done: bool
-
-
-@dataclass(frozen=True)
-class Plan:
-    out: Path
-    runs: Sequence[PlannedRun]
-    cache_bytes: int
-    """What the missing banks and masks will take."""
-    warnings: Sequence[str]
-    tasks: Sequence[Task]
-    """Not public."""
-
-
 def make_plan(specs: list[RunSpec], out: Path, cpus_per_trial: int | None, *, fetch: bool) -> Plan:
     cache, cpus = cache_folder(), _checked_cpus(cpus_per_trial)
     require_writable(out, "results", "Choose another --out.")
     require_writable(cache, "caches", "Set GCDBENCH_CACHE to another folder.")
     runs = list({run.key: run for run in bind(specs, OutputFolder(out), cache)}.values())
-    labels = _labels(runs)
 
     seen: set[str] = set()
     missing = [(stage, run) for run in runs for stage in run.missing(seen)]
@@ -58,34 +40,44 @@ def make_plan(specs: list[RunSpec], out: Path, cpus_per_trial: int | None, *, fe
         for backbone in {stage.backbone.fingerprint(): stage.backbone for stage in trainings}.values():
             backbone.fetch()
 
+    labels = _labels({run.key: run.identity for run in runs})
+    training_labels = _labels(
+        {run.training.key: {"dataset": run.identity["dataset"]} | run.training.identity for run in runs}
+    )
+    to_run = {stage.key for stage in stages}
+    return Plan(
+        out=out,
+        runs=[PlannedRun(run.spec, run.key, labels[run.key], run.key not in to_run) for run in runs],
+        cache_bytes=sum(stage.bytes_needed for stage in stages),
+        warnings=list(_warnings(specs)),
+        tasks=_tasks(missing, training_labels, out, cache, cpus),
+    )
+
+
+def _tasks(
+    missing: Sequence[tuple[Stage, Evaluation]], labels: Mapping[str, str], out: Path, cache: Path, cpus: int
+) -> list[Task]:
+    """Group the missing stages, each given with a run that needs it, under their leaders."""
     groups: defaultdict[str, list[tuple[Stage, Evaluation]]] = defaultdict(list)
     for stage, run in missing:
         groups[stage.leader.key].append((stage, run))
-    group_of = {stage.key: stage.leader.key for stage in stages}
+    group_of = {stage.key: stage.leader.key for stage, _ in missing}
     tasks = []
     for key, group in groups.items():
-        leader, first_run = group[0][0].leader, group[0][1]
-        needs = {group_of.get(need.key, key) for stage, _ in group for need in stage.needs} - {key}
-        tasks.append(
-            Task(
-                key=key,
-                kind=leader.kind,
-                label=labels[first_run.key] if isinstance(leader, Training) else str(leader),
-                stages=[stage.key for stage, _ in group],
-                specs=list({run.key: run.spec.model_dump(mode="json") for _, run in group}.values()),
-                needs=sorted(needs),
-                out=out,
-                cache=cache,
-                cpus=cpus,
-            )
+        stages = [stage for stage, _ in group]
+        task = Task(
+            key=key,
+            kind=stages[0].leader.kind,
+            label=labels.get(key) or str(stages[0].leader),
+            stages=[stage.key for stage in stages],
+            specs=list({run.key: run.spec.model_dump(mode="json") for _, run in group}.values()),
+            needs=sorted({group_of.get(need.key, key) for stage in stages for need in stage.needs} - {key}),
+            out=out,
+            cache=cache,
+            cpus=cpus,
         )
-    return Plan(
-        out=out,
-        runs=[PlannedRun(run.spec, run.key, labels[run.key], run.key not in group_of) for run in runs],
-        cache_bytes=sum(stage.bytes_needed for stage in stages),
-        warnings=list(_warnings(specs)),
-        tasks=sorted(tasks, key=lambda task: _ORDER.index(task.kind)),
-    )
+        tasks.append(task)
+    return sorted(tasks, key=lambda task: _ORDER.index(task.kind))
 
 
 def _checked_cpus(asked: int | None) -> int:
@@ -96,18 +88,20 @@ def _checked_cpus(asked: int | None) -> int:
     return asked
 
 
-def _labels(runs: Sequence[Evaluation]) -> dict[str, str]:
-    """Each run's method and FFN, then what else tells it from the others of its method."""
-    rows = [flatten(run.identity) for run in runs]
-    keys = {
-        method: varying(row for row in rows if row["method.name"] == method)
-        for method in {row["method.name"] for row in rows}
+def _labels(identities: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """The method and the FFN, then what else tells each from the others of its method."""
+    rows = {key: flatten(identity) for key, identity in identities.items()}
+    telling = {
+        method: varying(row for row in rows.values() if row["method.name"] == method)
+        for method in {row["method.name"] for row in rows.values()}
     }
     labels = {}
-    for run, row in zip(runs, rows, strict=True):
+    for key, row in rows.items():
         method, ffn = row["method.name"], row.pop("ffn.name")
-        words = [f"{short_name(key)}={row[key]}" for key in keys[method] if key in row]
-        labels[run.key] = " ".join([method, ffn, *words] if run.spec.trains else [method, *words])
+        words = [f"{short_name(path)}={row[path]}" for path in telling[method] if path in row]
+        labels[key] = " ".join(
+            [method, ffn, *words] if registry.get("method", method).trains else [method, *words]
+        )
     # Runs on two copies of a dataset differ in no setting.
     uses = Counter(labels.values())
     return {key: label if uses[label] == 1 else f"{label} {key}" for key, label in labels.items()}
@@ -137,8 +131,8 @@ def _require_space(stages: Sequence[Stage], cache: Path) -> None:
 def _warnings(specs: Sequence[RunSpec]) -> Iterator[str]:
     if any(masks_are_idle(spec) for spec in specs):
         yield (
-            "With the FFN of one block replaced, masks cannot reach the class token: no primitives are trained "
-            "for those runs, and K only counts units. Use two blocks to study K."
+            "With the FFN of one block replaced, masks cannot reach the class token: those runs train no "
+            "primitives, and K only counts units. Use two blocks to study K."
         )
     if not any(spec.trains for spec in specs):
-        yield "No method here trains, so ffn, augmentation, trained_blocks and the training settings are unused."
+        yield "No method here trains, so ffn, augmentation, trained_blocks and training go unused."

@@ -7,6 +7,8 @@ from typing import ClassVar
 
 from filelock import FileLock
 
+from gcdbench.files import remove_partials
+
 VERSION = 1
 """Part of every key. Raise it when the engine or the primitive model would give another result."""
 
@@ -38,6 +40,7 @@ class Stage(ABC):
         self.result.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.result.with_name(f".{self.result.name}.lock")):
             if not self.result.exists():
+                remove_partials(self.result)
                 self.make(progress)
 
     def missing(self, seen: set[str]) -> Iterator["Stage"]:

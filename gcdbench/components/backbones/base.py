@@ -40,9 +40,10 @@ class Backbone(Component, ABC):
         self.params = params
         patch, depth = self.architecture.patch_size, self.architecture.depth
         if params.image_size % patch:
+            nearest = max(1, round(params.image_size / patch)) * patch
             raise InputError(
                 f"backbone.image_size: {params.image_size} is no multiple of the {patch}-pixel patches of "
-                f"'{params.name}'. The nearest valid value is {max(1, round(params.image_size / patch)) * patch}."
+                f"'{params.name}'. The nearest valid value is {nearest}."
             )
         if params.trained_blocks > depth:
             raise InputError(

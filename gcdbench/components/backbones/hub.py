@@ -42,7 +42,8 @@ class HubWeights:
         except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's
             raise InputError(
                 f"backbone: the weights of {self.repository} are not cached, and the download failed "
-                f"({type(error).__name__}). Connect to huggingface.co once, or set HF_HOME to a cache that has them."
+                f"({type(error).__name__}). Connect to huggingface.co once, "
+                "or set HF_HOME to a cache that has them."
             ) from None
         if file_digest(path) != self.sha256:
             raise InputError(

@@ -14,6 +14,9 @@ from gcdbench.registry import Component, ComponentSpec, Read
 if TYPE_CHECKING:
     from timm.layers import Mlp
 
+MOST_UNITS = 256
+"""Of each kind, so that even the narrowest ViT has a neuron for every unit."""
+
 
 @dataclass(frozen=True)
 class Context:
@@ -46,7 +49,7 @@ class FFNParams(ComponentSpec):
 class MaskParams(FFNParams):
     """The parameters of an FFN that reads masks."""
 
-    K: int = Field(8, ge=1, description="primitives, each with a dominant unit")
+    K: int = Field(8, ge=1, le=MOST_UNITS, description="primitives, each with a dominant unit")
     primitives: PrimitiveSettings = PrimitiveSettings()
 
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from gcdbench.components.ffn.base import FFN, Context, FFNOutput, MaskParams
+from gcdbench.components.ffn.base import FFN, MOST_UNITS, Context, FFNOutput, MaskParams
 from gcdbench.components.ffn.thresholds import project_selected, sort_descending, whole_rank
 from gcdbench.components.ffn.units import CONGCD, Gate, UnitParams, Units
 from gcdbench.registry import Read, register
@@ -23,7 +23,7 @@ class ThresholdParams(UnitParams):
 
 
 class ContextualParams(ThresholdParams):
-    M: int = Field(2, ge=1, description="contextual units")
+    M: int = Field(2, ge=1, le=MOST_UNITS, description="contextual units")
 
 
 class SchedulerParams(ThresholdParams):
@@ -46,8 +46,8 @@ class ConsensusFFN(FFN):
         self.count = self.dominant + (params.M if isinstance(params, ContextualParams) else 0)
         self.units = Units(mlp, self.count, params)
         if isinstance(params, SchedulerParams):
-            self.gate = Gate(mlp.fc1.in_features, self.count, tied=params.init == "copy")
-            self.separation = Gate(mlp.fc1.in_features, self.count)  # W_ASR
+            self.gate = Gate(self.units.input_width, self.count, tied=params.init == "copy")
+            self.separation = Gate(self.units.input_width, self.count)  # W_ASR
 
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         assert context.patch_inputs is not None

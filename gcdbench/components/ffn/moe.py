@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from gcdbench.components.ffn.base import FFN, Context, FFNOutput
+from gcdbench.components.ffn.base import FFN, MOST_UNITS, Context, FFNOutput
 from gcdbench.components.ffn.units import CONGCD, Gate, UnitParams, Units
 from gcdbench.registry import register
 from gcdbench.settings import problem
@@ -23,8 +23,8 @@ class MixtureOfExperts(FFN):
     citation = CONGCD
 
     class Params(UnitParams):
-        K: int = Field(8, ge=1, description="with M, the number of units")
-        M: int = Field(2, ge=1, description="with K, the number of units")
+        K: int = Field(8, ge=1, le=MOST_UNITS, description="with M, the number of units")
+        M: int = Field(2, ge=1, le=MOST_UNITS, description="with K, the number of units")
         top_k: int | None = Field(None, ge=1, description="units that a token uses; unset for all")
         balance_weight: float = Field(0.01, ge=0, description="with `top_k`, the weight of the balance loss")
 
@@ -40,7 +40,7 @@ class MixtureOfExperts(FFN):
         super().__init__(params, mlp)
         self.units = Units(mlp, params.K + params.M, params)
         tied = params.init == "copy" or params.top_k is not None
-        self.gate = Gate(mlp.fc1.in_features, params.K + params.M, tied=tied)
+        self.gate = Gate(self.units.input_width, params.K + params.M, tied=tied)
 
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         gates, loss = self.gate(z), None

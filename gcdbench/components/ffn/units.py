@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from gcdbench.components.ffn.base import FFNParams
 from gcdbench.components.precision import full_precision
-from gcdbench.errors import InputError
 
 if TYPE_CHECKING:
     from timm.layers import Mlp
@@ -35,18 +34,16 @@ class Units(nn.Module):
 
     def __init__(self, mlp: "Mlp", count: int, params: UnitParams) -> None:
         super().__init__()
-        w1, b1, w2, b2 = (
-            tensor.detach() for tensor in (mlp.fc1.weight, mlp.fc1.bias, mlp.fc2.weight, mlp.fc2.bias)
-        )
+        pretrained = mlp.state_dict()
+        w1, b1, w2, b2 = (pretrained[name] for name in ("fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"))
         hidden, width = w1.shape
+        self.input_width = width
         self.activation = mlp.act
         self.kept = mlp if params.init == "beside" else None
         # Scaled by their number, slices at equal gates add up to the pretrained FFN.
         self.output_scale = count if params.init == "slice" else 1
         match params.init:
             case "slice":
-                if count > hidden:
-                    raise InputError(f"ffn: {count} units cannot share {hidden} neurons. Lower K or M.")
                 self.widths = [hidden // count + (unit < hidden % count) for unit in range(count)]
             case "copy":
                 self.widths = [hidden] * count

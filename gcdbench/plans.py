@@ -1,0 +1,27 @@
+"""What a config asks for, set against what an output folder already has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gcdbench.spec import RunSpec
+from gcdbench.tasks import Task
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    spec: RunSpec
+    hash: str
+    label: str
+    done: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    out: Path
+    runs: Sequence[PlannedRun]
+    cache_bytes: int
+    """What the missing banks and masks will take."""
+    warnings: Sequence[str]
+    tasks: Sequence[Task]
+    """Not public."""
