@@ -2,11 +2,11 @@
 format: 1
 dataset: {name: digits, images_per_class: 60}
 backbone: {name: dinov2-vits14, image_size: 56, trained_blocks: 2}
-method: simgcd
+method: {name: simgcd, entropy_weight: 4, hidden_width: 512}
 ffn:
   name: consensus
-  primitives: {epochs: 40, lr: 0.002}
-training: {epochs: 4, batch_size: 64, views: 2}
+  primitives: {epochs: 30, batch_size: 16, lr: 0.002}
+training: {epochs: 4, batch_size: 32, views: 2, lr: 0.02, backbone_lr_scale: 0.05}
 seeds: [0]
 grid:
   - ffn.name: [standard, moe, consensus, consensus-no-dominant, consensus-no-contextual, consensus-no-scheduler]

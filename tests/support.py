@@ -57,7 +57,14 @@ class Tiny(Backbone):
                 num_classes=0,
                 reg_tokens=self.architecture.prefix_tokens - 1,
             )
-            scramble(model, 0.15)  # zero biases and unit scales would hide a forgotten term
+            scramble(model, 0.05)  # zero biases and unit scales would hide a forgotten term
+            # Large enough for the class token to depend on what is where in the image.
+            scramble(model.patch_embed, 0.1)
+            for block in model.blocks:
+                scramble(block.attn.qkv, 0.2)
+                scramble(block.attn.proj, 0.2)
+                scramble(block.mlp, 0.1)
+            torch.nn.init.normal_(model.pos_embed[:, self.architecture.prefix_tokens :], std=1.0)
         return model.eval()
 
 

@@ -112,7 +112,9 @@ def test_bf16_stays_close_to_float32_with_losses_in_float32(name, out):
 
 
 def test_training_learns_the_known_classes(out):
-    config = tiny_config(dataset__images_per_class=30, training__epochs=40, training__eval_every=20)
+    config = tiny_config(
+        dataset__images_per_class=30, training__epochs=40, training__lr=0.02, training__eval_every=20
+    )
     (record,) = gcdbench.run(config, out).records
     first, last = record.history[0], record.history[-1]
     assert last["classification"] < first["classification"] / 2
