@@ -11,6 +11,7 @@ from gcdbench.errors import InputError
 from gcdbench.files import write_text
 
 FORMAT = 1
+SUBSETS = ("all", "known", "novel")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class OutputFolder:
 
     def training(self, key: str) -> Path:
         return self.root / "trainings" / key
+
+    def estimate(self, key: str) -> Path:
+        return self.root / "estimates" / f"{key}.json"
 
     def record(self, run_hash: str) -> Path:
         return self.root / "runs" / run_hash / "record.json"
@@ -65,6 +69,22 @@ class Scores(BaseModel):
     novel: float | None
 
 
+class ClassCount(BaseModel):
+    """The number of classes that a run worked with."""
+
+    value: int
+    origin: str
+    error: float
+    """Its distance from the true count, in percent of that."""
+
+
+class EstimateRecord(Stored):
+    count: int
+    scores: dict[int, float]
+    """Of every count that was tried, on the labelled images."""
+    seconds: float
+
+
 class PrimitivesRecord(Stored):
     mask_peak: float
     losses: list[float]
@@ -90,4 +110,8 @@ class RunRecord(TrainingRecord):
     spec: dict[str, Any]
     fingerprints: dict[str, str]
     counts: dict[str, int]
+    class_count: ClassCount
     scores: Scores
+    """The field's standard accuracy, "v2"."""
+    metrics: dict[str, float | None]
+    """The other measures, in percent."""

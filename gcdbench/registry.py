@@ -17,6 +17,7 @@ _PACKAGES = {
     "method": "gcdbench.methods",
     "ffn": "gcdbench.components.ffn",
     "evaluator": "gcdbench.components.evaluators",
+    "estimator": "gcdbench.components.estimators",
     "augmentation": "gcdbench.data.augmentations",
 }
 KINDS = tuple(_PACKAGES)

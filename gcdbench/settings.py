@@ -91,6 +91,13 @@ def explain(error: ValidationError, parent: str = "") -> InputError:
     return InputError("\n".join(dict.fromkeys(_explain_one(details, parent) for details in error.errors())))
 
 
+def validated(model: type[Settings], values: Any, field: str) -> Any:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise explain(error, field) from None
+
+
 def _explain_one(details: ErrorDetails, parent: str) -> str:
     context, got = details.get("ctx", {}), details["input"]
     field = ".".join(str(part) for part in (parent, *details["loc"], context.get("field", "")) if part != "")
@@ -122,6 +129,20 @@ def varying(rows: Iterable[Mapping[str, Any]]) -> list[str]:
         for key, value in row.items():
             values[key].add(repr(value))
     return [key for key, seen in values.items() if len(seen) > 1]
+
+
+def telling_apart(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The same, without a parameter that differs only from one method or component to the next."""
+
+    def owned(row: Mapping[str, Any], key: str) -> tuple[str, Any, Any]:
+        name = f"{key.partition('.')[0]}.name"
+        return key, row.get("method.name"), None if key == name else row.get(name)
+
+    values: defaultdict[tuple[str, Any, Any], set[str]] = defaultdict(set)
+    for row in rows:
+        for key, value in row.items():
+            values[owned(row, key)].add(repr(value))
+    return list(dict.fromkeys(key for (key, _, _), seen in values.items() if len(seen) > 1))
 
 
 def short_name(path: str) -> str:

@@ -14,19 +14,29 @@ from pydantic import (
 )
 
 from gcdbench import registry
-from gcdbench.errors import InputError, suggest
+from gcdbench.errors import InputError, nearest, suggest
+from gcdbench.parents import INHERITED, ChildParams, Parent
+from gcdbench.recipes import DEFAULT_COMPONENTS, as_mappings, component_spec, overlay, with_recipes
 from gcdbench.registry import KINDS, ComponentSpec
-from gcdbench.settings import NotInKey, Seed, Settings, explain, problem
+from gcdbench.settings import NotInKey, Seed, Settings, explain, problem, validated
 
 Precision = Literal["auto", "float32", "bf16"]
-_DEFAULT_COMPONENTS = {"ffn": "standard", "augmentation": "crop"}
 _DEFAULT_FFN_BLOCKS = 2
+_BASELINE = {"method": "frozen"}
 
 
 def _check_views(views: Any) -> Any:
     if views != "live" and (type(views) is not int or views < 1):
         raise problem(f"expected 'live', or the number of views in a token bank (such as 8), got {views!r}.")
     return views
+
+
+def _check_num_classes(count: Any) -> Any:
+    if count not in ("given", "estimate") and (type(count) is not int or count < 1):
+        guess = nearest(count, ("given", "estimate"))
+        hint = f" Did you mean '{guess}'?" if guess else ""
+        raise problem(f"expected 'given', 'estimate' or a number of classes, got {count!r}.{hint}")
+    return count
 
 
 class TrainingSpec(Settings):
@@ -60,6 +70,9 @@ class RunSpec(Settings):
     evaluator: SerializeAsAny[ComponentSpec]
     augmentation: SerializeAsAny[ComponentSpec]
     training: TrainingSpec = TrainingSpec()
+    num_classes: Annotated[int | Literal["given", "estimate"], BeforeValidator(_check_num_classes)] = "given"
+    estimator: SerializeAsAny[ComponentSpec]
+    held_out: bool = False
     seed: Seed = 0
 
     @classmethod
@@ -83,10 +96,36 @@ class RunSpec(Settings):
         values = super().identity() | {kind: registry.identity(kind, getattr(self, kind)) for kind in KINDS}
         if self.training.views == "live":
             del values["training"]["bank_seed"]
+        if self.num_classes != "estimate":
+            del values["estimator"]
         if not self.trains:
             values["training"] = {"precision": self.training.precision}
             del values["augmentation"]
         return values
+
+    def recipe_for(self, kind: str) -> ComponentSpec:
+        """The component that the run would have if the config said nothing of it."""
+        values = with_recipes(
+            {"dataset": self.dataset, "backbone": self.backbone.name, "method": self.method.name}
+        )
+        return component_spec(kind, values[kind])
+
+    def untrained(self) -> Self:
+        """The run that gives the pretrained features of the same images."""
+        return self.parse(
+            {name: getattr(self, name) for name in ("dataset", "backbone", "training")} | _BASELINE
+        )
+
+    def parent(self, **changes: Any) -> Self:
+        """The run that this one starts from."""
+        assert isinstance(self.method, ChildParams)
+        own = {"method": self.method.parent.method, "training": self.method.parent.training}
+        return self.parse({name: getattr(self, name) for name in INHERITED} | own | changes)
+
+    def with_parent(self, parent: "RunSpec") -> Self:
+        values = self.model_dump()
+        values["method"]["parent"] |= _parent_settings(parent)
+        return self.parse(values)
 
     @model_validator(mode="before")
     @classmethod
@@ -94,36 +133,33 @@ class RunSpec(Settings):
         if not isinstance(data, dict):
             return data
         values = with_recipes(data)
-        backbone = _component_spec("backbone", values["backbone"])
+        backbone = component_spec("backbone", values["backbone"])
         trained_blocks = backbone.trained_blocks
         defaults = dict(registry.get("backbone", backbone.name).recipe(backbone))
         if "blocks" in registry.get("ffn", values["ffn"]["name"]).Params.model_fields:
             defaults["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, trained_blocks))}
-        values = _overlay(defaults, values)
-        return values if registry.get("method", values["method"]["name"]).trains else _untrained(values)
+        values = overlay(defaults, values)
+        method = registry.get("method", values["method"]["name"])
+        if method.parent_method:
+            return _with_parent(values, as_mappings(data), method.parent_method)
+        return values if method.trains else _untrained(values)
 
     @field_validator(*KINDS, mode="before")
     @classmethod
     def _use_own_parameters(cls, value: Any, info: ValidationInfo) -> Any:
-        return _component_spec(str(info.field_name), value)
+        return component_spec(str(info.field_name), value)
 
     @model_validator(mode="after")
     def _refuse_unserved_pairings(self) -> Self:
-        method, evaluator = self.component("method"), self.component("evaluator")
-        if evaluator.output not in method.outputs:
-            fitting = [
-                name
-                for name in registry.names("evaluator")
-                if registry.get("evaluator", name).output in method.outputs
-            ]
-            raise problem(
-                f"'{self.evaluator.name}' reads {evaluator.output}, which the method '{self.method.name}' "
-                f"does not give. {suggest(self.evaluator.name, fitting)}",
-                "evaluator",
-            )
+        method = self.component("method")
+        _require_output("evaluator", self.evaluator, self.method.name)
+        if self.num_classes == "estimate":
+            source = _BASELINE["method"] if method.uses_class_count else self.method.name
+            _require_output("estimator", self.estimator, source)
         if "pixels" in method.reads and self.training.views != "live":
             raise problem(
-                f"the method '{self.method.name}' reads pixels, which a token bank lacks. Use 'live'.",
+                f"the method '{self.method.name}' changes pixels, and a token bank holds only what the "
+                "frozen blocks made of the unchanged ones. Use 'live'.",
                 "training.views",
             )
         if self.training.views != "live" and self.training.views < (needed := len(method.views)):
@@ -143,59 +179,52 @@ class RunSpec(Settings):
         return self
 
 
-def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay what the user set over the dataset's and the method's recipes. Then every component has a name."""
-    values = _as_mappings(values)
-    for kind in ("dataset", "backbone", "method"):
-        if "name" not in values.get(kind, {}):
-            raise InputError(f"{kind}: is required. Choices: {', '.join(registry.names(kind))}.")
-    dataset = registry.get("dataset", values["dataset"]["name"])
-    method = registry.get("method", values["method"]["name"])
-    merged = _as_mappings(_DEFAULT_COMPONENTS | {"evaluator": method.default_evaluator})
-    for layer in (dataset.recipe, method.recipe(values["dataset"]["name"]), values):
-        merged = _overlay(merged, _as_mappings(layer))
-    return merged
+def _require_output(kind: str, reader: ComponentSpec, method: str) -> None:
+    outputs = registry.get("method", method).outputs
+    if (output := registry.build(kind, reader).output) in outputs:
+        return
+    if hasattr(reader, "embedding"):
+        raise problem(
+            f"the method '{method}' gives no {output!r}. {suggest(output, outputs)}", f"{kind}.embedding"
+        )
+    others = (component_spec(kind, {"name": name}) for name in registry.names(kind))
+    fitting = [other.name for other in others if registry.build(kind, other).output in outputs]
+    raise problem(
+        f"'{reader.name}' reads {output}, which the method '{method}' does not give. "
+        f"Choices: {', '.join(fitting)}.",
+        kind,
+    )
+
+
+def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Resolve the parent as the same config would resolve a run of its method."""
+    parent = validated(Parent, values["method"].get("parent", {}), "method.parent")
+    if parent.method.get("name", name) != name:
+        raise InputError(f"method.parent.method.name: the parent is always '{name}'. Remove it.")
+    params = registry.get("method", name).Params
+    validated(params, parent.method | {"name": name}, "method.parent.method")
+    validated(TrainingSpec, parent.training, "method.parent.training")
+    validated(TrainingSpec, typed.get("training", {}), "training")
+    shared = {key: value for key, value in typed["method"].items() if key in params.model_fields}
+    spec = RunSpec.parse(
+        {key: values[key] for key in INHERITED if key in values}
+        | {"method": shared | parent.method | {"name": name}}
+        | {"training": {**typed.get("training", {}), **parent.training}}
+    )
+    return overlay(values, {"method": {"parent": _parent_settings(spec)}})
+
+
+def _parent_settings(parent: RunSpec) -> dict[str, Any]:
+    return {"method": parent.method.identity(), "training": parent.training.identity()}
 
 
 def _untrained(values: dict[str, Any]) -> dict[str, Any]:
     """Drop what only training uses, so that such a method runs once however the grid varies it."""
-    for kind in _DEFAULT_COMPONENTS:
-        _component_spec(kind, values[kind])
-    training = _validated(TrainingSpec, values.get("training", {}), "training")
+    for kind in DEFAULT_COMPONENTS:
+        component_spec(kind, values[kind])
+    training = validated(TrainingSpec, values.get("training", {}), "training")
     return values | {
-        **_as_mappings(_DEFAULT_COMPONENTS),
+        **as_mappings(DEFAULT_COMPONENTS),
         "backbone": values["backbone"] | {"trained_blocks": 0},
         "training": {"epochs": 0, "precision": training.precision},
     }
-
-
-def _component_spec(kind: str, values: Mapping[str, Any]) -> Any:
-    return _validated(registry.get(kind, values["name"]).Params, values, kind)
-
-
-def _validated(model: type[Settings], values: Any, field: str) -> Any:
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        raise explain(error, field) from None
-
-
-def _as_mappings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A bare name stands for that component with its defaults."""
-    mappings = {
-        key: value.model_dump() if isinstance(value, Settings) else value for key, value in values.items()
-    }
-    return {
-        key: {"name": value} if key in KINDS and not isinstance(value, Mapping) else value
-        for key, value in mappings.items()
-    }
-
-
-def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    if "name" in below and above.get("name", below["name"]) != below["name"]:
-        return dict(above)  # a recipe's parameters for one component say nothing about another
-    merged = dict(below)
-    for key, value in above.items():
-        both_nest = isinstance(value, Mapping) and isinstance(below.get(key), Mapping)
-        merged[key] = _overlay(below[key], value) if both_nest else value
-    return merged

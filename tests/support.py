@@ -6,14 +6,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from timm.models.vision_transformer import VisionTransformer
 
 from gcdbench import RunSpec, registry
 from gcdbench.components.backbones.base import Architecture, Backbone
 from gcdbench.components.encoder import Encoder
 from gcdbench.config.paths import nest
-from gcdbench.engine.evaluation import bind
+from gcdbench.engine.binding import bind
 from gcdbench.files import cache_folder
+from gcdbench.methods.base import Setup
 from gcdbench.records import OutputFolder
 from gcdbench.settings import flatten
 
@@ -27,6 +29,7 @@ VARIANTS = [
     "consensus-no-contextual",
     "consensus-no-scheduler",
 ]
+METHODS = [name for name in registry.names("method") if registry.get("method", name).trains]
 WIDTH, PATCHES, HIDDEN = 16, 16, 64
 
 needs_shared_data = pytest.mark.skipif(
@@ -88,15 +91,22 @@ def tiny_config(**changes):
         {
             "dataset": {"name": "digits", "images_per_class": 8},
             "backbone": {"name": "tiny", "image_size": 16, "trained_blocks": 2},
-            "method": {"name": "simgcd", "hidden_width": 32, "projection_width": 8},
+            "method": {"name": "simgcd"},
             "training": {"epochs": 2, "batch_size": 24, "views": 3, "precision": "float32", "lr": 0.05},
         }
     )
     for key, value in changes.items():
         path = key.replace("__", ".")
-        if path == "method":
-            config = {name: kept for name, kept in config.items() if not name.startswith("method.")}
+        if path == "dataset":
+            del config["dataset.images_per_class"]
         config[f"{path}.name" if path in registry.KINDS else path] = value
+    method = registry.get("method", config["method.name"])
+    widths = {"hidden_width": 32, "projection_width": 8, "output_width": 64}
+    config = {
+        f"method.{name}": widths[name] for name in widths if name in method.Params.model_fields
+    } | config
+    if "pixels" in method.reads and "training__views" not in changes:
+        config["training.views"] = "live"
     if "primitives" in registry.get("ffn", config.get("ffn.name", "standard")).Params.model_fields:
         config = {"ffn.primitives.epochs": 2, "ffn.primitives.decoder_width": 16} | config
     return config
@@ -126,6 +136,41 @@ def tiny_trainer(out, **changes):
     training = tiny_run(out, **changes).training
     make(*training.needs)
     return training.trainer()
+
+
+def bare_method(name, *, known=5, classes=10, epochs=200, steps=46, image_size=16, patch_size=4, **params):
+    """A method on its own, with its parameters' defaults."""
+    method = registry.get("method", name)
+    setup = Setup(None, WIDTH, image_size, patch_size, known, classes, epochs, steps)
+    return method(method.Params(name=name, **{"hidden_width": 8} | params), setup)
+
+
+def build(kind, name, **params):
+    component = registry.get(kind, name)
+    return component(component.Params(name=name, **params))
+
+
+def stored(out, record, name):
+    return load_file(out / "trainings" / record.training / f"{name}.safetensors")
+
+
+def weights_of(trainer):
+    model = trainer.model
+    named = [*model.encoder.named_parameters(), *model.method.named_parameters(prefix="method")]
+    return {name: weight.detach().clone() for name, weight in named}
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def blobs(count=120, classes=6, known=3, spread=0.05):
+    """Classes in shuffled order and of any length, with half of the known ones' rows labelled."""
+    truth = torch.arange(count).remainder(classes)[torch.randperm(count)]
+    rows = (torch.eye(classes)[truth] + spread * torch.randn(count, classes)) * (
+        0.1 + 10 * torch.rand(count, 1)
+    )
+    return rows, torch.where((truth < known) & (torch.arange(count) % 2 == 0), truth, -1), truth
 
 
 def random_masks(images, slots, dtype=torch.float32):

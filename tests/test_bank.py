@@ -17,9 +17,11 @@ def test_centre_crops_and_their_masks_equal_the_live_ones(out):
     banked, live = (tiny_trainer(out, ffn="consensus", training__views=views) for views in (3, "live"))
     rows = np.arange(80)
     stored = banked.source.centre_crops(rows)
-    tokens = live.encoder.prefix(live.source.centre_crops(rows).pixels)
+    tokens = live.model.encoder.prefix(live.source.centre_crops(rows).pixels)
     torch.testing.assert_close(stored.tokens, tokens, atol=1e-5, rtol=1e-3)
-    torch.testing.assert_close(stored.masks, live.encoder.primitives.masks(tokens[:, 1:]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        stored.masks, live.model.encoder.primitives.masks(tokens[:, 1:]), atol=1e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize("ffn", ["standard", "moe"])
@@ -29,11 +31,11 @@ def test_training_on_a_bank_equals_live_training_where_views_cannot_differ(ffn, 
         tiny_trainer(out, ffn=ffn, augmentation__crop_fraction=1.0, training__views=views)
         for views in (2, "live")
     )
-    untrained = live.embed_all()["logits"]
+    untrained = live.embed_centre_crops()["logits"]
     for trainer in (banked, live):
         trainer.train(None, lambda share: None)
-    torch.testing.assert_close(banked.embed_all(), live.embed_all(), atol=0.02, rtol=0)
-    assert (live.embed_all()["logits"] - untrained).abs().max() > 0.2
+    torch.testing.assert_close(banked.embed_centre_crops(), live.embed_centre_crops(), atol=0.02, rtol=0)
+    assert (live.embed_centre_crops()["logits"] - untrained).abs().max() > 0.2
 
 
 def test_a_batch_pairs_two_stored_views_of_each_image_with_their_own_masks(out):
@@ -47,7 +49,7 @@ def test_a_batch_pairs_two_stored_views_of_each_image_with_their_own_masks(out):
     both = torch.logical_and(*distinct.chunk(2))
     assert (first != second)[both].all()
     assert set(first[both].tolist()) == {0, 1, 2}
-    fresh = trainer.encoder.primitives.masks(batch.inputs.tokens[:, 1:])
+    fresh = trainer.model.encoder.primitives.masks(batch.inputs.tokens[:, 1:])
     torch.testing.assert_close(batch.inputs.masks, fresh, atol=2e-4, rtol=0)
 
 

@@ -113,7 +113,7 @@ def test_a_file_that_is_no_config_is_explained(text, message, tmp_path):
         ({"trainig": {}}, "trainig: unknown key. Did you mean 'training'"),
         ({"seed": 1}, "seed: unknown key. Did you mean 'seeds'"),
         ({"epochs": 1}, "Did you mean 'training.epochs'"),
-        ({"method": None}, "method: is required. Choices: frozen, simgcd"),
+        ({"method": None}, "method: is required. Choices: cms, frozen, gcd"),
         ({"dataset": "cub"}, "dataset.root: is required"),
         ({"ffn": ["moe", "standard"]}, "ffn.name: expected one name.*under `grid`"),
         ({"ffn": {"name": "moe", "K": [4, 8]}}, "ffn.K: should be a valid integer.*under `grid`"),
@@ -136,19 +136,29 @@ def test_a_file_that_is_no_config_is_explained(text, message, tmp_path):
         ({"grid": {"ffn": ["moe"], "ffn.name": ["moe"]}}, "ffn is given twice"),
         ({"grid": [{"ffn": "moe", "ffn.r": [0.5]}, {"ffn": "consensus"}]}, "ffn.r: no chosen ffn"),
         ({"grid": "ffn.K"}, "grid: expected axes"),
+        ({"method": "sptnet", "training": {"views": 8}}, "training.views: .*changes pixels.*Use 'live'"),
+        ({"method": "sptnet", "method.parent.training.epoch": 1}, "method.parent.training.epoch: .*'epochs'"),
+        ({"method": "sptnet", "method.parent.method.name": "gcd"}, "the parent is always 'simgcd'"),
+        (
+            {"method": "sptnet", "method.parent.method.hidden_width": 4},
+            "method.hidden_width: .*parent's is 4",
+        ),
+        ({"method": "sptnet", "method.parent": "a"}, "method.parent: expected a mapping"),
+        ({"method": "sptnet", "training": 5}, "training: expected a mapping"),
+        ({"num_classes": "estimated"}, "num_classes: .*Did you mean 'estimate'"),
+        ({"num_classes": 2.5}, "num_classes: expected 'given', 'estimate' or a number"),
+        ({"num_classes": True}, "num_classes: expected 'given', 'estimate' or a number"),
+        ({"num_classes": [5, 9]}, "num_classes: expected one value.*under `grid`"),
+        ({"estimator": "cms"}, "estimator: no run estimates.*num_classes: estimate"),
+        ({"num_classes": "estimate", "estimator.embedding": "logits"}, "estimator.embedding: .*'frozen'"),
+        ({"evaluator": "kmeans", "evaluator.embedding": "projections"}, "evaluator.embedding: .*gives no"),
+        ({"held_out": "maybe"}, "held_out: should be a valid boolean"),
     ],
     ids=str,
 )
 def test_a_wrong_setting_names_its_field_and_the_fix(config, message):
     with pytest.raises(InputError, match=message):
         runs(**config)
-
-
-def test_a_method_that_reads_pixels_refuses_a_bank(register):
-    register("method", "prompt")(type("Prompt", (Method,), {"reads": frozenset({"pixels"})}))
-    assert runs(method="prompt")[0].training.views == "live"
-    with pytest.raises(InputError, match=r"training\.views: .*reads pixels"):
-        runs(method="prompt", training={"views": 8})
 
 
 def test_a_name_cannot_be_registered_twice(register):
@@ -172,7 +182,7 @@ def test_the_quickstart_covers_every_variant_and_two_values_of_k_r_and_eta():
         assert len({getattr(ffn, setting) for ffn in ffns if ffn.name == "consensus"}) == 2
 
 
-SECTIONS = [*registry.KINDS, "training", "seeds", "grid", "format"]
+SECTIONS = [*registry.KINDS, "training", "seeds", "grid", "format", "num_classes", "held_out"]
 keys = st.sampled_from(
     [
         *SECTIONS,
@@ -183,12 +193,17 @@ keys = st.sampled_from(
         "ffn.primitives",
         "dataset.root",
         "training.views",
+        "method.parent",
+        "method.parent.training",
+        "dataset.recipe",
         "ffn.",
         "",
         3,
     ]
 )
-scalars = st.sampled_from([None, True, 0, 2, -1, 0.5, 1e400, "", "live", "moe", "consensus", "cub", "frozen"])
+scalars = st.sampled_from(
+    [None, True, 0, 2, -1, 0.5, 1e400, "", "live", "moe", "consensus", "cub", "frozen", "sptnet", "estimate"]
+)
 values = st.recursive(
     scalars,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),

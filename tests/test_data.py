@@ -1,26 +1,18 @@
 import gzip
 import hashlib
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from safetensors.torch import load_file
 from torchvision import transforms
 
 import gcdbench
-from gcdbench import InputError, registry
+from gcdbench import InputError
 from gcdbench.data.augmentations.base import centre_crop
 from gcdbench.data.split import draw_labelled, load_split
-from gcdbench.engine import evaluation, hardware
-from support import SHARED_DATA, needs_shared_data, tiny_config
-
-
-def build(kind, name, **params):
-    component = registry.get(kind, name)
-    return component(component.Params(name=name, **params))
+from gcdbench.engine import hardware
+from support import SHARED_DATA, build, needs_shared_data
 
 
 def sha256(numbers):
@@ -86,30 +78,6 @@ def test_the_splits_seed_is_its_own():
     assert first.images.fingerprint == second.images.fingerprint
     assert (first.labels >= 0).sum() == (second.labels >= 0).sum() == 450
     assert (first.labels != second.labels).any()
-
-
-@pytest.mark.parametrize("evaluator", ["classifier", "kmeans", "ss-kmeans"])
-def test_hidden_labels_reach_the_scorer_alone(evaluator, tmp_path, monkeypatch):
-    def scrambled(dataset):
-        split = load_split(dataset)
-        truth, hidden = split.truth.copy(), split.visible.labels < 0
-        truth[hidden] = np.random.default_rng(0).permutation(truth[hidden])
-        return replace(split, truth=truth)
-
-    results = []
-    for loader in (load_split, scrambled):
-        monkeypatch.setattr(evaluation, "load_split", loader)
-        monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / loader.__name__ / "cache"))
-        out = tmp_path / loader.__name__
-        config = tiny_config(ffn="consensus", evaluator=evaluator, training__eval_every=1, training__epochs=8)
-        (record,) = gcdbench.run(config, out).records
-        weights = load_file(out / "trainings" / record.training / "weights.safetensors")
-        results.append((record, weights, (out / "runs" / record.hash / "assignments.csv").read_text()))
-    records, weights, assignments = zip(*results, strict=True)
-    torch.testing.assert_close(*weights, atol=0, rtol=0)
-    assert assignments[0] == assignments[1]
-    assert records[0].scores != records[1].scores
-    assert records[0].hash != records[1].hash
 
 
 @pytest.mark.parametrize("shape", [(500, 333), (224, 301), (8, 8), (37, 90)])

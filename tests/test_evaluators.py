@@ -1,46 +1,69 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.cluster.hierarchy import cut_tree, linkage
 
-from gcdbench import registry
-from gcdbench.components.clustering import seed_centres
-from gcdbench.engine.scoring import accuracy, effective_clusters
+import gcdbench
+from gcdbench import InputError, registry
+from gcdbench.components.clustering import mean_shift, ward
+from gcdbench.components.clustering.matching import matched
+from gcdbench.components.clustering.semi_supervised import balanced_lloyd, seed_centres
+from gcdbench.components.evaluators import mean_shift_ward
+from support import METHODS, blobs, build, tiny_config
+
+CLUSTERERS = [name for name in registry.names("evaluator") if name != "classifier"]
+SEMI_SUPERVISED = ["ss-kmeans", "balanced-ss-kmeans"]
 
 
 def assign(name, rows, labels, clusters):
-    evaluator = registry.get("evaluator", name)
-    return evaluator(evaluator.Params(name=name)).assign(rows, labels, clusters, np.random.default_rng(0))
+    return build("evaluator", name).assign(rows, labels, clusters, np.random.default_rng(0))
 
 
-@pytest.fixture
-def blobs():
-    """Six classes in shuffled order and of any length, with half of the first three labelled."""
-    truth = torch.arange(120).remainder(6)[torch.randperm(120)]
-    rows = (torch.eye(6)[truth] + 0.05 * torch.randn(120, 6)) * (0.1 + 10 * torch.rand(120, 1))
-    return rows, torch.where((truth < 3) & (torch.arange(120) % 2 == 0), truth, -1), truth
+@pytest.mark.parametrize("method", [*METHODS, "frozen"])
+def test_every_evaluator_works_on_one_training_or_is_refused_at_validation(method, out):
+    has_classifier = method in ("simgcd", "legogcd", "sptnet")
+    fitting = CLUSTERERS + ["classifier"] * has_classifier
+    outcome = gcdbench.run(tiny_config(method=method, grid={"evaluator": fitting}), out)
+    assert [record.spec["evaluator"]["name"] for record in outcome.records] == fitting
+    assert len({record.training for record in outcome.records}) == 1
+    if not has_classifier:
+        with pytest.raises(InputError, match=f"reads logits, which the method '{method}' does not give"):
+            gcdbench.plan(tiny_config(method=method, evaluator="classifier"), out)
 
 
-@pytest.mark.parametrize("name", ["classifier", "kmeans", "ss-kmeans"])
-def test_clusters_come_back_in_the_order_of_interleaved_rows(name, blobs):
-    rows, labels, truth = blobs
-    assert accuracy(truth.numpy(), assign(name, rows, labels, 6).numpy(), truth.numpy() < 3).all == 100
-
-
-def test_labelled_rows_stay_with_their_class_even_when_far_from_it(blobs):
-    rows, labels, truth = blobs
+@pytest.mark.parametrize("name", SEMI_SUPERVISED)
+def test_labelled_rows_stay_with_their_class_even_when_far_from_it(name):
+    rows, labels, truth = blobs()
     labels[(truth == 5).nonzero()[0]] = 0
-    assert torch.equal(assign("ss-kmeans", rows, labels, 6)[labels >= 0], labels[labels >= 0])
+    assert torch.equal(assign(name, rows, labels, 6)[labels >= 0], labels[labels >= 0])
 
 
-@pytest.mark.parametrize("lost", [[1], [0, 1, 2]])
-def test_a_known_class_with_no_labelled_row_is_still_found(lost, blobs):
-    rows, labels, truth = blobs
-    labels[torch.isin(labels, torch.tensor(lost))] = -1
-    assert accuracy(truth.numpy(), assign("ss-kmeans", rows, labels, 6).numpy(), truth.numpy() < 3).all == 100
+@pytest.mark.parametrize("name", CLUSTERERS)
+@pytest.mark.parametrize(("lost", "kept"), [([1], 0), ([0, 1], 0), ([1], 1)])
+def test_a_known_class_with_one_labelled_row_or_none_is_still_found(lost, kept, name):
+    rows, labels, truth = blobs()
+    labels[torch.isin(labels, torch.tensor(lost)).nonzero()[kept:]] = -1
+    assert matched(truth.numpy(), assign(name, rows, labels, 6).numpy()).all()
 
 
-def test_identical_rows_leave_clusters_empty_without_failing():
-    assert assign("ss-kmeans", torch.ones(6, 4), torch.tensor([0, -1, -1, -1, -1, -1]), 3).tolist() == [0] * 6
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", CLUSTERERS)
+@pytest.mark.parametrize("clusters", [1, 3, 6])
+def test_identical_rows_leave_clusters_empty_without_failing(name, clusters):
+    assignments = assign(name, torch.ones(6, 4), torch.tensor([0, -1, -1, -1, -1, -1]), clusters)
+    assert len(assignments) == 6
+    assert set(assignments.tolist()) <= set(range(clusters))
+
+
+@pytest.mark.parametrize("name", registry.names("evaluator"))
+def test_new_rows_join_the_cluster_of_their_class(name):
+    rows, labels, truth = blobs(240)
+    assignments = assign(name, rows[:120], labels[:120], 6)
+    new = build("evaluator", name).assign_new(rows[120:], rows[:120], assignments)
+    assert matched(truth.numpy(), torch.cat([assignments, new]).numpy()).all()
 
 
 def test_new_centres_are_drawn_by_squared_distance():
@@ -51,11 +74,72 @@ def test_new_centres_are_drawn_by_squared_distance():
     assert (draws.sort().values == points[:, 0]).all()
 
 
-def test_a_subset_with_no_image_has_no_score():
-    scores = accuracy(np.array([0, 1]), np.array([5, 5]), np.array([True, True]))
-    assert (scores.all, scores.known, scores.novel) == (50, 50, None)
+def plain_balancing(points, labels, centres, rounds):
+    distances, free = torch.cdist(points, centres), (labels < 0).nonzero().flatten().tolist()
+    room = [max(0, -(-len(points) // len(centres)) - int((labels == c).sum())) for c in range(len(centres))]
+    cluster_of = {row: int(distances[row].argmin()) for row in free}
+    for _ in range(rounds):
+        members = [[row for row in free if cluster_of[row] == c] for c in range(len(centres))]
+        with_room = [c for c, rows in enumerate(members) if len(rows) < room[c]]
+        for c, rows in enumerate(members):
+            for _, row in sorted((distances[row, c], row) for row in rows)[room[c] :]:
+                cluster_of[row] = min((distances[row, other], other) for other in with_room)[1]
+    return [cluster_of.get(row, int(label)) for row, label in enumerate(labels)]
 
 
-def test_effective_clusters_counts_equal_ones_and_discounts_tiny_ones():
-    assert effective_clusters(np.arange(40) % 8) == pytest.approx(8)
-    assert effective_clusters(np.array([0] * 1000 + [1, 2, 3])) < 1.1
+@given(st.integers(0, 10**6), st.integers(3, 8), st.floats(0.1, 0.7))
+def test_balancing_equals_a_plain_loop_even_where_a_class_overflows(seed, clusters, labelled_share):
+    torch.manual_seed(seed)
+    points = torch.randn(40, 3, dtype=torch.float64)
+    labels = torch.where(torch.arange(40) < 40 * labelled_share, torch.arange(40).remainder(4) // 3, -1)
+    centres = seed_centres(points, labels, clusters, np.random.default_rng(seed))
+    first_phase = list(balanced_lloyd(points, labels, centres, iterations=4, tolerance=0))[:4]
+    for rounds, result in enumerate(first_phase):
+        assert result.assignments.tolist() == plain_balancing(points, labels, centres, rounds)
+        assert torch.equal(result.centres[:2], centres[:2])
+        centres = result.centres
+
+
+@given(st.integers(0, 10**6), st.integers(2, 80), st.integers(1, 6), st.integers(0, 20))
+def test_ward_equals_scipys_at_every_cut(seed, count, width, copies):
+    torch.manual_seed(seed)
+    points = torch.randn(count, width, dtype=torch.float64)
+    points = torch.cat([points, points[torch.randint(count, (copies,))]])[torch.randperm(count + copies)]
+    tree, counts = ward.ward_tree(points), range(1, count + 1)
+    expected = cut_tree(linkage(points.numpy(), "ward"))[:, ::-1].T
+    for clusters in counts:
+        assert tree.cut(clusters).tolist() == expected[clusters - 1].tolist()
+
+
+def test_ward_and_the_neighbour_search_do_not_depend_on_their_chunks(monkeypatch):
+    points = F.normalize(torch.randn(300, 32))
+    monkeypatch.setattr(ward, "_COSTS_AT_ONCE", 2000)
+    monkeypatch.setattr(mean_shift, "_PRODUCTS_AT_ONCE", 2000)
+    expected = cut_tree(linkage(points.numpy(), "ward"), 17).flatten()
+    assert ward.ward_tree(points).cut(17).tolist() == expected.tolist()
+    assert torch.equal(
+        mean_shift.nearest_rows(points, points, 8), torch.cdist(points, points).argsort()[:, 1:9]
+    )
+
+
+def test_ward_ends_on_points_that_differ_by_rounding_alone():
+    points = torch.eye(3)[torch.arange(90) % 3] + 1e-7 * torch.randn(90, 3)
+    assert ward.ward_tree(points).cut(3).tolist() == [0, 1, 2] * 30
+
+
+@pytest.mark.parametrize(
+    ("scores", "rounds", "winner"),
+    [([0.5, 0.4, 0.6, 0.5, 0.5], 5, 2), ([0.5, 0.5, 0.4], 3, 1), ([step / 20 for step in range(20)], 20, 19)],
+    ids=["a gain resets the patience", "the later wins a tie", "it never stops by itself"],
+)
+def test_mean_shift_stops_and_chooses_by_the_labelled_score(scores, rounds, winner, monkeypatch):
+    seen = []
+
+    def scripted(labels, assignments):
+        seen.append(assignments)
+        return scores[len(seen) - 1]
+
+    monkeypatch.setattr(mean_shift_ward, "labelled_accuracy", scripted)
+    rows, labels, _ = blobs()
+    assert assign("mean-shift-ward", rows, labels, 6) is seen[winner]
+    assert len(seen) == rounds

@@ -3,7 +3,7 @@ import torch
 
 import gcdbench
 from gcdbench.engine import hardware
-from support import VARIANTS, tiny_config, tiny_trainer
+from support import METHODS, VARIANTS, tiny_config, tiny_trainer
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -45,11 +45,21 @@ def test_every_variant_and_evaluator_runs_on_cuda(views, precision, out):
 
 @needs_cuda
 @pytest.mark.cuda
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_and_clusterer_runs_on_cuda(method, out):
+    grid = {"evaluator": ["balanced-ss-kmeans", "mean-shift-ward"], "estimator": ["gcd", "cms"]}
+    config = tiny_config(method=method, num_classes="estimate", training__precision="auto", grid=grid)
+    outcome = gcdbench.run(config, out)
+    assert (len(outcome.records), outcome.failures) == (4, {})
+
+
+@needs_cuda
+@pytest.mark.cuda
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_step_on_cuda_equals_one_on_the_cpu(name, out, monkeypatch):
     def first_loss():
         trainer = tiny_trainer(out, ffn=name)
-        return trainer.step(next(trainer.batches(0)), trainer.optimiser())["loss"].item()
+        return trainer.step(next(trainer.batches(0)))["loss"].item()
 
     on_cuda = first_loss()
     monkeypatch.setattr(hardware, "device", lambda: torch.device("cpu"))

@@ -7,13 +7,12 @@ from typing import Annotated
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 
 import gcdbench
 from gcdbench import InputError, RunRecord, RunSpec, registry
 from gcdbench.engine.execution import execute
 from gcdbench.settings import AddedLater, Settings
-from support import Tiny, make, tiny_config, tiny_run, tiny_trainer
+from support import METHODS, Tiny, make, tiny_config, tiny_run
 
 STAGES = ["bank", "primitives", "training", "run"]
 
@@ -78,9 +77,7 @@ def test_a_parameter_added_later_keeps_old_keys_while_it_has_its_old_value():
 
 
 def cub_config(root):
-    config = tiny_config(dataset="cub", dataset__root=root, dataset__known_classes=2)
-    del config["dataset.images_per_class"]
-    return config
+    return tiny_config(dataset="cub", dataset__root=root, dataset__known_classes=2)
 
 
 def test_moved_data_and_results_are_still_done_but_a_changed_image_is_not(fake_cub, tmp_path):
@@ -157,15 +154,13 @@ def test_a_record_holds_the_resolved_spec_which_names_the_same_run(out):
     assert [(run.hash, run.done) for run in gcdbench.plan(config, out).runs] == [(record.hash, True)]
 
 
-def test_a_stored_training_holds_all_that_prediction_needs_but_the_backbone(out):
-    (record,) = gcdbench.run(tiny_config(ffn="consensus", training__views="live"), out).records
-    folder = out / "trainings" / record.training
-    weights = load_file(folder / "weights.safetensors")
-    other = tiny_trainer(out, ffn="consensus", training__views="live", seed=7, ffn__primitives__seed=7)
-    heads = {name.removeprefix("method."): weights.pop(name) for name in list(weights) if "method." in name}
-    other.method.load_state_dict(heads)
-    other.encoder.load_state_dict(other.encoder.prefix.state_dict(prefix="prefix.") | weights)
-    torch.testing.assert_close(other.embed_all(), load_file(folder / "outputs.safetensors"))
+@pytest.mark.parametrize("method", METHODS)
+def test_a_stored_training_holds_all_that_prediction_needs_but_the_backbone(method, out, tmp_path):
+    run = tiny_run(out, method=method, ffn="consensus", training__views="live")
+    make(run)
+    shutil.rmtree(tmp_path / "cache")
+    outputs = run.training.trained_model().embed(80, run.training.source.centre_crops)
+    torch.testing.assert_close(outputs, run.training.outputs())
 
 
 @pytest.mark.parametrize(

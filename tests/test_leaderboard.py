@@ -5,7 +5,7 @@ import pytest
 import gcdbench
 from gcdbench import RunRecord
 from gcdbench.keys import key_of
-from gcdbench.records import OutputFolder, Scores
+from gcdbench.records import ClassCount, OutputFolder, Scores
 from support import ROOT, tiny_spec
 
 
@@ -20,6 +20,8 @@ def store(folder, score, split="a", edit=None, **changes):
         fingerprints={"data": "d", "split": split},
         counts={},
         scores=Scores(all=score, known=score + 10, novel=None),
+        class_count=ClassCount(value=10, origin="given", error=0),
+        metrics={"nmi": score / 2},
         trained_parameters=7,
         history=[],
         diagnostics={},
@@ -44,14 +46,20 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
     store(out, 60, ffn="consensus")
     best, other = rows_of(out)
     assert ",".join(best) == (
-        "dataset,backbone,method,ffn,K,r,eta,evaluator,views,seeds,all,all_sd,known,known_sd,novel,novel_sd,"
+        "dataset,backbone,method,ffn,K,r,eta,evaluator,views,num_classes,seeds,"
+        "all,all_sd,known,known_sd,novel,novel_sd,"
+        "class_count,class_count_sd,class_count_origin,class_count_error,class_count_error_sd,nmi,nmi_sd,"
         "trained_parameters,warnings,format"
     )
     assert (
-        ",".join(best.values()) == "digits,tiny,simgcd,consensus,8,0.5,0.5,classifier,3,1,60.0,,70.0,,,,7,,1"
+        ",".join(best.values())
+        == "digits,tiny,simgcd,consensus,8,0.5,0.5,classifier,3,given,1,60.0,,70.0,,,,"
+        "10.0,,given,0.0,,30.0,,7,,1"
     )
     assert (
-        ",".join(other.values()) == "digits,tiny,simgcd,standard,,,,classifier,3,3,53.0,3.61,63.0,3.61,,,7,,1"
+        ",".join(other.values())
+        == "digits,tiny,simgcd,standard,,,,classifier,3,given,3,53.0,3.61,63.0,3.61,,,"
+        "10.0,0.0,given,0.0,0.0,26.5,1.8,7,,1"
     )
 
 
@@ -72,6 +80,12 @@ def test_other_splits_and_versions_are_never_averaged_or_ranked_together(out):
     store(out, 20, split="a", seed=2, edit={"version": 2})
     found = [(row["fingerprint.split"], row["method.version"], row["all"]) for row in rows_of(out)]
     assert found == [("a", "2", "20.0"), ("a", "1", "10.0"), ("b", "1", "99.0")]
+
+
+def test_class_counts_of_different_origins_are_never_ranked_together(out):
+    for score, count, ffn in ((10, "given", "standard"), (20, "estimate", "standard"), (30, "given", "moe")):
+        store(out, score, num_classes=count, ffn=ffn)
+    assert [row["all"] for row in rows_of(out)] == ["20.0", "30.0", "10.0"]
 
 
 def test_folders_merge_with_each_run_once(tmp_path):

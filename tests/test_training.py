@@ -5,28 +5,14 @@ import math
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import gcdbench
 from gcdbench.components import losses
-from gcdbench.engine.loop import learning_rate
+from gcdbench.engine.optimisers import learning_rate
 from gcdbench.methods.base import Method, Term
 from gcdbench.methods.simgcd import SimGCD
 from gcdbench.spec import TrainingSpec
-from support import VARIANTS, tiny_config, tiny_trainer
-
-
-def stored(out, record, name):
-    return load_file(out / "trainings" / record.training / f"{name}.safetensors")
-
-
-def assert_identical(first, second):
-    torch.testing.assert_close(first, second, atol=0, rtol=0)
-
-
-def weights_of(trainer):
-    named = [*trainer.encoder.named_parameters(), *trainer.method.named_parameters(prefix="method")]
-    return {name: weight.detach().clone() for name, weight in named}
+from support import VARIANTS, assert_identical, stored, tiny_config, tiny_trainer, weights_of
 
 
 @pytest.mark.parametrize(
@@ -37,9 +23,9 @@ def weights_of(trainer):
 )
 def test_every_trained_parameter_moves_within_three_steps_and_no_other(changes, out):
     trainer = tiny_trainer(out, training__weight_decay=0.0, **changes)  # decay would move anything
-    before, optimiser = weights_of(trainer), trainer.optimiser()
+    before = weights_of(trainer)
     for batch in itertools.islice(trainer.batches(0), 3):
-        trainer.step(batch, optimiser)
+        trainer.step(batch)
     moved = {name for name, weight in weights_of(trainer).items() if not torch.equal(weight, before[name])}
 
     assert moved == {name for name in before if name.startswith(("tail.blocks.", "method."))}
@@ -51,7 +37,7 @@ def test_every_trained_parameter_moves_within_three_steps_and_no_other(changes, 
 def test_copied_units_grow_apart(name, out):
     trainer = tiny_trainer(out, ffn=name, ffn__init="copy")
     trainer.train(None, lambda share: None)
-    for block in trainer.encoder.tail.blocks:
+    for block in trainer.model.encoder.tail.blocks:
         *_, first, second = block.ffn.units.first_layers()
         assert (first - second).abs().max() > 1e-5
 
@@ -65,7 +51,7 @@ def test_all_variants_see_the_same_batches_and_initial_heads(views, out):
         batches = [batch for epoch in (0, 1) for batch in trainer.batches(epoch)]
         seen = [batch.inputs.pixels if views == "live" else batch.inputs.tokens for batch in batches]
         return (
-            trainer.method.state_dict(),
+            trainer.model.method.state_dict(),
             torch.stack([batch.images for batch in batches]),
             torch.stack(seen),
         )
@@ -105,7 +91,7 @@ def test_bf16_stays_close_to_float32_with_losses_in_float32(name, out):
     logs = {}
     for precision in ("float32", "bf16"):
         trainer = tiny_trainer(out, ffn=name, training__precision=precision)
-        logs[precision] = trainer.step(next(trainer.batches(0)), trainer.optimiser())
+        logs[precision] = trainer.step(next(trainer.batches(0)))
     assert {value.dtype for value in logs["bf16"].values()} == {torch.float32}
     assert logs["bf16"]["loss"] != logs["float32"]["loss"]
     assert logs["bf16"]["loss"].item() == pytest.approx(logs["float32"]["loss"].item(), rel=0.03)
@@ -166,7 +152,7 @@ def test_each_part_has_its_own_rate(part, out):
 
 
 def test_biases_and_norms_are_not_decayed(out):
-    groups = tiny_trainer(out).optimiser().param_groups
+    groups = tiny_trainer(out).optimisers.model.param_groups
     decays = {(weight.ndim, group["weight_decay"]) for group in groups for weight in group["params"]}
     assert decays == {(1, 0.0), (2, 5e-5)}
 
@@ -200,7 +186,7 @@ def test_a_method_can_have_hooks_its_own_views_and_a_teacher(register, out):
             self.teacher = setup.encoder.gradient_free_copy()
 
         def before_epoch(self, epoch):
-            calls.append((epoch.index, tuple(epoch.embed_all()["features"].shape)))
+            calls.append((epoch.index, tuple(epoch.embed_centre_crops()["features"].shape)))
 
         def loss(self, encoded, batch):
             weak, strong = batch.inputs.tokens.chunk(2)

@@ -72,7 +72,7 @@ def leaderboard(
 def list_components(
     kind: Annotated[str | None, typer.Argument(help="One kind, such as ffn, to see its parameters.")] = None,
 ) -> None:
-    """Show the datasets, backbones, methods, FFN variants, evaluators and augmentations."""
+    """Show the datasets, backbones, methods, FFN variants, evaluators, estimators and augmentations."""
     output.show_components(api.list_components(kind), with_parameters=kind is not None)
 
 

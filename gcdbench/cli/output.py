@@ -16,8 +16,9 @@ from rich.text import Text
 
 from gcdbench.api import ComponentInfo, Outcome
 from gcdbench.plans import Plan
-from gcdbench.records import OutputFolder
-from gcdbench.settings import short_name
+from gcdbench.records import SUBSETS, OutputFolder
+from gcdbench.registry import KINDS
+from gcdbench.settings import short_name, telling_apart
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,22 +73,41 @@ def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
     shared = {
         name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in ("method", "ffn")
     }
-    shown = [name for name in settings if values[name] and name not in shared]
+    hidden = _of_recipes(rows, settings)
+    shown = [name for name in settings if values[name] and name not in shared and name not in hidden]
     shown += ["warnings"] if any(row["warnings"] for row in rows) else []
+
+    measures = {"all": "All", "known": "Known", "novel": "Novel"}
+    if any(row["num_classes"] != "given" for row in rows):
+        measures |= {"class_count": "Classes", "class_count_error": "Error %"}
+    measures |= {
+        f"held_out_{name}": f"Held-out {measures[name]}" for name in SUBSETS if "held_out_all" in rows[0]
+    }
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for name in shown:
         table.add_column(short_name(name))
-    for subset in ("All", "Known", "Novel"):
-        table.add_column(subset, justify="right")
+    for heading in measures.values():
+        table.add_column(heading, justify="right")
     for row in rows:
-        scores = (_score(row[subset], row[f"{subset}_sd"]) for subset in ("all", "known", "novel"))
+        scores = (_score(row[name], row[f"{name}_sd"]) for name in measures)
         table.add_row(*("" if row[name] is None else str(row[name]) for name in shown), *scores)
-    say("\n" + ", ".join(f"{name} {value}" for name, value in shared.items()))
+    say("\n" + ", ".join(f"{name} {value}" for name, value in shared.items() if value != "given"))
     # A long line is better than a name or a score cut short.
     table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
     console.print(table, crop=False, width=None if table.width <= console.width else table.width)
     say("")
+
+
+def _of_recipes(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> set[str]:
+    """Settings that only follow from the method or the evaluator. The CSV has them."""
+    dotted = [
+        {f"{name}.name" if name in KINDS else name: row[name] for name in settings if row[name] is not None}
+        for row in rows
+    ]
+    sections = ("method.", "evaluator.", "estimator.", "training.")
+    kept = {*telling_apart(dotted), "training.epochs", "estimator.name"}
+    return {name for name in settings if name.startswith(sections)} - kept
 
 
 def show_components(components: Sequence[ComponentInfo], *, with_parameters: bool) -> None:

@@ -17,6 +17,17 @@ def other_view(rows: Tensor) -> Tensor:
     return rows.roll(len(rows) // 2, dims=0)
 
 
+def image_numbers(rows: Tensor) -> Tensor:
+    """Groups that hold the two views of an image."""
+    return torch.arange(len(rows) // 2, device=rows.device).repeat(2)
+
+
+def distances(dot_products: Tensor) -> Tensor:
+    """Euclidean, between all rows. Clamped, since the square root has no finite gradient at 0."""
+    squares = dot_products.diagonal()
+    return (squares[:, None] + squares - 2 * dot_products).clamp_min(1e-12).sqrt()
+
+
 def mean_where(values: Tensor, chosen: Tensor) -> Tensor:
     """The mean of the chosen values, or 0 if there is none."""
     return torch.where(chosen, values, 0).sum() / chosen.sum().clamp_min(1)
@@ -32,6 +43,13 @@ def contrastive(similarity: Tensor, groups: Tensor) -> Tensor:
     return mean_where(per_row, takes_part)
 
 
+def soft_contrastive(similarity: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy over all other rows, to targets that need not sum to 1."""
+    itself = torch.eye(len(targets), dtype=torch.bool, device=targets.device)
+    log_p = similarity.masked_fill(itself, -torch.inf).log_softmax(dim=1).masked_fill(itself, 0)
+    return -(targets * log_p).sum(dim=1).mean()
+
+
 @full_precision
 def supcon(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """Supervised contrastive loss (Khosla et al., 2020) among the labelled rows."""
@@ -41,8 +59,7 @@ def supcon(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
 
 def info_nce(projections: Tensor, temperature: float) -> Tensor:
     """Each row's one positive is the other view of its image."""
-    images = torch.arange(len(projections) // 2, device=projections.device)
-    return supcon(projections, images.repeat(2), temperature)
+    return supcon(projections, image_numbers(projections), temperature)
 
 
 @full_precision

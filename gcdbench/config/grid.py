@@ -11,8 +11,10 @@ from gcdbench.config.paths import Assignments, assignments, check_path, kind_of,
 from gcdbench.config.reading import find_config, parse_override, read_config
 from gcdbench.errors import InputError, suggest
 from gcdbench.keys import key_of
-from gcdbench.registry import KINDS
-from gcdbench.spec import RunSpec, with_recipes
+from gcdbench.recipes import with_recipes
+from gcdbench.registry import KINDS, ComponentSpec
+from gcdbench.settings import flatten
+from gcdbench.spec import RunSpec
 
 FORMAT = 1
 
@@ -48,6 +50,7 @@ class GridSpec:
         """Every distinct run, validated. A setting collapses for a component that lacks it."""
         runs: dict[str, RunSpec] = {}
         chosen_anywhere: set[tuple[str, str]] = set()
+        estimators: set[ComponentSpec] = set()
         for product in self.products:
             chosen: set[tuple[str, str]] = set()
             points = [self._collapsed(point, chosen) for point in self._points(product)]
@@ -57,7 +60,10 @@ class GridSpec:
                 for seed in [point.pop("seeds")] if "seeds" in point else self.seeds:
                     spec = RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)})
                     runs.setdefault(key_of([spec.identity(), _locations(spec)]), spec)
+                estimators |= {spec.estimator} - {spec.recipe_for("estimator")}
         _require_used(self.settings, chosen_anywhere)
+        if estimators and all(spec.num_classes != "estimate" for spec in runs.values()):
+            raise InputError("estimator: no run estimates the class count. Add `num_classes: estimate`.")
         return list(runs.values())
 
     def _points(self, product: Product) -> Iterator[Assignments]:
@@ -93,7 +99,10 @@ class GridSpec:
         """What the config sets for a component that an override replaces, and the new one lacks."""
         for path in {*self.settings, *(path for product in self.products for path in _paths_in(product))}:
             kind = kind_of(path)
-            if kind and (name := assigned.get(f"{kind}.name")) and lacks(kind, name, path) and owners(path):
+            replaced = (
+                kind and (name := assigned.get(f"{kind}.name")) and lacks(kind, name, path) and owners(path)
+            )
+            if replaced or (kind == "estimator" and assigned.get("num_classes", "estimate") != "estimate"):
                 yield path
 
     def _without(self, paths: set[str]) -> Self:
@@ -150,7 +159,7 @@ def _paths_in(product: Product) -> list[str]:
 
 def _locations(spec: RunSpec) -> list[str]:
     """Paths are no part of a spec's identity, but two of them may hold different data."""
-    return [str(value) for kind in KINDS for _, value in getattr(spec, kind) if isinstance(value, Path)]
+    return [str(value) for value in flatten(spec.model_dump()).values() if isinstance(value, Path)]
 
 
 def _require_used(paths: Iterable[str], chosen: set[tuple[str, str]]) -> None:

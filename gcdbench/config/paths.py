@@ -11,7 +11,7 @@ from gcdbench.spec import TrainingSpec
 
 Assignments = dict[str, Any]
 
-_SECTIONS = (*KINDS, "training")
+_SECTIONS = (*KINDS, "training", "num_classes", "held_out")
 
 
 def assignments(values: Mapping[Any, Any]) -> Assignments:
@@ -29,8 +29,9 @@ def assignments(values: Mapping[Any, Any]) -> Assignments:
             path = f"{typed}.name" if typed in KINDS else typed.replace("η", "eta")
             if path in assigned:
                 raise InputError(f"{path} is given twice. Keep one.")
-            if path.endswith(".name") and isinstance(value, list):
-                raise InputError(f"{path}: expected one name. To try several, list them under `grid`.")
+            if (path.endswith(".name") or path == "num_classes") and isinstance(value, list):
+                what = "name" if path.endswith(".name") else "value"
+                raise InputError(f"{path}: expected one {what}. To try several, list them under `grid`.")
             assigned[path] = value
     return assigned
 

@@ -1,6 +1,6 @@
 """Divides a dataset into what training may see and what only the scorer may."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +41,7 @@ class Visible:
     labels: NDArray[np.int64]
     num_known: int
     num_classes: int
+    """The true count. Components get it only under `num_classes: given`."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -48,16 +49,27 @@ class Visible:
 
 
 @dataclass(frozen=True, eq=False)
+class HeldOut:
+    images: Images
+    truth: NDArray[np.int64]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return key_of([self.images.fingerprint, self.truth.tolist()])
+
+
+@dataclass(frozen=True, eq=False)
 class Split:
     visible: Visible
     truth: NDArray[np.int64]
+    held_out: HeldOut | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         return key_of([self.visible.fingerprint, self.truth.tolist()])
 
 
-def load_split(dataset: Dataset) -> Split:
+def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     listing = dataset.listing()
     known = _known_classes(listing, dataset.params)
     novel = sorted(set(listing.classes) - set(known))
@@ -73,12 +85,28 @@ def load_split(dataset: Dataset) -> Split:
     labels = np.full_like(truth, UNLABELLED)
     labels[labelled] = truth[labelled]
 
-    if faults := [f"{picture.source}: {fault}" for picture in listing.pictures if (fault := picture.fault())]:
+    images, order = _shuffled(listing.pictures)
+    visible = Visible(images, labels[order], len(known), len(targets))
+    return Split(visible, truth[order], _held_out(dataset, targets) if held_out else None)
+
+
+def _held_out(dataset: Dataset, targets: Mapping[int, int]) -> HeldOut:
+    listing = dataset.held_out_listing()
+    if not listing.pictures:
+        raise InputError("held_out: this copy of the dataset lists no held-out image. Set it to false.")
+    images, order = _shuffled(listing.pictures)
+    # A class that no training image has is novel.
+    truth = [targets.get(original, len(targets) + original) for original in listing.classes]
+    return HeldOut(images, np.array(truth, dtype=np.int64)[order])
+
+
+def _shuffled(pictures: Sequence[Picture]) -> tuple[Images, NDArray[np.int64]]:
+    """The images, and where in the listing each one was."""
+    if faults := [f"{picture.source}: {fault}" for picture in pictures if (fault := picture.fault())]:
         raise InputError(f"dataset: {len(faults)} images cannot be read. Restore them:\n{first_few(faults)}")
-    digests = [picture.digest() for picture in listing.pictures]
+    digests = [picture.digest() for picture in pictures]
     order = np.argsort(digests, kind="stable")
-    images = Images([listing.pictures[row] for row in order], [digests[row] for row in order])
-    return Split(Visible(images, labels[order], len(known), len(targets)), truth[order])
+    return Images([pictures[row] for row in order], [digests[row] for row in order]), order
 
 
 def draw_labelled(is_known: NDArray[np.bool_], fraction: float, seed: int) -> NDArray[np.int64]:

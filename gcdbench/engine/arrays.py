@@ -1,13 +1,14 @@
-"""16-bit arrays on disk, written and read a few rows at a time."""
+"""Arrays on disk. Banks are 16-bit, and written and read a few rows at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import save_file
 from torch import Tensor
 
 from gcdbench.engine import hardware
@@ -40,6 +41,11 @@ def write_rows(
                 raise TrainingError("The backbone's tokens do not fit in 16 bits, so they cannot be stored.")
             file.write(values.numpy().tobytes())
             progress((rows[-1] + 1) / shape[0])
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    with atomic(path) as partial:
+        save_file({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}, partial)
 
 
 def open_rows(path: Path) -> NDArray[Any]:

@@ -2,19 +2,21 @@
 
 import csv
 import time
-from pathlib import Path
-from typing import Any
+
+import torch
 
 from gcdbench import registry
-from gcdbench.data.split import Split, load_split
-from gcdbench.engine import hardware, scoring
-from gcdbench.engine.loop import Outputs
+from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.data.split import Split
+from gcdbench.engine import scoring
+from gcdbench.engine.counts import Count
+from gcdbench.engine.held_out import HeldOutOutputs
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.engine.training import Training
 from gcdbench.files import atomic, csv_cell
 from gcdbench.keys import key_of
-from gcdbench.records import OutputFolder, RunRecord, TrainingRecord
-from gcdbench.spec import RunSpec
+from gcdbench.methods.base import Outputs
+from gcdbench.records import ClassCount, OutputFolder, RunRecord, TrainingRecord
 
 _COLLAPSE_SHARE = 0.4
 """A run has collapsed if it fills less than this share of the clusters that it should."""
@@ -23,12 +25,19 @@ _COLLAPSE_SHARE = 0.4
 class Evaluation(Stage):
     kind = "run"
 
-    def __init__(self, spec: RunSpec, split: Split, out: OutputFolder, cache: Path) -> None:
-        self.spec, self.split = spec, split
-        self.training = Training(spec, split.visible, self._monitor, out, cache)
-        self.needs = [self.training]
-        self.identity = spec.identity()
-        self.key = key_of([VERSION, self.identity, self.training.key, split.fingerprint])
+    def __init__(self, training: Training, count: Count, split: Split, out: OutputFolder) -> None:
+        self.spec, self.training, self.count, self.split = training.spec, training, count, split
+        self.evaluator: Evaluator = registry.build("evaluator", self.spec.evaluator)
+        self.held_out = HeldOutOutputs(training, split.held_out.images) if split.held_out else None
+        self.needs = [training, *count.stages, *filter(None, [self.held_out])]
+        self.identity = self.spec.identity()
+        self.fingerprints = {
+            "data": split.visible.images.fingerprint,
+            "split": split.fingerprint,
+            "weights": training.backbone.fingerprint(),
+            "engine": str(VERSION),
+        } | ({"held_out": split.held_out.fingerprint} if split.held_out else {})
+        self.key = key_of([self.identity, self.fingerprints, [need.key for need in self.needs]])
         self.result = out.record(self.key)
 
     @property
@@ -36,37 +45,39 @@ class Evaluation(Stage):
         return self.training
 
     def make(self, progress: Progress) -> None:
-        started, spec, visible = time.perf_counter(), self.spec, self.split.visible
-        trained = TrainingRecord.read(self.training.result)
-        assignments = scoring.assign(spec.evaluator, self.training.outputs(), visible, spec.seed)
+        started, visible = time.perf_counter(), self.split.visible
+        trained, outputs = TrainingRecord.read(self.training.result), self.training.outputs()
+        count, true_count = self.count.value(), visible.num_classes
+        assignments = scoring.assign(self.evaluator, outputs, visible, count, self.spec.seed)
         self._write_assignments(assignments)
 
-        labelled = visible.labels >= 0
+        scored, labelled = scoring.unlabelled_part(assignments, self.split), visible.labels >= 0
+        metrics = scoring.other_metrics(*scored, names_known_classes=self.evaluator.names_known_classes)
         filled = scoring.effective_clusters(assignments[~labelled])
         warnings = dict(trained.warnings)
-        if filled < _COLLAPSE_SHARE * visible.num_classes:
-            warnings["collapsed"] = (
-                f"The predictions fill about {filled:.0f} of {visible.num_classes} clusters. "
-                "Try a lower training.backbone_lr_scale or training.ffn_lr_scale, or more epochs."
+        if filled < _COLLAPSE_SHARE * min(count, true_count):
+            warnings["collapsed"] = f"The predictions fill about {filled:.0f} of {count} clusters." + (
+                " Try a lower training.backbone_lr_scale or training.ffn_lr_scale, or more epochs."
+                if self.spec.trains
+                else ""
             )
         RunRecord(
             hash=self.key,
             training=self.training.key,
-            spec=spec.model_dump(mode="json"),
+            spec=self.spec.model_dump(mode="json"),
             identity=self.identity,
-            fingerprints={
-                "data": visible.images.fingerprint,
-                "split": self.split.fingerprint,
-                "weights": self.training.backbone.fingerprint(),
-                "engine": str(VERSION),
-            },
+            fingerprints=self.fingerprints,
             counts={
                 "labelled": int(labelled.sum()),
                 "unlabelled": int((~labelled).sum()),
                 "known_classes": visible.num_known,
-                "classes": visible.num_classes,
+                "classes": true_count,
             },
-            scores=scoring.score(assignments, self.split),
+            class_count=ClassCount(
+                value=count, origin=self.count.origin, error=100 * abs(count - true_count) / true_count
+            ),
+            scores=scoring.accuracy(*scored),
+            metrics=metrics | self._held_out_scores(outputs, assignments),
             trained_parameters=trained.trained_parameters,
             history=trained.history,
             diagnostics=trained.diagnostics | {"effective_clusters": filled},
@@ -76,12 +87,15 @@ class Evaluation(Stage):
             hardware=trained.hardware,
         ).write(self.result)
 
-    def _monitor(self, outputs: Outputs) -> dict[str, Any]:
-        # The method's own evaluator, since runs with different ones share this training.
-        name = self.spec.component("method").default_evaluator
-        evaluator = registry.get("evaluator", name).Params(name=name)
-        assignments = scoring.assign(evaluator, outputs, self.split.visible, self.spec.seed)
-        return scoring.score(assignments, self.split).model_dump()
+    def _held_out_scores(self, outputs: Outputs, assignments: scoring.Labels) -> dict[str, float | None]:
+        if not (self.held_out and self.split.held_out):
+            return {}
+        read, truth = self.evaluator.output, self.split.held_out.truth
+        clusters = self.evaluator.assign_new(
+            self.held_out.outputs()[read], outputs[read], torch.tensor(assignments)
+        )
+        scores = scoring.accuracy(truth, clusters.numpy(), truth < self.split.visible.num_known)
+        return scoring.prefixed("held_out", scores)
 
     def _write_assignments(self, assignments: scoring.Labels) -> None:
         visible = self.split.visible
@@ -93,18 +107,3 @@ class Evaluation(Stage):
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(["image", "label", "cluster"])
             writer.writerows(zip(names, visible.labels.tolist(), assignments.tolist(), strict=True))
-
-
-def bind(specs: list[RunSpec], out: OutputFolder, cache: Path) -> list[Evaluation]:
-    """Join specs to their data and this machine's precision, reading each dataset once."""
-    splits: dict[str, Split] = {}
-    runs = []
-    for spec in specs:
-        dataset = spec.dataset.model_dump_json()
-        if dataset not in splits:
-            splits[dataset] = load_split(registry.build("dataset", spec.dataset))
-        if spec.training.precision == "auto":
-            training = spec.training.model_copy(update={"precision": hardware.best_precision()})
-            spec = spec.model_copy(update={"training": training})
-        runs.append(Evaluation(spec, splits[dataset], out, cache))
-    return runs

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable, Iterable
 
 from gcdbench.engine import hardware
-from gcdbench.engine.evaluation import bind
+from gcdbench.engine.binding import bind
 from gcdbench.engine.stage import Stage
 from gcdbench.errors import InputError, TrainingError
 from gcdbench.files import write_text

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from gcdbench.components.ffn.base import MaskParams
@@ -15,7 +15,6 @@ from gcdbench.engine.arrays import Rows
 from gcdbench.engine.bank import BankView
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.errors import TrainingError
-from gcdbench.files import atomic
 from gcdbench.keys import key_of, stream_seed
 from gcdbench.records import PrimitivesRecord
 
@@ -39,7 +38,7 @@ class Primitives(Stage):
 
     def make(self, progress: Progress) -> None:
         started, settings, count = time.perf_counter(), self.settings, len(self.bank.images)
-        model = self._new_model()
+        model = self.new_model()
         optimiser = torch.optim.Adam(model.parameters(), settings.lr)
         losses = []
         for epoch in range(settings.epochs):
@@ -60,14 +59,13 @@ class Primitives(Stage):
             progress((epoch + 1) / settings.epochs)
 
         peaks = [self.masks(model, self.bank, rows).amax(dim=-1).mean(dim=1) for rows in arrays.chunks(count)]
-        with atomic(self._weights) as partial:
-            save_file(model.state_dict(), partial)
+        arrays.save_tensors(self._weights, model.state_dict())
         PrimitivesRecord(
             mask_peak=float(torch.cat(peaks).mean()), losses=losses, seconds=time.perf_counter() - started
         ).write(self.result)
 
     def load(self) -> PrimitiveModel:
-        model = self._new_model()
+        model = self.new_model()
         model.load_state_dict(load_file(self._weights))
         return model
 
@@ -78,7 +76,7 @@ class Primitives(Stage):
     def _patches(self, bank: BankView, rows: Rows) -> Tensor:
         return arrays.to_device(arrays.open_rows(bank.result)[rows, self._prefix_tokens :])
 
-    def _new_model(self) -> PrimitiveModel:
+    def new_model(self) -> PrimitiveModel:
         _, tokens, width = self.bank.shape
         with hardware.torch_stream(self.settings.seed, "primitives"):
             model = PrimitiveModel(width, tokens - self._prefix_tokens, self.slots, self.settings)

@@ -11,14 +11,16 @@ from rich.filesize import decimal
 from gcdbench import registry
 from gcdbench.engine import hardware
 from gcdbench.engine.bank import BankView
-from gcdbench.engine.evaluation import Evaluation, bind
+from gcdbench.engine.binding import bind
+from gcdbench.engine.evaluation import Evaluation
+from gcdbench.engine.held_out import HeldOutOutputs
 from gcdbench.engine.stage import Stage
 from gcdbench.engine.training import Training, masks_are_idle
 from gcdbench.errors import InputError
 from gcdbench.files import cache_folder, existing_ancestor, require_writable
 from gcdbench.plans import Plan, PlannedRun
 from gcdbench.records import OutputFolder
-from gcdbench.settings import flatten, short_name, varying
+from gcdbench.settings import flatten, short_name, telling_apart
 from gcdbench.spec import RunSpec
 from gcdbench.tasks import Task
 
@@ -36,8 +38,10 @@ def make_plan(specs: list[RunSpec], out: Path, cpus_per_trial: int | None, *, fe
     stages = [stage for stage, _ in missing]
     _require_space(stages, cache)
     if fetch:
-        trainings = [stage for stage in stages if isinstance(stage, Training)]
-        for backbone in {stage.backbone.fingerprint(): stage.backbone for stage in trainings}.values():
+        backbones = [
+            run.training.backbone for stage, run in missing if isinstance(stage, Training | HeldOutOutputs)
+        ]
+        for backbone in {each.fingerprint(): each for each in backbones}.values():
             backbone.fetch()
 
     labels = _labels({run.key: run.identity for run in runs})
@@ -92,7 +96,7 @@ def _labels(identities: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """The method and the FFN, then what else tells each from the others of its method."""
     rows = {key: flatten(identity) for key, identity in identities.items()}
     telling = {
-        method: varying(row for row in rows.values() if row["method.name"] == method)
+        method: telling_apart(row for row in rows.values() if row["method.name"] == method)
         for method in {row["method.name"] for row in rows.values()}
     }
     labels = {}

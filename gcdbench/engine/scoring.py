@@ -1,53 +1,94 @@
-"""Clustering accuracy. The only code that compares anything with hidden labels."""
+"""Runs evaluators and scores them. The only code that holds hidden labels."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from gcdbench import registry
+from gcdbench.components.clustering.matching import matched
+from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.data.split import Split, Visible
 from gcdbench.engine import hardware
 from gcdbench.keys import stream_seed
+from gcdbench.methods.base import Outputs
 from gcdbench.records import Scores
-from gcdbench.registry import ComponentSpec
+from gcdbench.spec import RunSpec
 
 Labels = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
-def assign(evaluator: ComponentSpec, outputs: dict[str, Tensor], visible: Visible, seed: int) -> Labels:
+def assign(evaluator: Evaluator, outputs: Outputs, visible: Visible, clusters: int, seed: int) -> Labels:
     """A cluster for every image, from what training could see too."""
-    built = registry.build("evaluator", evaluator)
-    random = np.random.default_rng(stream_seed(seed, "clustering"))
-    rows, labels = outputs[built.output], torch.tensor(visible.labels)
-    device = hardware.device()
-    return built.assign(rows.to(device), labels.to(device), visible.num_classes, random).cpu().numpy()
+    random, device = np.random.default_rng(stream_seed(seed, "clustering")), hardware.device()
+    rows, labels = outputs[evaluator.output].to(device), torch.tensor(visible.labels, device=device)
+    return evaluator.assign(rows, labels, clusters, random).cpu().numpy()
 
 
-def score(assignments: Labels, split: Split) -> Scores:
+def monitor(spec: RunSpec, split: Split, outputs: Outputs) -> dict[str, Any]:
+    """With the method's own evaluator and the true count, as runs that differ in these share a training."""
+    evaluator = registry.build("evaluator", spec.recipe_for("evaluator"))
+    assignments = assign(evaluator, outputs, split.visible, split.visible.num_classes, spec.seed)
+    return accuracy(*unlabelled_part(assignments, split)).model_dump()
+
+
+def unlabelled_part(assignments: Labels, split: Split) -> tuple[Labels, Labels, Mask]:
+    """The arguments of the measures below, for the images that a run is scored on."""
     unlabelled = split.visible.labels < 0
     truth = split.truth[unlabelled]
-    return accuracy(truth, assignments[unlabelled], truth < split.visible.num_known)
+    return truth, assignments[unlabelled], truth < split.visible.num_known
 
 
-def accuracy(truth: Labels, clusters: Labels, is_known: NDArray[np.bool_]) -> Scores:
+def accuracy(truth: Labels, clusters: Labels, is_known: Mask) -> Scores:
     """The "v2" accuracy of Vaze et al.: one Hungarian matching over all images, read off for each subset."""
-    from scipy.optimize import linear_sum_assignment
+    return _by_subset(matched(truth, clusters), is_known)
 
-    clusters, truth = (np.unique(ids, return_inverse=True)[1] for ids in (clusters, truth))
-    counts = np.zeros((clusters.max() + 1, truth.max() + 1), dtype=np.int64)
-    np.add.at(counts, (clusters, truth), 1)
-    matched_clusters, matched_classes = linear_sum_assignment(counts, maximize=True)
-    class_of = np.full(len(counts), -1)
-    class_of[matched_clusters] = matched_classes
-    correct = class_of[clusters] == truth
-    known, novel = (
-        100 * part.mean() if len(part) else None for part in (correct[is_known], correct[~is_known])
-    )
-    return Scores(all=100 * correct.mean(), known=known, novel=novel)
+
+def balanced_accuracy(truth: Labels, clusters: Labels, is_known: Mask) -> Scores:
+    """The same matching, with every class counting alike."""
+    _, first, classes, sizes = np.unique(truth, return_index=True, return_inverse=True, return_counts=True)
+    return _by_subset(np.bincount(classes, matched(truth, clusters)) / sizes, is_known[first])
+
+
+def v1_accuracy(truth: Labels, clusters: Labels, is_known: Mask) -> Scores:
+    """A matching for each subset, so that one cluster can count twice."""
+    correct = np.zeros(len(truth), dtype=bool)
+    for subset in (is_known, ~is_known):
+        correct[subset] = matched(truth[subset], clusters[subset])
+    return _by_subset(correct, is_known)
+
+
+def other_metrics(
+    truth: Labels, clusters: Labels, is_known: Mask, *, names_known_classes: bool
+) -> dict[str, float | None]:
+    from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
+    return {
+        **prefixed("balanced", balanced_accuracy(truth, clusters, is_known)),
+        **prefixed("v1", v1_accuracy(truth, clusters, is_known)),
+        "known_unmatched": _percent((clusters == truth)[is_known]) if names_known_classes else None,
+        "nmi": 100 * normalized_mutual_info_score(truth, clusters),
+        "ari": 100 * adjusted_rand_score(truth, clusters),
+    }
+
+
+def prefixed(name: str, scores: Scores) -> dict[str, float | None]:
+    return {f"{name}_{subset}": score for subset, score in scores}
 
 
 def effective_clusters(assignments: Labels) -> float:
     """How many clusters of equal size would have the same entropy."""
     shares = np.unique(assignments, return_counts=True)[1] / len(assignments)
     return float(np.exp(-(shares * np.log(shares)).sum()))
+
+
+def _by_subset(correct: NDArray[Any], is_known: Mask) -> Scores:
+    return Scores(
+        all=100 * correct.mean(), known=_percent(correct[is_known]), novel=_percent(correct[~is_known])
+    )
+
+
+def _percent(correct: NDArray[Any]) -> float | None:
+    return 100 * float(correct.mean()) if len(correct) else None

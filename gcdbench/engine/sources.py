@@ -24,8 +24,8 @@ class Source(ABC):
     needs: Sequence[Stage] = ()
 
     @abstractmethod
-    def training_views(self, rows: Rows, random: np.random.Generator) -> Inputs:
-        """The method's views of some images, view-major."""
+    def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
+        """The method's first `count` views of some images, view-major."""
 
     @abstractmethod
     def centre_crops(self, rows: Rows) -> Inputs: ...
@@ -36,8 +36,8 @@ class LiveSource(Source):
         self.images, self.backbone = images, backbone
         self.augmentations = [registry.build("augmentation", spec) for spec in augmentations]
 
-    def training_views(self, rows: Rows, random: np.random.Generator) -> Inputs:
-        views = [[(each, int(random.integers(2**63))) for each in self.augmentations] for _ in rows]
+    def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
+        views = [[(each, int(random.integers(2**63))) for each in self.augmentations[:count]] for _ in rows]
         return Inputs(pixels=pixels(self.images, rows, views, self.backbone))
 
     def centre_crops(self, rows: Rows) -> Inputs:
@@ -55,13 +55,13 @@ class BankSource(Source):
         self._masks = {key: MaskView(primitives, view) for key, view in self._tokens.items() if primitives}
         self.needs = [*self._tokens.values(), *self._masks.values()]
 
-    def training_views(self, rows: Rows, random: np.random.Generator) -> Inputs:
+    def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
         # One permutation an image, so that its views in a batch are never the same crop.
         draws = random.permuted(np.tile(np.arange(len(self.banks[0])), (len(rows), 1)), axis=1)
         return self._read(
             [
                 (bank[view].key, row)
-                for position, bank in enumerate(self.banks)
+                for position, bank in enumerate(self.banks[:count])
                 for row, view in zip(rows, draws[:, position], strict=True)
             ]
         )

@@ -1,28 +1,27 @@
 """The training stage: composes a spec's components, trains them and stores the result."""
 
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+from safetensors.torch import load_file
 
 from gcdbench import registry
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.encoder import Encoder
 from gcdbench.components.ffn.base import MaskParams
+from gcdbench.components.primitives import PrimitiveModel
 from gcdbench.data.split import Visible
-from gcdbench.engine import hardware
+from gcdbench.engine import arrays, hardware
 from gcdbench.engine.bank import BankView
-from gcdbench.engine.loop import Monitor, Outputs, Trainer
+from gcdbench.engine.counts import Count
+from gcdbench.engine.loop import Monitor, Trainer, steps_an_epoch
 from gcdbench.engine.masks import Primitives
+from gcdbench.engine.model import Model
 from gcdbench.engine.sources import BankSource, LiveSource, Source
 from gcdbench.engine.stage import VERSION, Progress, Stage
-from gcdbench.errors import TrainingError
-from gcdbench.files import atomic
 from gcdbench.keys import key_of
-from gcdbench.methods.base import Setup
+from gcdbench.methods.base import Outputs, Setup
 from gcdbench.records import OutputFolder, PrimitivesRecord, TrainingRecord
 from gcdbench.spec import RunSpec
 
@@ -44,45 +43,68 @@ class Training(Stage):
     effort = 50.0
 
     def __init__(
-        self, spec: RunSpec, data: Visible, monitor: Monitor, out: OutputFolder, cache: Path
+        self,
+        spec: RunSpec,
+        data: Visible,
+        count: Count | None,
+        parent: "Training | None",
+        monitor: Monitor,
+        out: OutputFolder,
+        cache: Path,
     ) -> None:
-        self.spec, self.data, self.monitor = spec, data, monitor
+        self.spec, self.data, self.count, self.parent, self.monitor = spec, data, count, parent, monitor
         self.backbone: Backbone = registry.build("backbone", spec.backbone)
         self.primitives = self._primitives(cache)
         self.source = self._source(cache)
-        self.needs = [*self.source.needs, *filter(None, [self.primitives])]
+        self.needs = [
+            *self.source.needs,
+            *filter(None, [self.primitives, parent]),
+            *(count.stages if count else ()),
+        ]
 
-        # The dataset enters by its content. A method that does not train is the same for every seed.
-        unused = {"dataset", "evaluator"} if spec.trains else {"dataset", "evaluator", "seed"}
+        unused = {"dataset", "evaluator", "held_out"}  # the dataset enters by its content
+        if count is None or spec.num_classes in ("given", data.num_classes):
+            unused |= {"num_classes", "estimator"}
+        if not spec.trains:
+            unused |= {"seed"}
         self.identity = {name: value for name, value in spec.identity().items() if name not in unused}
         content = [data.images.fingerprint, data.fingerprint, self.backbone.fingerprint()]
         self.key = key_of([VERSION, self.identity, content, [need.key for need in self.needs]])
         self.result = out.training(self.key) / "training.json"
+        self._weights = self.result.with_name("weights.safetensors")
+        self._outputs = self.result.with_name("outputs.safetensors")
+
+    def __str__(self) -> str:
+        """Its label where no run of the grid is this training itself."""
+        spec = self.spec
+        return (
+            f"{spec.method.name} {spec.ffn.name} seed={spec.seed}, as a parent"
+            if spec.trains
+            else "frozen features"
+        )
 
     def trainer(self) -> Trainer:
-        """The untrained model. Each part starts from its own stream, so variants share their heads."""
-        spec, data = self.spec, self.data
-        primitives = self.primitives.load() if self.primitives else None
-        with hardware.torch_stream(spec.seed, "ffn"):
-            encoder = Encoder(self.backbone, spec.ffn, spec.component("method").reads, primitives)
-        encoder.to(hardware.device())
-        width = self.backbone.architecture.width
-        setup = Setup(encoder, width, data.num_known, data.num_classes, spec.training.epochs)
-        with hardware.torch_stream(spec.seed, "heads"):
-            method = registry.build("method", spec.method, setup).to(hardware.device())
-        return Trainer(encoder, method, self.source, torch.tensor(data.labels), spec.training, spec.seed)
+        model = self._new_model(self.primitives.load() if self.primitives else None)
+        if self.parent:
+            model.load(load_file(self.parent._weights))
+        return Trainer(model, self.source, torch.tensor(self.data.labels), self.spec.training, self.spec.seed)
+
+    def trained_model(self) -> Model:
+        """From the output folder alone, with no cache."""
+        model = self._new_model(self.primitives.new_model() if self.primitives else None)
+        model.load(load_file(self._weights))
+        return model
 
     def make(self, progress: Progress) -> None:
         started = time.perf_counter()
         trainer = self.trainer()
         history = trainer.train(self.monitor, progress)
-        outputs = trainer.embed_all()
-        if not all(output.isfinite().all() for output in outputs.values()):
-            raise TrainingError("The trained model's outputs are not finite. Try a lower training.lr.")
-        self._save("outputs", outputs)
-        self._save("weights", trainer.encoder.own_state() | trainer.method.state_dict(prefix="method."))
+        arrays.save_tensors(self._outputs, trainer.embed_centre_crops())
+        arrays.save_tensors(self._weights, trainer.model.state())
 
         diagnostics, warnings, timings = {}, {}, {"training": time.perf_counter() - started}
+        if unreached := trainer.unreached():
+            warnings["unreached"] = f"Training never reached {' or '.join(unreached)}. Raise training.epochs."
         if self.primitives:
             record, uniform = PrimitivesRecord.read(self.primitives.result), 1 / self.primitives.slots
             diagnostics["mask_peak"], timings["primitives"] = record.mask_peak, record.seconds
@@ -93,9 +115,7 @@ class Training(Stage):
                 )
         TrainingRecord(
             identity=self.identity,
-            trained_parameters=sum(
-                weight.numel() for _, group in trainer.weight_groups() for weight in group
-            ),
+            trained_parameters=trainer.model.trained_parameters(),
             history=history,
             diagnostics=diagnostics,
             warnings=warnings,
@@ -105,11 +125,26 @@ class Training(Stage):
         ).write(self.result)
 
     def outputs(self) -> Outputs:
-        return load_file(self.result.with_name("outputs.safetensors"))
+        return load_file(self._outputs)
 
-    def _save(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        with atomic(self.result.with_name(f"{name}.safetensors")) as partial:
-            save_file({key: tensor.cpu().contiguous().clone() for key, tensor in tensors.items()}, partial)
+    def _new_model(self, primitives: PrimitiveModel | None) -> Model:
+        """Each part starts from its own stream, so variants share their heads."""
+        spec, architecture = self.spec, self.backbone.architecture
+        with hardware.torch_stream(spec.seed, "ffn"):
+            encoder = Encoder(self.backbone, spec.ffn, spec.component("method").reads, primitives)
+        setup = Setup(
+            encoder.to(hardware.device()),
+            architecture.width,
+            self.backbone.params.image_size,
+            architecture.patch_size,
+            self.data.num_known,
+            self.count.value() if self.count else None,
+            spec.training.epochs,
+            steps_an_epoch(len(self.data.images), spec.training),
+        )
+        with hardware.torch_stream(spec.seed, "heads"):
+            method = registry.build("method", spec.method, setup).to(hardware.device())
+        return Model(encoder, method, spec.training.precision)
 
     def _primitives(self, cache: Path) -> Primitives | None:
         ffn = self.spec.ffn

@@ -1,15 +1,19 @@
-"""What a method declares, is given and gives. The engine owns the loop, the device and the optimiser."""
+"""What a method declares, is given and gives. The engine owns the loop, the device and the model's SGD."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gcdbench.components.encoder import Encoder, Inputs
 from gcdbench.components.tail import Encoded
+from gcdbench.errors import TrainingError
 from gcdbench.registry import Component, ComponentSpec, Read
+
+Outputs = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -17,9 +21,20 @@ class Setup:
     encoder: Encoder
     """The model in training. Keep `encoder.gradient_free_copy()` if need be, never the encoder itself."""
     width: int
+    image_size: int
+    patch_size: int
     num_known: int
-    num_classes: int
+    _num_classes: int | None
     epochs: int
+    steps: int
+    """In an epoch."""
+
+    @property
+    def num_classes(self) -> int:
+        """Known and novel: the true count, the user's or an estimate."""
+        if self._num_classes is None:
+            raise TrainingError("A method that reads the class count must leave `uses_class_count` true.")
+        return self._num_classes
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,8 @@ class Batch:
     labels: Tensor
     """Each row's class, or -1 if it is unlabelled."""
     epoch: int
+    step: int
+    """Within the epoch."""
 
 
 @dataclass(frozen=True)
@@ -39,21 +56,39 @@ class Epoch:
     index: int
     labels: Tensor
     """Every image's class, or -1, by id."""
-    embed_all: Callable[[], Mapping[str, Tensor]]
-    """The method's outputs for the centre crop of every image, by id, without gradient."""
+    random: np.random.Generator
+    embed_centre_crops: Callable[[], Outputs]
+    """The method's outputs for every image, by id, without gradient."""
+    embed_views: Callable[[int], Outputs]
+    """The same for a new draw of the method's first so many views, view-major."""
 
 
 class Term(NamedTuple):
-    """The loss is the weighted sum of its terms. The history holds their unweighted values."""
+    """The loss is the weighted sum of its terms. The history holds their unweighted values.
+
+    Give 0 for a term that is not active yet. A run warns of one that never was.
+    """
 
     weight: float
     value: Tensor
+
+
+class Turn(NamedTuple):
+    """Which optimiser takes a step. The weights of the others get no gradient."""
+
+    optimiser: str = "model"
+    lr: float | None = None
+    """For one of the method's own optimisers, its rate from this step on."""
 
 
 class Method(Component, nn.Module):
     """Keeps all its state in parameters and buffers."""
 
     trains: ClassVar[bool] = True
+    uses_class_count: ClassVar[bool] = True
+    """If not, the count is withheld from training, and an estimate of it comes from the trained model."""
+    parent_method: ClassVar[str | None] = None
+    """The method whose finished run gives the starting weights. `Params` is then a `ChildParams`."""
     reads: ClassVar[frozenset[Read]] = frozenset({"class_token"})
     views: ClassVar[Mapping[str, Mapping[str, Any] | None]] = {"first": None, "second": None}
     """The views of a batch, in order, each with its own augmentation or None for the run's."""
@@ -79,6 +114,17 @@ class Method(Component, nn.Module):
     def sampling_weights(self, labelled: Tensor) -> Tensor:
         """Each image's weight in the draw. By default a batch is half labelled on average."""
         return torch.where(labelled, 1.0, labelled.sum() / (~labelled).sum())
+
+    def change_pixels(self, pixels: Tensor, batch: Batch | None) -> Tensor:
+        """For a method that reads `pixels`: what the network sees of them. Prediction has no batch."""
+        return pixels
+
+    def own_optimisers(self) -> Mapping[str, torch.optim.Optimizer]:
+        """New optimisers by name, whose weights the model's SGD then leaves alone."""
+        return {}
+
+    def turn(self, batch: Batch) -> Turn:
+        return Turn()
 
     def before_epoch(self, epoch: Epoch) -> None:
         pass

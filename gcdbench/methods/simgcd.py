@@ -11,7 +11,8 @@ from gcdbench.components.encoder import Inputs
 from gcdbench.components.heads import Prototypes, projection_mlp
 from gcdbench.components.tail import Encoded
 from gcdbench.methods.base import Batch, Method, Setup, Term
-from gcdbench.registry import ComponentSpec, register
+from gcdbench.methods.params import ContrastiveParams
+from gcdbench.registry import register
 
 _PUBLISHED_ENTROPY_WEIGHTS = {"cub": 2.0, "cifar100": 4.0}  # 1 on the other benchmarks
 
@@ -24,17 +25,13 @@ class SimGCD(Method):
     outputs = frozenset({"features", "logits"})
     default_evaluator = "classifier"
 
-    class Params(ComponentSpec):
-        supervised_weight: float = Field(0.35, ge=0, le=1, description="lambda")
-        entropy_weight: float = Field(1.0, ge=0, description="epsilon; 2 on CUB")
+    class Params(ContrastiveParams):
+        entropy_weight: float = Field(1.0, ge=0, description="epsilon; by dataset")
         nce_temperature: float = Field(1.0, gt=0, description="of the unsupervised contrastive loss")
-        supcon_temperature: float = Field(0.07, gt=0, description="of the supervised contrastive loss")
         student_temperature: float = Field(0.1, gt=0, description="of the classifier")
         teacher_temperature_start: float = Field(0.07, gt=0, description="at the first epoch")
         teacher_temperature_end: float = Field(0.04, gt=0, description="after the warm-up")
         teacher_warmup: float = Field(0.15, ge=0, le=1, description="share of the epochs; 30 of 200")
-        hidden_width: int = Field(2048, ge=1, description="of the projector")
-        projection_width: int = Field(256, ge=1, description="of the projector's output")
 
     params: Params
 

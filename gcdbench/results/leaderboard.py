@@ -11,7 +11,7 @@ import pandas as pd
 from gcdbench.errors import InputError
 from gcdbench.files import csv_cell, write_text
 from gcdbench.keys import key_of
-from gcdbench.records import OutputFolder, RunRecord
+from gcdbench.records import SUBSETS, OutputFolder, RunRecord
 from gcdbench.settings import flatten, varying
 
 FORMAT = 1
@@ -26,8 +26,8 @@ _ALWAYS_SHOWN = {
     "eta": "ffn.eta",
     "evaluator": "evaluator.name",
     "views": "training.views",
+    "num_classes": "num_classes",
 }
-SUBSETS = ("all", "known", "novel")
 # Rows are ordered by score only where all of these agree.
 _PROTOCOL = (
     "dataset.name",
@@ -37,6 +37,8 @@ _PROTOCOL = (
     "fingerprint.weights",
     "backbone.image_size",
     "training.views",
+    "num_classes",
+    "estimator.name",
 )
 
 
@@ -64,16 +66,18 @@ def make_leaderboard(records: Iterable[RunRecord]) -> pd.DataFrame:
 
     ordered = [groups[key] for key in sorted(groups, key=place)]
     configurations = [_configuration(group[0]) for group in ordered]
+    metrics = list(dict.fromkeys(name for group in ordered for name in group[0].metrics))
     others = sorted(set(varying(configurations)) - set(_ALWAYS_SHOWN.values()))
     rows = [
         {column: settings.get(name) for column, name in _ALWAYS_SHOWN.items()}
         | {name: settings.get(name) for name in others}
-        | _summary(group)
+        | _summary(group, metrics)
         for settings, group in zip(configurations, ordered, strict=True)
     ]
     # As objects first, or a column of whole numbers with gaps would turn into fractions.
     table = pd.DataFrame(rows, dtype=object)
-    scores = {name: float for subset in SUBSETS for name in (subset, f"{subset}_sd")}
+    measured = (*SUBSETS, "class_count", "class_count_error", *metrics)
+    scores = {column: float for name in measured for column in (name, f"{name}_sd")}
     return table.astype(scores | dict.fromkeys(("seeds", "trained_parameters", "format"), int))
 
 
@@ -87,12 +91,23 @@ def _configuration(record: RunRecord) -> dict[str, Any]:
     return flatten(settings | {"fingerprint": record.fingerprints})
 
 
-def _summary(records: Sequence[RunRecord]) -> dict[str, Any]:
+def _over_seeds(name: str, values: Iterable[float | None]) -> dict[str, float | None]:
+    known = [value for value in values if value is not None]
+    return {
+        name: round(statistics.fmean(known), 2) if known else None,
+        f"{name}_sd": round(statistics.stdev(known), 2) if len(known) > 1 else None,
+    }
+
+
+def _summary(records: Sequence[RunRecord], metrics: Sequence[str]) -> dict[str, Any]:
     summary: dict[str, Any] = {"seeds": len(records)}
     for subset in SUBSETS:
-        scores = [score for record in records if (score := getattr(record.scores, subset)) is not None]
-        summary[subset] = round(statistics.fmean(scores), 2) if scores else None
-        summary[f"{subset}_sd"] = round(statistics.stdev(scores), 2) if len(scores) > 1 else None
+        summary |= _over_seeds(subset, (getattr(record.scores, subset) for record in records))
+    summary |= _over_seeds("class_count", (record.class_count.value for record in records))
+    summary["class_count_origin"] = records[0].class_count.origin
+    summary |= _over_seeds("class_count_error", (record.class_count.error for record in records))
+    for name in metrics:
+        summary |= _over_seeds(name, (record.metrics.get(name) for record in records))
     return summary | {
         "trained_parameters": records[0].trained_parameters,
         "warnings": " ".join(sorted({name for record in records for name in record.warnings})),

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from gcdbench.components.evaluators.base import Evaluator
-from gcdbench.registry import register
+from gcdbench.registry import ComponentSpec, register
 
 
 @register("evaluator", "classifier")
@@ -12,7 +12,12 @@ class Classifier(Evaluator):
     """The class with the largest logit."""
 
     citation = "Wen et al., Parametric Classification for Generalized Category Discovery, ICCV 2023"
+    Params = ComponentSpec
     output = "logits"
+    names_known_classes = True
 
     def assign(self, rows: Tensor, labels: Tensor, clusters: int, random: np.random.Generator) -> Tensor:
         return rows.argmax(dim=1)
+
+    def assign_new(self, new_rows: Tensor, rows: Tensor, assignments: Tensor) -> Tensor:
+        return new_rows.argmax(dim=1)

@@ -8,13 +8,14 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, Field
 
 from gcdbench.data.images import Picture
+from gcdbench.errors import InputError
 from gcdbench.registry import Component, ComponentSpec
 from gcdbench.settings import Seed, problem
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The training pool in the dataset's own order, which the labelled draw depends on."""
+    """Images in the dataset's own order, which the labelled draw depends on."""
 
     pictures: Sequence[Picture]
     classes: Sequence[int]
@@ -49,3 +50,9 @@ class Dataset(Component, ABC):
 
     @abstractmethod
     def listing(self) -> Listing: ...
+
+    def held_out_listing(self) -> Listing:
+        """The test split, which training never sees."""
+        raise InputError(
+            f"held_out: the dataset '{self.params.name}' has no held-out split. Set it to false."
+        )

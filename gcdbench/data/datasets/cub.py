@@ -32,16 +32,24 @@ class Cub(Dataset):
     params: Params
 
     def listing(self) -> Listing:
+        return self._listing(training=True)
+
+    def held_out_listing(self) -> Listing:
+        return self._listing(training=False)
+
+    def _listing(self, *, training: bool) -> Listing:
         folder = _find_folder(self.params.root)
         names = _read_list(folder / _LISTS[0])
         classes, is_training = (_read_numbers(folder / name, names) for name in _LISTS[1:])
         # The order of images.txt, which is not that of the file names, decides which images are labelled.
         last_class = self.params.max_classes or math.inf
-        training = [image for image in names if is_training[image] and classes[image] <= last_class]
+        kept = [
+            image for image in names if bool(is_training[image]) == training and classes[image] <= last_class
+        ]
         split = json.loads(files("gcdbench.data").joinpath("splits/cub.json").read_text())
         return Listing(
-            pictures=[Picture(names[image], folder / "images" / names[image]) for image in training],
-            classes=[classes[image] - 1 for image in training],
+            pictures=[Picture(names[image], folder / "images" / names[image]) for image in kept],
+            classes=[classes[image] - 1 for image in kept],
             standard_known_classes=split["known"],
         )
 

@@ -1,0 +1,1 @@
+"""Clustering algorithms. Rows keep their order, and a label of -1 means unlabelled."""

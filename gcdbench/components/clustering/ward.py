@@ -1,0 +1,73 @@
+"""Ward's agglomeration from centroids. SciPy's needs all distances at once: 10 GB for CIFAR."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_COSTS_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True)
+class Tree:
+    merges: Tensor
+    """A point from each side of every merge, cheapest first: (points - 1, 2)."""
+
+    def cut(self, clusters: int) -> Tensor:
+        """Each point's cluster, numbered by first appearance."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        points = len(self.merges) + 1
+        first, second = self.merges[: points - clusters].cpu().numpy().T
+        graph = coo_array((np.ones(len(first)), (first, second)), shape=(points, points))
+        return torch.from_numpy(connected_components(graph, directed=False)[1]).long().to(self.merges.device)
+
+
+def ward_tree(points: Tensor) -> Tree:
+    """Merges all reciprocal nearest neighbours at once, which gives the tree of one merge at a time."""
+    # Copies of a point go first, since their ties would allow only one merge a round.
+    centroids, copy_of, counts = points.unique(dim=0, return_inverse=True, return_counts=True)
+    rows = torch.arange(len(points), device=points.device)
+    members = torch.zeros_like(counts).scatter_reduce(0, copy_of, rows, "amin", include_self=False)
+    merges = [torch.stack([members[copy_of], rows], dim=1)[members[copy_of] != rows]]
+    merge_heights = [points.new_zeros(len(merges[0]))]
+
+    sizes, heights = counts.to(points.dtype), points.new_zeros(len(centroids))
+    neighbours, stale = torch.zeros_like(counts), torch.ones_like(counts, dtype=torch.bool)
+    while len(centroids) > 1:
+        own = rows[: len(centroids)]
+        neighbours[stale] = _cheapest_partners(centroids, sizes, own[stale])
+        a = own[(neighbours[neighbours] == own) & (own < neighbours)]
+        if not len(a):  # rounding broke a tie two ways
+            a = _cost(centroids, sizes, own, neighbours).argmin()[None]
+        b = neighbours[a]
+
+        heights[a] = _cost(centroids, sizes, a, b).maximum(heights[a]).maximum(heights[b])
+        merges.append(torch.stack([members[a], members[b]], dim=1))
+        merge_heights.append(heights[a])
+        centroids[a] = centroids[a].lerp(centroids[b], (sizes[b] / (sizes[a] + sizes[b]))[:, None])
+        sizes[a] += sizes[b]
+
+        # A merged cluster is never closer to a third than the closer of its parts was.
+        merged, kept = torch.isin(own, torch.cat([a, b])), ~torch.isin(own, b)
+        stale = (merged | merged[neighbours])[kept]
+        neighbours = (kept.cumsum(0) - 1)[neighbours][kept]
+        centroids, sizes, heights, members = centroids[kept], sizes[kept], heights[kept], members[kept]
+    return Tree(torch.cat(merges)[torch.cat(merge_heights).argsort(stable=True)])
+
+
+def _cost(centroids: Tensor, sizes: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """How much merging each pair adds to the inertia."""
+    return (centroids[a] - centroids[b]).square().sum(dim=1) / (1 / sizes[a] + 1 / sizes[b])
+
+
+def _cheapest_partners(centroids: Tensor, sizes: Tensor, clusters: Tensor) -> Tensor:
+    squared_norms = centroids.square().sum(dim=1)
+    partners = []
+    for rows in clusters.split(max(1, _COSTS_AT_ONCE // len(centroids))):
+        costs = squared_norms.addmm(centroids[rows], centroids.T, alpha=-2).add_(squared_norms[rows, None])
+        costs /= 1 / sizes[rows, None] + 1 / sizes
+        partners.append(costs.scatter_(1, rows[:, None], torch.inf).argmin(dim=1))
+    return torch.cat(partners)

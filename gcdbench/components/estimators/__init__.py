@@ -1,0 +1,1 @@
+"""Ways to estimate the number of classes, from the labelled training images alone."""

@@ -1,0 +1,37 @@
+"""CMS's estimate of the class count, moved from the test split to the labelled training images."""
+
+import numpy as np
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from gcdbench.components.clustering.matching import labelled_accuracy
+from gcdbench.components.clustering.ward import ward_tree
+from gcdbench.components.estimators.base import Estimator, EstimatorParams
+from gcdbench.registry import register
+
+
+@register("estimator", "cms")
+class WardSweep(Estimator):
+    """The cut of one Ward tree that is most accurate on the labelled images."""
+
+    citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
+
+    class Params(EstimatorParams):
+        patience: int = Field(50, ge=1, description="stop after so many cuts in a row without a gain")
+
+    params: Params
+
+    def scores(
+        self, rows: Tensor, labels: Tensor, fewest: int, most: int, random: np.random.Generator
+    ) -> dict[int, float]:
+        tree = ward_tree(F.normalize(rows, dim=1))
+        scores: dict[int, float] = {}
+        best = min(fewest + 1, most)
+        for count in range(best, most + 1):
+            scores[count] = labelled_accuracy(labels, tree.cut(count))
+            if scores[count] > scores[best]:
+                best = count
+            elif count - best >= self.params.patience:
+                break
+        return scores

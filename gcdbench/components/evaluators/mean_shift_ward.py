@@ -1,0 +1,57 @@
+"""The evaluator of CMS."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from gcdbench.components.clustering.matching import labelled_accuracy
+from gcdbench.components.clustering.mean_shift import mean_shift
+from gcdbench.components.clustering.ward import ward_tree
+from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.components.readers import EmbeddingParams
+from gcdbench.registry import register
+
+
+class Round(NamedTuple):
+    points: Tensor
+    assignments: Tensor
+    score: float
+
+
+@register("evaluator", "mean-shift-ward")
+class MeanShiftWard(Evaluator):
+    """Ward's clustering after the number of mean-shift steps that suits the labelled images best."""
+
+    citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
+
+    class Params(EmbeddingParams):
+        neighbours: int = Field(8, ge=1, description="k")
+        strength: float = Field(0.5, ge=0, le=1, description="alpha: the neighbours' share of a moved point")
+        rounds: int = Field(20, ge=1, description="most clusterings; the first is of the unmoved points")
+        patience: int = Field(2, ge=1, description="stop after so many rounds in a row without a gain")
+
+    params: Params
+
+    def assign(self, rows: Tensor, labels: Tensor, clusters: int, random: np.random.Generator) -> Tensor:
+        rounds = self.rounds(F.normalize(rows, dim=1), labels, clusters)
+        best = next(rounds)
+        for later in rounds:
+            best = later if later.score >= best.score else best
+        return best.assignments
+
+    def rounds(self, z: Tensor, labels: Tensor, clusters: int) -> Iterator[Round]:
+        p = self.params
+        best_score, best_round = -1.0, 0
+        for index in range(p.rounds):
+            z = mean_shift(z, z, p.neighbours, p.strength) if index else z
+            assignments = ward_tree(z).cut(clusters)
+            score = labelled_accuracy(labels, assignments)
+            yield Round(z, assignments, score)
+            if score > best_score:
+                best_score, best_round = score, index
+            elif index - best_round >= p.patience:
+                return

@@ -1,0 +1,91 @@
+"""Joins specs to their data and this machine, as chains of stages."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from gcdbench import registry
+from gcdbench.data.split import Split, load_split
+from gcdbench.engine import hardware, scoring
+from gcdbench.engine.counts import Count, Estimate, FixedCount
+from gcdbench.engine.evaluation import Evaluation
+from gcdbench.engine.training import Training
+from gcdbench.errors import InputError
+from gcdbench.parents import INHERITED, ChildParams
+from gcdbench.records import OutputFolder, RunRecord
+from gcdbench.spec import RunSpec
+
+_UNSET_IT = "Unset it, and the right parent is trained or reused."
+
+
+def bind(specs: list[RunSpec], out: OutputFolder, cache: Path) -> list[Evaluation]:
+    """The last stage of each run. Reads each dataset once."""
+    splits: dict[tuple[str, bool], Split] = {}
+    runs = []
+    for spec in specs:
+        wanted = spec.dataset.model_dump_json(), spec.held_out
+        if wanted not in splits:
+            splits[wanted] = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
+        runs.append(_Chain(splits[wanted], out, cache).evaluation(spec))
+    return runs
+
+
+@dataclass(frozen=True)
+class _Chain:
+    split: Split
+    out: OutputFolder
+    cache: Path
+
+    def evaluation(self, spec: RunSpec) -> Evaluation:
+        training = self.training(spec)
+        return Evaluation(
+            training, training.count or self.count(training.spec, training), self.split, self.out
+        )
+
+    def training(self, spec: RunSpec) -> Training:
+        if spec.training.precision == "auto":
+            settings = spec.training.model_copy(update={"precision": hardware.best_precision()})
+            spec = spec.model_copy(update={"training": settings})
+        parent = None
+        if isinstance(spec.method, ChildParams):
+            named = spec.method.parent.run
+            parent = self.named_parent(spec, named) if named else self.training(spec.parent())
+            spec = spec.with_parent(parent.spec)
+        count = self.count(spec, None) if spec.component("method").uses_class_count else None
+        monitor = partial(scoring.monitor, spec, self.split)
+        return Training(spec, self.split.visible, count, parent, monitor, self.out, self.cache)
+
+    def count(self, spec: RunSpec, trained: Training | None) -> Count:
+        if spec.num_classes != "estimate":
+            return FixedCount.of(spec, self.split.visible)
+        return Estimate(spec, trained or self.training(spec.untrained()), self.out)
+
+    def named_parent(self, child: RunSpec, path: Path) -> Training:
+        """A finished run from any output folder, if it is one that the child could have trained itself."""
+        file = path / "record.json" if path.is_dir() else path
+        if not file.is_file():
+            raise InputError(f"method.parent.run: {path} is no finished run. Give a folder DIR/runs/HASH.")
+        record = RunRecord.read(file)
+        if record.fingerprints["split"] != self.split.fingerprint or (
+            record.fingerprints["data"] != self.split.visible.images.fingerprint
+        ):
+            raise InputError(
+                f"method.parent.run: {path} was trained on another split, so it may have seen labels that "
+                f"are hidden here. {_UNSET_IT}"
+            )
+        found, wanted = record.identity, child.parent().identity()
+        if (method := found["method"]["name"]) != (needed := wanted["method"]["name"]):
+            raise InputError(
+                f"method.parent.run: {path} is a run of '{method}', not of '{needed}'. {_UNSET_IT}"
+            )
+        for name in INHERITED:
+            if name != "dataset" and found.get(name) != wanted.get(name):
+                raise InputError(
+                    f"method.parent.run: {path} has another {name}: {found.get(name)}, where this run has "
+                    f"{wanted.get(name)}. {_UNSET_IT}"
+                )
+        spec = child.parent(method=record.spec["method"], training=record.spec["training"])
+        parent = replace(self, out=OutputFolder(file.parent.parent.parent)).training(spec)
+        if parent.key != record.training or not parent.result.exists():
+            raise InputError(f"method.parent.run: the weights of {path} are missing or outdated. {_UNSET_IT}")
+        return parent

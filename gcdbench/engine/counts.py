@@ -1,0 +1,92 @@
+"""The number of classes that a run works with: fixed, or estimated in a stage of its own."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from gcdbench import registry
+from gcdbench.data.split import Visible
+from gcdbench.engine import hardware
+from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.errors import InputError
+from gcdbench.keys import key_of, stream_seed
+from gcdbench.records import EstimateRecord, OutputFolder
+from gcdbench.spec import RunSpec
+
+if TYPE_CHECKING:
+    from gcdbench.engine.training import Training
+
+
+@dataclass(frozen=True)
+class FixedCount:
+    count: int
+    origin: str
+    stages: Sequence[Stage] = ()
+
+    @classmethod
+    def of(cls, spec: RunSpec, data: Visible) -> "FixedCount":
+        count, known, images = spec.num_classes, data.num_known, len(data.images)
+        if not isinstance(count, int):
+            return cls(data.num_classes, "given")
+        if count < known:
+            raise InputError(
+                f"num_classes: {count} is fewer than the {known} known classes, which it includes. "
+                f"The nearest valid value is {known}."
+            )
+        if count > images:
+            raise InputError(
+                f"num_classes: there are only {images} images. The nearest valid value is {images}."
+            )
+        return cls(count, "set")
+
+    def value(self) -> int:
+        return self.count
+
+
+class Estimate(Stage):
+    kind = "estimate"
+    effort = 10.0
+
+    def __init__(self, spec: RunSpec, source: "Training", out: OutputFolder) -> None:
+        self.estimator, self.seed, self.source = (
+            registry.build("estimator", spec.estimator),
+            spec.seed,
+            source,
+        )
+        self.fewest = source.data.num_known
+        self.most = min(self.estimator.params.max_classes, len(source.data.images))
+        if self.estimator.params.max_classes < self.fewest:
+            raise InputError(
+                f"estimator.max_classes: {self.estimator.params.max_classes} is fewer than the {self.fewest} "
+                f"known classes, which it includes. Raise it, to {2 * self.fewest} or more."
+            )
+        self.origin = f"{spec.estimator.name} estimate, {'trained' if source.spec.trains else 'frozen'}"
+        self.needs, self.stages = [source], [self]
+        self.key = key_of([VERSION, registry.identity("estimator", spec.estimator), spec.seed, source.key])
+        self.result = out.estimate(self.key)
+
+    @property
+    def leader(self) -> Stage:
+        return self.source
+
+    def make(self, progress: Progress) -> None:
+        started, device = time.perf_counter(), hardware.device()
+        scores = self.estimator.scores(
+            self.source.outputs()[self.estimator.output].to(device),
+            torch.tensor(self.source.data.labels, device=device),
+            self.fewest,
+            self.most,
+            np.random.default_rng(stream_seed(self.seed, "class count")),
+        )
+        count = max(sorted(scores), key=scores.__getitem__)
+        EstimateRecord(count=count, scores=scores, seconds=time.perf_counter() - started).write(self.result)
+
+    def value(self) -> int:
+        return EstimateRecord.read(self.result).count
+
+
+Count = FixedCount | Estimate
