@@ -17,7 +17,9 @@ from support import VARIANTS, assert_identical, stored, tiny_config, tiny_traine
 
 @pytest.mark.parametrize(
     "changes",
-    [{"ffn": "standard"}, {"ffn": "moe", "ffn__top_k": 1}, {"ffn": "consensus", "ffn__rank": "token"}]
+    [{"ffn": "standard"}, {"ffn": "moe", "ffn__top_k": 1}]
+    # The last block's W_ASR learns from class tokens ranked within the window, and here each has one rank.
+    + [{"ffn": "consensus", "ffn__rank": "token", "ffn__gradient_window": 1.0}]
     + [{"ffn": name, "ffn__init": init} for name in VARIANTS[1:] for init in ("slice", "copy", "beside")],
     ids=str,
 )
