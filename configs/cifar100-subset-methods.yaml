@@ -3,7 +3,7 @@ format: 1
 dataset: {name: table, root: data/cifar100-subset.npz, known_classes: 80, recipe: cifar100}
 backbone: {name: dinov2-vits14, image_size: 84, trained_blocks: 1}
 evaluator: {restarts: 10}
-training: {epochs: 10, views: 4}
+training: {epochs: 6, views: 4}
 seeds: [0, 1, 2]
 grid:
   - method: [simgcd, legogcd]

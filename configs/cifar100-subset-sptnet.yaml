@@ -2,14 +2,14 @@
 format: 1
 dataset: {name: table, root: data/cifar100-subset.npz, known_classes: 80, recipe: cifar100}
 backbone: {name: dinov2-vits14, image_size: 56, trained_blocks: 1}
-training: {epochs: 3, batch_size: 64}
+training: {epochs: 2, batch_size: 64}
 seeds: [0]
 grid:
   - method: [simgcd]
     evaluator: [classifier, ss-kmeans]
   - method: [sptnet]
-    method.parent.training.epochs: [3]
-    training.epochs: [2]
+    method.parent.training.epochs: [2]
+    training.epochs: [1]
     evaluator: [classifier, ss-kmeans]
   - method: [frozen]
     evaluator: [ss-kmeans]
