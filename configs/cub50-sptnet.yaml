@@ -9,7 +9,7 @@ grid:
     evaluator: [classifier, ss-kmeans]
   - method: [sptnet]
     method.parent.training.epochs: [3]
-    training.epochs: [2]
+    training.epochs: [1]
     evaluator: [classifier, ss-kmeans]
   - method: [frozen]
     evaluator: [ss-kmeans]
