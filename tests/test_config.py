@@ -125,7 +125,10 @@ def test_a_file_that_is_no_config_is_explained(text, message, tmp_path):
         ({"ffn": {"name": "consensus", "r": 0}}, "ffn.r: should be greater than 0"),
         ({"ffn": {"name": "consensus", "eta": float("nan")}}, "ffn.eta: should be a finite number"),
         ({"ffn": "consensus", "ffn.primitives.epoch": 1}, "ffn.primitives.epoch: .*Did you mean 'epochs'"),
-        ({"method": "frozen", "evaluator": "classifier"}, "evaluator: .*reads logits.*mean-shift-ward, ss-kmeans"),
+        (
+            {"method": "frozen", "evaluator": "classifier"},
+            "evaluator: .*reads logits.*mean-shift-ward, ss-kmeans",
+        ),
         ({"method": "frozen", "training": {"epoch": 1}}, "training.epoch: .*Did you mean 'epochs'"),
         ({"training": {"views": "lve"}}, "training.views: expected 'live'"),
         ({"training": {"views": 1}}, "training.views: .*nearest valid value is 2"),

@@ -39,7 +39,16 @@ def test_both_turns_come_however_short_the_epoch(steps):
     method = bare_method("sptnet", steps=steps, epochs=2)
     taken = [turn for epoch in range(2) for turn in turns(method, epoch, steps)]
     assert {turn.optimiser for turn in taken} == {"prompt", "model"}
-    assert max(turn.lr or 0 for turn in taken) >= 0.5 * method.params.prompt_lr
+    assert all(turn.lr > 0 for turn in taken if turn.optimiser == "prompt")
+
+
+@pytest.mark.parametrize(("warmup", "peak"), [(1000, 0.5), (10, 25), (0, 25)])
+def test_a_short_run_leaves_the_warm_up_without_making_it_steeper(warmup, peak):
+    method = bare_method("sptnet", epochs=4, steps=50, prompt_lr=25.0, prompt_warmup_steps=warmup)
+    rates = [method.prompt_rate(step) for step in range(200)]
+    assert max(rates) == pytest.approx(peak)
+    assert all(rate * warmup <= 25 * (step + 1) + 1e-9 for step, rate in enumerate(rates))
+    assert rates[-1] < peak / 1000
 
 
 def test_the_prompts_rate_and_the_teacher_follow_the_published_schedules():

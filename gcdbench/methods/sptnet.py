@@ -46,8 +46,8 @@ class SPTNet(SimGCD):
         rim: int = Field(1, ge=1, description="pixels of the prompt around every patch")
         frame: float = Field(_FRAME, ge=0, le=0.5, description="the frame's width, as a share of the image's")
         prompt_deviation: float = Field(1.0, ge=0, description="of the noise that the prompt starts as")
-        prompt_lr: float = Field(5.0, gt=0, description="the prompt's highest rate; by dataset")
-        prompt_warmup_steps: int = Field(1000, ge=0, description="at most a tenth of the run")
+        prompt_lr: float = Field(5.0, gt=0, description="the prompt's rate after a whole warm-up; by dataset")
+        prompt_warmup_steps: int = Field(1000, ge=0, description="cut off after a tenth of the run")
         phase_steps: int = Field(20, ge=1, description="steps in a turn; at most half an epoch")
 
     params: Params
@@ -61,7 +61,9 @@ class SPTNet(SimGCD):
             self.prompt.append(PixelPrompt(size, size, frame, params.prompt_deviation))
         self.steps, self.total_steps = setup.steps, setup.epochs * setup.steps
         self.phase_steps = max(1, min(params.phase_steps, setup.steps // 2))
-        self.warmup_steps = min(params.prompt_warmup_steps, int(_LONGEST_WARMUP * self.total_steps))
+        # A short run cuts the warm-up off and keeps its slope: a steeper one makes the prompt diverge.
+        self.warmup_steps = min(params.prompt_warmup_steps, max(1, int(_LONGEST_WARMUP * self.total_steps)))
+        self.peak_rate = params.prompt_lr * (self.warmup_steps or 1) / (params.prompt_warmup_steps or 1)
 
     @classmethod
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
@@ -83,9 +85,9 @@ class SPTNet(SimGCD):
 
     def prompt_rate(self, step: int) -> float:
         if step < self.warmup_steps:
-            return self.params.prompt_lr * (step + 1) / self.warmup_steps
+            return self.peak_rate * (step + 1) / self.warmup_steps
         progress = (step - self.warmup_steps) / (self.total_steps - self.warmup_steps)
-        return self.params.prompt_lr * (1 + math.cos(math.pi * progress)) / 2
+        return self.peak_rate * (1 + math.cos(math.pi * progress)) / 2
 
     def change_pixels(self, pixels: Tensor, batch: Batch | None) -> Tensor:
         if batch is None or self.turn(batch).optimiser == "prompt":
