@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -114,6 +115,17 @@ def test_every_component_describes_itself_and_its_parameters():
         assert registry.get(component.kind, component.name).__doc__, component.name
         assert component.citation, component.name
         assert all(description for _, description in component.parameters.values()), component.name
+
+
+def test_a_table_survives_an_ascii_terminal(out):
+    gcdbench.run(tiny_config(seeds=[0, 1]), out)
+    command, environment = (
+        [sys.executable, "-m", "gcdbench", "leaderboard", out],
+        os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert (
+        "Known" in subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+    )
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["leaderboard", "out"]])

@@ -1,6 +1,7 @@
 """Configs into run specs."""
 
 import contextlib
+import re
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from gcdbench import InputError, RunSpec, registry
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.reading import bundled_configs
 from gcdbench.methods.base import Method
-from support import VARIANTS
+from support import ROOT, VARIANTS
 
 BASE = {"dataset": "digits", "backbone": "dinov2-vits14", "method": "simgcd"}
 
@@ -99,10 +100,12 @@ def test_a_config_as_people_type_it(encoding, tmp_path, monkeypatch):
         ("ffn: &loop {primitives: *loop}\n", "ffn: it contains itself"),
         ("", "should hold settings"),
         ("format: 2\n", "format 1, not 2. Upgrade"),
+        ("format: '1'\n", "not '1'. Write `format: 1`"),
+        ("format:\xa01\nmethod: a\n", "line 2.*non-breaking spaces"),
     ],
 )
 def test_a_file_that_is_no_config_is_explained(text, message, tmp_path):
-    (tmp_path / "c.yaml").write_text(text)
+    (tmp_path / "c.yaml").write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=message):
         GridSpec.load("c.yaml")
 
@@ -155,6 +158,10 @@ def test_a_file_that_is_no_config_is_explained(text, message, tmp_path):
         ({"estimator": "cms"}, "estimator: no run estimates.*num_classes: estimate"),
         ({"num_classes": "estimate", "estimator.embedding": "logits"}, "estimator.embedding: .*'frozen'"),
         ({"evaluator": "kmeans", "evaluator.embedding": "projections"}, "evaluator.embedding: .*gives no"),
+        (
+            {"dataset": {"name": "table", "root": "a", "recipe": "cifar"}},
+            "dataset.recipe: .*Did you mean 'cifar10'",
+        ),
         ({"held_out": "maybe"}, "held_out: should be a valid boolean"),
     ],
     ids=str,
@@ -175,6 +182,13 @@ def test_bundled_configs_are_valid_and_their_specs_survive_being_stored(name):
     assert "frozen" in {spec.method.name for spec in found}
     assert [RunSpec.parse(spec.model_dump(mode="json")) for spec in found] == found
     assert len({spec.backbone.trained_blocks for spec in found if spec.trains}) == 1
+
+
+@pytest.mark.parametrize(("page", "count"), [("README.md", 15), ("docs/grids.md", 21)])
+def test_the_manuals_example_configs_are_valid(page, count, tmp_path):
+    example = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))[1]
+    (tmp_path / "c.yaml").write_text(example)
+    assert len(GridSpec.load("c.yaml").runs()) == count
 
 
 def test_the_quickstart_covers_every_variant_and_two_values_of_k_r_and_eta():

@@ -1,5 +1,6 @@
 """The `gcdbench` command. Exit status: 0 done, 1 some runs failed, 2 bad input."""
 
+import io
 import os
 import signal
 import sys
@@ -105,6 +106,8 @@ def _execute(
 def main() -> None:
     # Page faults on fresh tensors take a tenth of a CPU step without huge pages. Trials inherit this.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the table's characters
     try:
         app(prog_name="gcdbench")
     except (InputError, OSError) as error:

@@ -35,8 +35,13 @@ class GridSpec:
         """From a file, a bundled config's name or a mapping, with `KEY=VALUE` overrides."""
         values = dict(config if isinstance(config, Mapping) else read_config(find_config(config)))
         if (version := values.pop("format", FORMAT)) != FORMAT:
+            fix = (
+                "Upgrade gcdbench."
+                if type(version) is int and version > FORMAT
+                else f"Write `format: {FORMAT}`."
+            )
             raise InputError(
-                f"format: this gcdbench reads configs of format {FORMAT}, not {version!r}. Upgrade gcdbench."
+                f"format: this gcdbench reads configs of format {FORMAT}, not {version!r}. {fix}"
             )
         seeds, products = _listed("seeds", values.pop("seeds", 0)), _products(values.pop("grid", None))
         grid = cls(assignments(values), seeds, products)

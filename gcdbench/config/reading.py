@@ -65,6 +65,10 @@ def _parse(source: bytes | str, origin: str) -> Any:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         fix = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if not fix and b"\xc2\xa0" in (
+            source if isinstance(source, bytes) else source.encode(errors="ignore")
+        ):
+            fix = " It has non-breaking spaces, as text copied from a page may. Type plain ones."
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{fix}") from None
     except YAMLError:
         raise InputError(f"{origin} is not text that YAML can read. Save it as UTF-8.") from None
