@@ -7,5 +7,6 @@ seeds: [0, 1, 2]
 grid:
   - method: [simgcd]
     evaluator: [classifier, kmeans, ss-kmeans]
+    seeds: [0]
   - method: [frozen]
     evaluator: [kmeans, ss-kmeans]
