@@ -1,4 +1,4 @@
-# Which part of ConGCD matters (the paper's Table 4), on CUB. Sized for a GPU.
+# Which part of ConGCD matters, on SimGCD, DINOv2 and CUB. Sized for a GPU.
 format: 1
 dataset: {name: cub, root: data/cub}
 backbone: {name: dinov2-vitb14, image_size: 224, trained_blocks: 2}

@@ -1,4 +1,4 @@
-# The number of primitives (the paper's Figure 7), on CUB. Sized for a GPU.
+# The number of primitives, on SimGCD, DINOv2 and CUB. Sized for a GPU.
 format: 1
 dataset: {name: cub, root: data/cub}
 backbone: {name: dinov2-vitb14, image_size: 224, trained_blocks: 2}

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcdbench import registry
 from gcdbench.config.grid import GridSpec
-from gcdbench.errors import InputError
-from gcdbench.files import absolute, require_writable
+from gcdbench.config.reading import parse_override
+from gcdbench.data.report import DataReport
+from gcdbench.discovery.findings import Findings
+from gcdbench.errors import InputError, TrainingError
+from gcdbench.files import absolute, output_file
 from gcdbench.plans import Plan
+from gcdbench.recipes import component_spec
 from gcdbench.records import OutputFolder, RunRecord
 from gcdbench.tasks import Event
 
@@ -50,6 +55,9 @@ class Watcher:
     def happened(self, event: Event) -> None:
         pass
 
+    def advanced(self, work: str, done: float, total: float | None) -> None:
+        """Of work outside a grid, such as a download."""
+
 
 def plan(config: Config, out: str | Path, *, overrides: Iterable[str] = ()) -> Plan:
     """Validate a config and find what `out` lacks of it. Downloads and writes nothing."""
@@ -88,12 +96,73 @@ def leaderboard(*folders: str | Path, out: str | Path | None = None) -> "pd.Data
         raise InputError("Give at least one output folder.")
     table = make_leaderboard(read_records(map(absolute, folders)))
     if out is not None:
-        path = absolute(out)
-        if path.is_dir():
-            raise InputError(f"--out: {path} is a folder. Give a file, such as {path / 'leaderboard.csv'}.")
-        require_writable(path.parent, "the leaderboard", "Choose another --out.")
-        write_csv(table, path)
+        write_csv(table, output_file(out, "leaderboard.csv"))
     return table
+
+
+def prepare_data(
+    name: str,
+    root: str | Path | None = None,
+    *,
+    overrides: Iterable[str] = (),
+    download: bool = True,
+    _watcher: Watcher | None = None,
+) -> DataReport:
+    """Download a dataset if it is public and `root` lacks it, check every image, and describe the split."""
+    from gcdbench.data.survey import fetch, survey
+
+    settings = {key.removeprefix("dataset."): value for key, value in map(parse_override, overrides)}
+    if root is None and "root" in registry.get("dataset", name).Params.model_fields:
+        raise InputError(f"--root: say where {name} is, or is to go, such as --root data/{name}.")
+    located = {} if root is None else {"root": root}
+    dataset = registry.build("dataset", component_spec("dataset", settings | located | {"name": name}))
+    if download:
+        fetch(dataset, (_watcher or Watcher()).advanced)
+    return survey(dataset)
+
+
+def discover(
+    images: str | Path,
+    out: str | Path,
+    *,
+    classes: int | None = None,
+    overrides: Iterable[str] = (),
+    _watcher: Watcher | None = None,
+) -> Findings:
+    """Find the categories in a folder or table, and write `assignments.csv` and `gallery.html` to `out`.
+
+    `classes` counts known and novel ones together. Without it the count is estimated.
+    """
+    from gcdbench.discovery import jobs
+
+    def execute(plan: Plan) -> RunRecord:
+        outcome = _execute(plan, _watcher, on_ray=False)
+        if outcome.failures:
+            raise TrainingError(next(iter(outcome.failures.values())))
+        return outcome.records[0]
+
+    return jobs.discover(absolute(images), absolute(out), classes, overrides, execute)
+
+
+def predict(
+    run: str | Path,
+    images: str | Path,
+    out: str | Path | None = None,
+    *,
+    weights: str | Path | None = None,
+    _watcher: Watcher | None = None,
+) -> Findings:
+    """Assign images to the categories of a finished run, or of `discover`'s folder, and write a CSV to `out`.
+
+    `weights` is the run's backbone, if that is not where it was.
+    """
+    file = None if out is None else output_file(out, "predictions.csv")
+    from gcdbench.discovery import jobs
+
+    progress = partial((_watcher or Watcher()).advanced, "Images", total=1)
+    return jobs.predict(
+        absolute(run), absolute(images), file, absolute(weights) if weights else None, progress
+    )
 
 
 def list_components(kind: str | None = None) -> list[ComponentInfo]:

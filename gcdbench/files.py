@@ -1,14 +1,17 @@
 """Writing files so that readers see all of one or none of it."""
 
+import csv
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
 from gcdbench.errors import InputError
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def absolute(path: str | Path) -> Path:
@@ -31,6 +34,15 @@ def require_writable(folder: Path, purpose: str, fix: str) -> None:
         raise InputError(f"Cannot use {folder} for {purpose}: {found} is not a folder. {fix}")
     if not os.access(found, os.W_OK | os.X_OK):
         raise InputError(f"Cannot use {folder} for {purpose}: {found} is not writable. {fix}")
+
+
+def output_file(out: str | Path, example: str) -> Path:
+    """The checked value of an `--out` that names a file."""
+    path = absolute(out)
+    if path.is_dir():
+        raise InputError(f"--out: {path} is a folder. Give a file, such as {path / example}.")
+    require_writable(path.parent, example, "Choose another --out.")
+    return path
 
 
 @contextmanager
@@ -60,6 +72,18 @@ def write_text(path: Path, text: str) -> None:
 
 def csv_cell(value: object) -> object:
     """Keep text as text: a spreadsheet would run a cell that starts like a formula."""
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return f"'{value}"
     return value
+
+
+def csv_text(cell: str) -> str:
+    """The reverse of `csv_cell`."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(map(csv_cell, row) for row in rows)

@@ -4,7 +4,10 @@ import hashlib
 import json
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def key_of(content: Any) -> str:
@@ -16,6 +19,12 @@ def key_of(content: Any) -> str:
 def stream_seed(seed: int, *names: str | int) -> int:
     """The seed of one named stream, so that draws for one purpose never shift those for another."""
     return int(key_of([seed, *names]), 16) >> 1
+
+
+def stream(seed: int, *names: str | int) -> "np.random.Generator":
+    import numpy as np
+
+    return np.random.default_rng(stream_seed(seed, *names))
 
 
 FileVersion = tuple[Path, int, int, int]

@@ -22,6 +22,10 @@ class OutputFolder:
     def leaderboard(self) -> Path:
         return self.root / "leaderboard.csv"
 
+    @property
+    def discovery(self) -> Path:
+        return self.root / "discovery.json"
+
     def training(self, key: str) -> Path:
         return self.root / "trainings" / key
 
@@ -74,8 +78,8 @@ class ClassCount(BaseModel):
 
     value: int
     origin: str
-    error: float
-    """Its distance from the true count, in percent of that."""
+    error: float | None
+    """Its distance from the true count, in percent of that, if there is one."""
 
 
 class EstimateRecord(Stored):
@@ -109,9 +113,18 @@ class RunRecord(TrainingRecord):
     training: str
     spec: dict[str, Any]
     fingerprints: dict[str, str]
-    counts: dict[str, int]
+    counts: dict[str, int | None]
+    known_names: list[str] = []
     class_count: ClassCount
-    scores: Scores
-    """The field's standard accuracy, "v2"."""
+    scores: Scores | None
+    """The field's standard accuracy, "v2". None where the unlabelled images have no true class."""
     metrics: dict[str, float | None]
     """The other measures, in percent."""
+
+
+class DiscoveryRecord(Stored):
+    """What `discover` last found in its folder."""
+
+    run: str
+    known_names: list[str]
+    """Names are no part of a run's key, so these may be newer than those in its record."""

@@ -4,12 +4,14 @@ import re
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import silhouette_score
 
 import gcdbench
-from gcdbench import InputError, registry
+from gcdbench import InputError
 from gcdbench.components.estimators import cms, gcd
+from gcdbench.components.estimators.silhouette import silhouette
 from gcdbench.methods.simgcd import SimGCD
-from support import METHODS, blobs, build, stored, tiny_config, tiny_run
+from support import METHODS, blobs, build, make, stored, tiny_config, tiny_run
 
 NEED_THE_COUNT = {"simgcd", "legogcd", "sptnet", "selex"}
 
@@ -18,7 +20,21 @@ def scores_of(name, rows, labels, fewest, most, **params):
     return build("estimator", name, **params).scores(rows, labels, fewest, most, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("name", registry.names("estimator"))
+def test_the_silhouette_is_scikit_learns():
+    points, clusters = torch.randn(40, 3), torch.cat([torch.arange(39) % 5 * 2, torch.tensor([17])])
+    expected = silhouette_score(points.numpy(), clusters.numpy())
+    assert silhouette(torch.cdist(points, points).fill_diagonal_(0), clusters) == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+def test_the_silhouette_counts_novel_classes_that_disturb_no_known_one():
+    rows, labels, _ = blobs(240, classes=12, known=2)
+    scores = scores_of("silhouette", rows, labels, 2, 60)
+    assert max(sorted(scores), key=scores.get) == 12
+
+
+@pytest.mark.parametrize("name", ["cms", "gcd"])
 def test_an_estimator_finds_the_count_at_which_the_known_classes_come_apart(name):
     # The known classes are close together and loose: the last to be told apart, and the first to be split.
     rows, labels, truth = blobs(240, classes=12, known=4, spread=0.005)
@@ -60,7 +76,11 @@ def test_the_count_is_estimated_on_frozen_features_if_training_needs_it_and_else
         assert given.training == estimated.training == source.key
     else:
         assert count.origin == "gcd estimate, frozen"
-        assert source.key == tiny_run(out, method="frozen").training.key
+        frozen = tiny_run(out, method="frozen").training
+        make(frozen)
+        # With a bank the features come from that, in 16 bits. Without one they are the frozen run's own.
+        assert (source.key == frozen.key) == (method in ("sptnet", "frozen"))
+        torch.testing.assert_close(source.outputs(), frozen.outputs(), atol=5e-3, rtol=0)
     if method in NEED_THE_COUNT - {"selex"}:
         assert stored(out, estimated, "outputs")["logits"].shape == (80, count.value)
 

@@ -47,7 +47,8 @@ def no_ray(monkeypatch):
         ("cub50-components --set dataset.root=bird", "dataset.root: .*does not exist. Did you mean .*birds"),
         ("cub50-components --set dataset.root=[red]x[/red]", "--set dataset.root.*not valid YAML"),
         ("cub50-components --set dataset.root=x[red]y", r"x\[red\]y does not exist"),
-        ("cub50-components --set dataset.root=.", "dataset.root: .*has no images.txt"),
+        ("cub50-components --set dataset.root=.", "dataset.known_classes: 25 is more"),
+        ("cub50-components --set dataset.root=tiny.yaml", "is a file. Unpack it"),
         ("tiny.yaml --set grid.ffn.K=[4,8]", "ffn.K: no chosen ffn has this setting.*belongs to consensus"),
     ],
 )

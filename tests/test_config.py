@@ -181,7 +181,8 @@ def test_bundled_configs_are_valid_and_their_specs_survive_being_stored(name):
     found = GridSpec.load(name).runs()
     assert "frozen" in {spec.method.name for spec in found}
     assert [RunSpec.parse(spec.model_dump(mode="json")) for spec in found] == found
-    assert len({spec.backbone.trained_blocks for spec in found if spec.trains}) == 1
+    blocks = {(spec.dataset, spec.backbone.trained_blocks) for spec in found if spec.trains}
+    assert len(blocks) == len({spec.dataset for spec in found})
 
 
 @pytest.mark.parametrize(("page", "count"), [("README.md", 15), ("docs/grids.md", 21)])

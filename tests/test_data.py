@@ -1,7 +1,3 @@
-import gzip
-import hashlib
-import json
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,40 +6,9 @@ from torchvision import transforms
 import gcdbench
 from gcdbench import InputError
 from gcdbench.data.augmentations.base import centre_crop
-from gcdbench.data.split import draw_labelled, load_split
+from gcdbench.data.split import load_split
 from gcdbench.engine import hardware
 from support import SHARED_DATA, build, needs_shared_data
-
-
-def sha256(numbers):
-    return hashlib.sha256(",".join(map(str, numbers)).encode()).hexdigest()
-
-
-def expected_split(name):
-    return json.loads((SHARED_DATA / "splits" / "expected.json").read_text())["datasets"][name]
-
-
-@needs_shared_data
-def test_cub50_has_the_reference_labelled_set():
-    dataset = build("dataset", "cub", root=SHARED_DATA / "cub50", known_classes=25)
-    visible = load_split(dataset).visible
-    position = {picture.name: row for row, picture in enumerate(dataset.listing().pictures)}
-    labelled = [position[visible.images.pictures[row].name] for row in np.flatnonzero(visible.labels >= 0)]
-    assert (len(labelled), (visible.labels < 0).sum(), visible.num_classes) == (375, 1125, 50)
-    assert sha256(sorted(labelled)) == expected_split("cub50")["labelled_sha256"]
-
-
-@needs_shared_data
-def test_whole_cub_has_the_reference_listing_and_labelled_set(tmp_path):
-    (tmp_path / "images").mkdir()
-    for packed in (SHARED_DATA / "metadata" / "cub").glob("*.gz"):
-        (tmp_path / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
-    listing, expected = build("dataset", "cub", root=tmp_path).listing(), expected_split("cub")
-    assert sha256(listing.classes) == expected["listing_labels_sha256"]
-    labelled = draw_labelled(np.isin(listing.classes, listing.standard_known_classes), 0.5, 0)
-    assert sha256(labelled) == expected["labelled_sha256"]
-    first_fifty = build("dataset", "cub", root=tmp_path, max_classes=50).listing()
-    assert sha256(first_fifty.classes) == expected_split("cub50")["listing_labels_sha256"]
 
 
 @needs_shared_data

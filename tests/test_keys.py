@@ -10,6 +10,7 @@ from PIL import Image
 
 import gcdbench
 from gcdbench import InputError, RunRecord, RunSpec, registry
+from gcdbench.data.images import Picture
 from gcdbench.engine.execution import execute
 from gcdbench.settings import AddedLater, Settings
 from support import METHODS, Tiny, make, tiny_config, tiny_run
@@ -98,15 +99,13 @@ def test_an_image_that_changes_after_planning_fails_the_task(fake_cub, out):
     assert "changed after the grid started" in execute(task, lambda event: None).error
 
 
-def test_a_failed_shared_stage_fails_what_needs_it_and_is_tried_again(fake_cub, out):
-    image = fake_cub / "images/001.Bird/8.jpg"
-    whole = image.read_bytes()
-    image.write_bytes(whole[:-100])  # the header is intact, so planning cannot tell
-    outcome = gcdbench.run(cub_config(fake_cub), out)
-    assert f"Cannot decode {image}" in outcome.failures["token bank, centre crops"]
+def test_a_failed_shared_stage_fails_what_needs_it_and_is_tried_again(fake_cub, out, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Picture, "open", lambda *_: 1 / 0)
+        outcome = gcdbench.run(cub_config(fake_cub), out)
+    assert "ZeroDivisionError" in outcome.failures["token bank, centre crops"]
     assert outcome.failures["simgcd standard"] == "It needs 'token bank, centre crops', which failed."
     assert not list(out.parent.rglob("*.partial"))
-    image.write_bytes(whole)
     assert len(gcdbench.run(cub_config(fake_cub), out).records) == 1
 
 

@@ -55,15 +55,21 @@ def test_each_image_keeps_its_pixels_name_and_class(images):
         ({"labels": LABELS[:7]}, "8 images and 7 labels"),
         ({"filenames": ["a"]}, "8 images and 1 filenames"),
         ({"labels": np.eye(4)[LABELS]}, "one class for each image"),
-        ({"labels": LABELS - 1}, "every image needs its true class"),
-        ({"labels": LABELS / 2}, "every image needs its true class"),
-        ({"labels": list("aabbcc  ")}, "every image needs its true class"),
+        ({"labels": LABELS - 2}, "whole numbers from 0 with -1 for no label"),
+        ({"labels": LABELS / 2}, "whole numbers from 0 with -1 for no label"),
+        ({"class_names": ["a"]}, "1 class_names, and the label 3"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_wrong_arrays_are_explained(arrays, message):
     with pytest.raises(InputError, match=message):
         split_of(**arrays)
+
+
+@pytest.mark.parametrize("labels", [LABELS - 1, list("  aabbcc")])
+def test_minus_one_or_an_empty_name_is_no_label(labels):
+    split = split_of(labels=labels)
+    assert (split.truth, sorted(split.visible.labels)) == (None, [-1, -1, 0, 0, 1, 1, 2, 2])
 
 
 class LeavesAMark:
@@ -80,7 +86,7 @@ def test_objects_are_never_unpickled():
 @pytest.mark.parametrize(
     ("root", "message"),
     [
-        ("data.npx", r"does not exist. Did you mean '.*data\.npz'"),
+        ("data.npx", r"does not exist. Did you mean .*data\.npz"),
         (".", "is a folder"),
         ("data.npz", "has no array `images`, only: x, y"),
         ("cut.npz", "is no whole .npz file"),

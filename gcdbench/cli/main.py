@@ -4,16 +4,17 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gcdbench import api
-from gcdbench.cli import output
+from gcdbench.cli import findings, output
 from gcdbench.cli.progress import ProgressDisplay
-from gcdbench.errors import InputError
+from gcdbench.errors import InputError, TrainingError
 
 app = typer.Typer(
     help="A benchmark harness for Generalized Category Discovery.",
@@ -69,6 +70,55 @@ def leaderboard(
         output.say(f"Wrote {out}")
 
 
+@app.command()
+def data(
+    name: Annotated[str, typer.Argument(help="A dataset, such as cub.")],
+    root: Annotated[Path | None, typer.Option(metavar="DIR", help="Where it is, or is to go.")] = None,
+    overrides: Overrides = None,
+    download: Annotated[bool, typer.Option(help="Download what is public, if DIR lacks it.")] = True,
+) -> None:
+    """Download a dataset where that is possible, check the copy and show its split."""
+    with _working() as display:
+        report = api.prepare_data(name, root, overrides=overrides or (), download=download, _watcher=display)
+    findings.show_data(name, report)
+
+
+@app.command()
+def discover(
+    images: Annotated[
+        Path, typer.Argument(help="A folder of class folders and `unlabelled`, a CSV or an .npz.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The output folder.", show_default="results/IMAGES")
+    ] = None,
+    classes: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Known and novel classes together.", show_default="estimated"),
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Find the categories in your own images, and write DIR/assignments.csv and DIR/gallery.html."""
+    folder = _folder(str(images.absolute()), out)
+    with _working() as display:
+        found = api.discover(images, folder, classes=classes, overrides=overrides or (), _watcher=display)
+    findings.show_discovery(found, folder)
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(help="The folder that `discover` wrote, or a run as DIR/runs/HASH.")],
+    images: Annotated[Path, typer.Argument(help="An image, a folder of images, a CSV or an .npz.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write.")] = Path("predictions.csv"),
+    weights: Annotated[
+        Path | None, typer.Option(help="The run's backbone weights, if they have moved.")
+    ] = None,
+) -> None:
+    """Assign new images to the categories of a finished run."""
+    with _working() as display:
+        found = api.predict(run, images, out, weights=weights, _watcher=display)
+    findings.show_prediction(found, out)
+
+
 @app.command("list")
 def list_components(
     kind: Annotated[str | None, typer.Argument(help="One kind, such as ffn, to see its parameters.")] = None,
@@ -81,6 +131,17 @@ def _folder(config: str, out: Path | None) -> Path:
     return out or Path("results") / Path(config).stem
 
 
+@contextmanager
+def _working() -> Iterator[ProgressDisplay]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with ProgressDisplay() as display:
+            yield display
+    except KeyboardInterrupt:
+        output.complain("Stopped", "finished runs are kept. Call the same command again to go on.")
+        raise typer.Exit(130) from None
+
+
 def _execute(
     function: Callable[..., api.Outcome],
     config: str,
@@ -89,15 +150,8 @@ def _execute(
     cpus: int | None,
 ) -> None:
     folder = _folder(config, out)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with ProgressDisplay() as display:
-            outcome = function(
-                config, folder, overrides=overrides or (), cpus_per_trial=cpus, _watcher=display
-            )
-    except KeyboardInterrupt:
-        output.complain("Stopped", "finished runs are kept. Call the same command again to go on.")
-        raise typer.Exit(130) from None
+    with _working() as display:
+        outcome = function(config, folder, overrides=overrides or (), cpus_per_trial=cpus, _watcher=display)
     output.show_outcome(outcome, display.labels, folder)
     if outcome.failures:
         raise typer.Exit(1)
@@ -113,3 +167,6 @@ def main() -> None:
     except (InputError, OSError) as error:
         output.complain("Error", str(error))
         sys.exit(2)
+    except TrainingError as error:
+        output.complain("Failed", str(error))
+        sys.exit(1)

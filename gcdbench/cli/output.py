@@ -23,6 +23,8 @@ from gcdbench.settings import short_name, telling_apart
 if TYPE_CHECKING:
     import pandas as pd
 
+DATA_WARNINGS = ("non-reference", "left-out")
+"""The plan gives these once for all runs."""
 
 console = Console(markup=False, highlight=False, emoji=False)
 _errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -36,6 +38,10 @@ def complain(heading: str, message: str, colour: str = "red") -> None:
     _errors.print(Text.assemble((f"{heading}: ", f"bold {colour}"), message), soft_wrap=True)
 
 
+def warn(message: str) -> None:
+    complain("Warning", message, "yellow")
+
+
 def show_runs(plan: Plan) -> None:
     for run in plan.runs:
         say(f"{run.hash}  {'done   ' if run.done else 'missing'}  {run.label}")
@@ -43,15 +49,15 @@ def show_runs(plan: Plan) -> None:
 
 def show_plan(plan: Plan) -> None:
     done, tasks = sum(run.done for run in plan.runs), Counter(task.kind for task in plan.tasks)
-    say(f"{_count(len(plan.runs), 'run')}: {done} done, {len(plan.runs) - done} to run.")
+    say(f"{counted(len(plan.runs), 'run')}: {done} done, {len(plan.runs) - done} to run.")
     if plan.cache_bytes or tasks["primitives"]:
         say(
-            f"Shared stages to make: {_count(tasks['bank'], 'token bank view')} and "
-            f"{_count(tasks['primitives'], 'primitive model')}, "
+            f"Shared stages to make: {counted(tasks['bank'], 'token bank view')} and "
+            f"{counted(tasks['primitives'], 'primitive model')}, "
             f"{decimal(plan.cache_bytes)} in {plan.tasks[0].cache}"
         )
     for warning in plan.warnings:
-        complain("Warning", warning, "yellow")
+        warn(warning)
 
 
 def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> None:
@@ -59,8 +65,9 @@ def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> N
         show_leaderboard(outcome.leaderboard)
         say(f"Wrote {OutputFolder(folder).leaderboard}")
     for record in outcome.records:
-        for warning in record.warnings.values():
-            complain("Warning", f"{labels[record.hash]}: {warning}", "yellow")
+        for name, warning in record.warnings.items():
+            if name not in DATA_WARNINGS:
+                warn(f"{labels[record.hash]}: {warning}")
     for label, cause in outcome.failures.items():
         complain("Failed", f"{label}: {cause}")
 
@@ -145,5 +152,5 @@ def _score(mean: float, deviation: float) -> str:
     return f"{mean:.1f}" if math.isnan(deviation) else f"{mean:.1f} ± {deviation:.1f}"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

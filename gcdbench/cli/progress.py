@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from typing import Self
 
+from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from gcdbench.api import Watcher
@@ -29,6 +30,7 @@ class ProgressDisplay(Watcher):
             disable=not output.console.is_terminal,
         )
         self._running: dict[str, tuple[TaskID, float]] = {}
+        self._other: dict[str, TaskID] = {}
         self._finished = 0
 
     def __enter__(self) -> Self:
@@ -47,6 +49,14 @@ class ProgressDisplay(Watcher):
             for kind, count in Counter(task.kind for task in plan.tasks).items()
         }
         self._bars.start()
+
+    def advanced(self, work: str, done: float, total: float | None) -> None:
+        if work not in self._other:
+            self._other[work] = self._bars.add_task(work)
+            self._bars.start()
+            if not output.console.is_terminal and total != 1:
+                output.say(f"Downloading {work}" + (f" ({decimal(int(total))})" if total else ""))
+        self._bars.update(self._other[work], completed=done, total=total)
 
     def happened(self, event: Event) -> None:
         task = self._tasks[event.task]

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,7 +39,9 @@ class Prefix(nn.Module):
 
     def _tokens(self, pixels: Tensor) -> Tensor:
         model = self.model
-        return model.blocks(model.norm_pre(model._pos_embed(model.patch_embed(pixels))))
+        tokens = model._pos_embed(model.patch_embed(pixels))
+        # A model with rotary positions gives those too.
+        return model.blocks(model.norm_pre(tokens[0] if isinstance(tokens, tuple) else tokens))
 
 
 class Encoder(nn.Module):
@@ -65,6 +68,7 @@ class Encoder(nn.Module):
             [TailBlock(block, new, self.prefix_tokens) for block, new in zip(blocks, ffns, strict=True)],
             model.norm,
             reads,
+            None if _pools_the_class_token(model) else partial(model.forward_head, pre_logits=True),
         )
         self.tail.blocks.requires_grad_(backbone.params.trained_blocks > 0)
         self._new = {name for name, weight in self.tail.named_parameters() if weight not in pretrained}
@@ -88,8 +92,13 @@ class Encoder(nn.Module):
     def gradient_free_copy(self) -> "Encoder":
         """A copy for a teacher. It shares the frozen parts, and keeps them out of its `state_dict`."""
         shared = {"prefix": self.prefix, "primitives": self.primitives}
-        twin = copy.deepcopy(self, memo={id(module): module for module in shared.values()})
+        twin = copy.deepcopy(self, memo={id(each): each for each in (*shared.values(), self.tail.pool)})
         for name, module in shared.items():
             delattr(twin, name)
             object.__setattr__(twin, name, module)
         return twin.requires_grad_(False)
+
+
+def _pools_the_class_token(model: Any) -> bool:
+    alone = model.global_pool == "token" and not hasattr(model, "dist_token")
+    return alone and isinstance(model.fc_norm, nn.Identity)

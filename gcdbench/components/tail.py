@@ -1,6 +1,6 @@
 """The blocks after the frozen prefix: timm's layers around an FFN variant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
 from gcdbench.components.precision import full_precision
+from gcdbench.errors import TrainingError
 from gcdbench.registry import Read
 
 
 @dataclass(frozen=True)
 class Encoded:
     features: Tensor
-    """The class token after the final norm: (rows, width)."""
+    """The class token after the final norm, or what else the backbone pools: (rows, width)."""
     patches: Tensor | None
     """The patch tokens after the final norm, for a method that reads `patch_outputs`."""
     attention: Tensor | None
@@ -30,6 +31,7 @@ class TailBlock(nn.Module):
         self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
         self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
         self.prefix_tokens = prefix_tokens
+        self.has_plain_attention = _is_plain(block.attn)
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
         x = x + self.ls1(self.attn(self.norm1(x)))
@@ -69,6 +71,16 @@ class TailBlock(nn.Module):
         return self.attn.qkv.weight.unflatten(0, shape)[part], self.attn.qkv.bias.unflatten(0, shape)[part]
 
 
+def _is_plain(attention: Any) -> bool:
+    """Whether nothing but biased linear layers stands around the softmax, as `class_token` assumes."""
+    from timm.layers import Attention
+
+    parts = {
+        name for name, part in attention.named_children() if not isinstance(part, nn.Identity | nn.Dropout)
+    }
+    return type(attention) is Attention and parts == {"qkv", "proj"} and attention.qkv.bias is not None
+
+
 @full_precision
 def _attention(queries: Tensor, tokens: Tensor) -> Tensor:
     return (queries @ tokens.mT).softmax(dim=-1)
@@ -77,8 +89,20 @@ def _attention(queries: Tensor, tokens: Tensor) -> Tensor:
 class Tail(nn.Module):
     """Takes the cheapest exact path that serves what the method reads."""
 
-    def __init__(self, blocks: Sequence[TailBlock], norm: nn.Module, reads: frozenset[Read]) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[TailBlock],
+        norm: nn.Module,
+        reads: frozenset[Read],
+        pool: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        """`pool` is for a backbone whose features are not just its class token."""
         super().__init__()
+        if "attention" in reads and not (blocks[-1].has_plain_attention and blocks[-1].prefix_tokens):
+            raise TrainingError(
+                "The method reads the class token's attention, which this backbone cannot give."
+            )
+        self.pool = pool
         self.blocks: Any = nn.ModuleList(blocks)
         self.norm = norm
         self.reads = reads
@@ -90,15 +114,15 @@ class Tail(nn.Module):
             x, output = block(x, masks)
             outputs.append(output)
         attention = last.class_attention(last.norm1(x)) if "attention" in self.reads else None
-        whole = "patch_outputs" in self.reads
+        whole = "patch_outputs" in self.reads or self.pool is not None or not last.has_plain_attention
         x, output = last(x, masks) if whole else last.class_token(x)
         outputs.append(output)
 
         x = self.norm(x)
         losses = [output.loss for output in outputs if output.loss is not None]
         return Encoded(
-            features=x[:, 0],
-            patches=x[:, last.prefix_tokens :] if whole else None,
+            features=self.pool(x) if self.pool else x[:, 0],
+            patches=x[:, last.prefix_tokens :] if "patch_outputs" in self.reads else None,
             attention=attention,
             ffn_loss=torch.stack(losses).sum() if losses else None,
             ffn_logs={

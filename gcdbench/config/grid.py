@@ -51,6 +51,12 @@ class GridSpec:
             grid = grid._overridden(key, value)
         return grid
 
+    @staticmethod
+    def config_of(spec: RunSpec) -> dict[str, Any]:
+        """A config of just this run."""
+        unused = {"seed"} if spec.num_classes == "estimate" else {"seed", "estimator"}
+        return {"format": FORMAT, **spec.model_dump(mode="json", exclude=unused), "seeds": [spec.seed]}
+
     def runs(self) -> list[RunSpec]:
         """Every distinct run, validated. A setting collapses for a component that lacks it."""
         runs: dict[str, RunSpec] = {}

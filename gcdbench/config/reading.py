@@ -1,6 +1,7 @@
 """Config files and `KEY=VALUE` text into plain values. YAML is data only."""
 
 import warnings
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gcdbench.errors import InputError, nearest, suggest
-from gcdbench.files import absolute
+from gcdbench.files import absolute, atomic
 
 
 def bundled_configs() -> dict[str, Path]:
@@ -39,6 +40,11 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold settings as `key: value`, such as `dataset: digits`.")
     return content
+
+
+def write_config(path: Path, config: Mapping[str, Any]) -> None:
+    with atomic(path) as partial:
+        YAML().dump(dict(config), partial)
 
 
 def parse_override(text: str) -> tuple[str, Any]:

@@ -1,18 +1,16 @@
 """Divides a dataset into what training may see and what only the scorer may."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
-from gcdbench.data.images import Picture
-from gcdbench.errors import InputError, first_few
+from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
+from gcdbench.data.images import Picture, find_faults, require_readable
+from gcdbench.errors import InputError, first_few, nearest
 from gcdbench.keys import key_of
-
-UNLABELLED = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +38,8 @@ class Visible:
     images: Images
     labels: NDArray[np.int64]
     num_known: int
-    num_classes: int
-    """The true count. Components get it only under `num_classes: given`."""
+    num_classes: int | None
+    """The true count, if there is a truth. Components get it only under `num_classes: given`."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -61,22 +59,61 @@ class HeldOut:
 @dataclass(frozen=True, eq=False)
 class Split:
     visible: Visible
-    truth: NDArray[np.int64]
+    truth: NDArray[np.int64] | None
+    """None where the unlabelled images really have no label."""
+    known_names: Sequence[str]
     held_out: HeldOut | None = None
+    departure: str = ""
+    """Why a copy of a benchmark cannot give the reference split."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Why each image that was skipped cannot be read."""
 
     @cached_property
     def fingerprint(self) -> str:
-        return key_of([self.visible.fingerprint, self.truth.tolist()])
+        return key_of([self.visible.fingerprint, None if self.truth is None else self.truth.tolist()])
+
+    def warnings(self) -> dict[str, str]:
+        found = {}
+        if self.departure:
+            found["non-reference"] = (
+                f"This copy cannot give the reference split: {self.departure}. Its rows rank apart, and do "
+                "not compare with published scores."
+            )
+        if self.left_out:
+            lines = first_few(f"{name}: {fault}" for name, fault in self.left_out.items())
+            found["left-out"] = f"Unreadable images were left out ({len(self.left_out)}):\n{lines}"
+        return found
 
 
 def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
-    listing = dataset.listing()
-    known = _known_classes(listing, dataset.params)
-    novel = sorted(set(listing.classes) - set(known))
-    targets = {original: target for target, original in enumerate([*known, *novel])}
-    truth = np.array([targets[original] for original in listing.classes], dtype=np.int64)
+    listing, params = dataset.listing(), dataset.params
+    has_truth = UNLABELLED not in listing.classes
+    faults = find_faults(listing.pictures) if dataset.skips_unreadable else {}
+    if faults and len(faults) == len(listing.pictures):
+        require_readable(listing.pictures)
+    listing = listing.only([row for row, picture in enumerate(listing.pictures) if picture not in faults])
 
-    labelled = draw_labelled(truth < len(known), dataset.params.labelled_fraction, dataset.params.split_seed)
+    present = sorted(set(listing.classes) - {UNLABELLED})
+    known = (
+        _known_classes(listing, present, params) if has_truth else _given_classes(listing, present, params)
+    )
+    targets = {original: target for target, original in enumerate(dict.fromkeys([*known, *present]))}
+    truth = np.array([targets.get(original, UNLABELLED) for original in listing.classes], dtype=np.int64)
+    labels = _hide_labels(truth, len(known), params) if has_truth else truth
+
+    images, order = _shuffled(listing.pictures)
+    return Split(
+        Visible(images, labels[order], len(known), len(targets) if has_truth else None),
+        truth[order] if has_truth else None,
+        [listing.name_of(original) for original in known],
+        _held_out(dataset, targets) if held_out else None,
+        listing.departure,
+        {picture.name: fault for picture, fault in faults.items()},
+    )
+
+
+def _hide_labels(truth: NDArray[np.int64], known: int, params: DatasetParams) -> NDArray[np.int64]:
+    labelled = draw_labelled(truth < known, params.labelled_fraction, params.split_seed)
     if len(labelled) in (0, len(truth)):
         raise InputError(
             f"dataset.labelled_fraction: {len(labelled)} of {len(truth)} images would be labelled, "
@@ -84,10 +121,7 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
         )
     labels = np.full_like(truth, UNLABELLED)
     labels[labelled] = truth[labelled]
-
-    images, order = _shuffled(listing.pictures)
-    visible = Visible(images, labels[order], len(known), len(targets))
-    return Split(visible, truth[order], _held_out(dataset, targets) if held_out else None)
+    return labels
 
 
 def _held_out(dataset: Dataset, targets: Mapping[int, int]) -> HeldOut:
@@ -102,8 +136,9 @@ def _held_out(dataset: Dataset, targets: Mapping[int, int]) -> HeldOut:
 
 def _shuffled(pictures: Sequence[Picture]) -> tuple[Images, NDArray[np.int64]]:
     """The images, and where in the listing each one was."""
-    if faults := [f"{picture.source}: {fault}" for picture in pictures if (fault := picture.fault())]:
-        raise InputError(f"dataset: {len(faults)} images cannot be read. Restore them:\n{first_few(faults)}")
+    # Decoding takes long, so it waits until a header is bad or there is work to do on the images.
+    if find_faults(pictures, decode=False):
+        require_readable(pictures)
     digests = [picture.digest() for picture in pictures]
     order = np.argsort(digests, kind="stable")
     return Images([pictures[row] for row in order], [digests[row] for row in order]), order
@@ -116,8 +151,19 @@ def draw_labelled(is_known: NDArray[np.bool_], fraction: float, seed: int) -> ND
     return np.sort(candidates[drawn])
 
 
-def _known_classes(listing: Listing, params: DatasetParams) -> Sequence[int]:
-    present = sorted(set(listing.classes))
+def _given_classes(listing: Listing, present: Sequence[int], params: DatasetParams) -> Sequence[int]:
+    if changed := params.changes_to_the_draw():
+        raise InputError(
+            f"dataset.{changed[0]}: some images have no label, so the split is theirs and none is drawn. "
+            "Remove the setting, or those images."
+        )
+    if not present or UNLABELLED not in listing.classes:
+        lacking = "unlabelled" if present else "labelled"
+        raise InputError(f"dataset: no readable image is {lacking}, and GCD needs both kinds. Add some.")
+    return present
+
+
+def _known_classes(listing: Listing, present: Sequence[int], params: DatasetParams) -> Sequence[int]:
     if not present:
         raise InputError("dataset: it lists no training image. Check that the copy is whole.")
     if isinstance(params.known_classes, int):
@@ -127,7 +173,12 @@ def _known_classes(listing: Listing, params: DatasetParams) -> Sequence[int]:
                 f"The nearest valid value is {len(present)}."
             )
         return present[: params.known_classes]
-    known = params.known_classes or listing.standard_known_classes
+    chosen = params.known_classes or listing.standard_known_classes or present[: max(1, len(present) // 2)]
+    indices = {listing.name_of(index): index for index in present}
+    if strangers := [name for name in chosen if isinstance(name, str) and name not in indices]:
+        hint = f" Did you mean {guess!r}?" if (guess := nearest(strangers[0], indices)) else ""
+        raise InputError(f"dataset.known_classes: the dataset has no class {strangers[0]!r}.{hint}")
+    known = [indices[each] if isinstance(each, str) else each for each in chosen]
     if absent := sorted(set(known) - set(present)):
         whose = "the list" if params.known_classes else "the standard split"
         raise InputError(

@@ -1,5 +1,6 @@
 """Images into batches of pixels."""
 
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,12 +20,12 @@ def render(
     """The views of each picture, decoding it once: (views, pictures, size, size, 3)."""
 
     def render_one(picture: Picture, wanted: Sequence[View]) -> NDArray[np.uint8]:
-        image = picture.open()
+        image = picture.open(size)
         crops = [
             view[0](image, size, np.random.default_rng(view[1])) if view else centre_crop(image, size)
             for view in wanted
         ]
         return np.stack([np.asarray(crop) for crop in crops])
 
-    with ThreadPoolExecutor(threads) as pool:
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
         return np.stack(list(pool.map(render_one, pictures, views)), axis=1)

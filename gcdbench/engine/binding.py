@@ -7,8 +7,10 @@ from pathlib import Path
 from gcdbench import registry
 from gcdbench.data.split import Split, load_split
 from gcdbench.engine import hardware, scoring
+from gcdbench.engine.bank import BankView
 from gcdbench.engine.counts import Count, Estimate, FixedCount
 from gcdbench.engine.evaluation import Evaluation
+from gcdbench.engine.sources import BankSource
 from gcdbench.engine.training import Training
 from gcdbench.errors import InputError
 from gcdbench.parents import INHERITED, ChildParams
@@ -58,7 +60,17 @@ class _Chain:
     def count(self, spec: RunSpec, trained: Training | None) -> Count:
         if spec.num_classes != "estimate":
             return FixedCount.of(spec, self.split.visible)
-        return Estimate(spec, trained or self.training(spec.untrained()), self.out)
+        return Estimate(spec, trained or self.pretrained(spec), self.out)
+
+    def pretrained(self, spec: RunSpec) -> Training:
+        """A run's untrained features. If it has a bank, they come from that, which spares a pass."""
+        frozen, visible = spec.untrained(), self.split.visible
+        if spec.training.views == "live":
+            return self.training(frozen)
+        backbone = registry.build("backbone", spec.backbone)
+        source = BankSource(BankView(self.cache, visible.images, backbone, spec.training.precision), [], None)
+        frozen = frozen.model_copy(update={"backbone": spec.backbone})  # cut where the bank is
+        return Training(frozen, visible, None, None, lambda outputs: {}, self.out, self.cache, source)
 
     def named_parent(self, child: RunSpec, path: Path) -> Training:
         """A finished run from any output folder, if it is one that the child could have trained itself."""

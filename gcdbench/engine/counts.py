@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 
 from gcdbench import registry
@@ -13,7 +12,7 @@ from gcdbench.data.split import Visible
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.errors import InputError
-from gcdbench.keys import key_of, stream_seed
+from gcdbench.keys import key_of, stream
 from gcdbench.records import EstimateRecord, OutputFolder
 from gcdbench.spec import RunSpec
 
@@ -31,6 +30,11 @@ class FixedCount:
     def of(cls, spec: RunSpec, data: Visible) -> "FixedCount":
         count, known, images = spec.num_classes, data.num_known, len(data.images)
         if not isinstance(count, int):
+            if data.num_classes is None:
+                raise InputError(
+                    "num_classes: the unlabelled images have no true class, so no count is given. "
+                    "Set it to a number, or to `estimate`."
+                )
             return cls(data.num_classes, "given")
         if count < known:
             raise InputError(
@@ -64,6 +68,11 @@ class Estimate(Stage):
                 f"estimator.max_classes: {self.estimator.params.max_classes} is fewer than the {self.fewest} "
                 f"known classes, which it includes. Raise it, to {2 * self.fewest} or more."
             )
+        if self.fewest < 2:
+            raise InputError(
+                "num_classes: an estimate rests on telling known classes apart, and there is only one. "
+                "Label a second class, or give the number of classes."
+            )
         self.origin = f"{spec.estimator.name} estimate, {'trained' if source.spec.trains else 'frozen'}"
         self.needs, self.stages = [source], [self]
         self.key = key_of([VERSION, registry.identity("estimator", spec.estimator), spec.seed, source.key])
@@ -80,7 +89,7 @@ class Estimate(Stage):
             torch.tensor(self.source.data.labels, device=device),
             self.fewest,
             self.most,
-            np.random.default_rng(stream_seed(self.seed, "class count")),
+            stream(self.seed, "class count"),
         )
         count = max(sorted(scores), key=scores.__getitem__)
         EstimateRecord(count=count, scores=scores, seconds=time.perf_counter() - started).write(self.result)

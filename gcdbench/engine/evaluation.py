@@ -1,6 +1,5 @@
 """The last stage of a run: clusters, scores and the record."""
 
-import csv
 import time
 
 import torch
@@ -13,9 +12,8 @@ from gcdbench.engine.counts import Count
 from gcdbench.engine.held_out import HeldOutOutputs
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.engine.training import Training
-from gcdbench.files import atomic, csv_cell
+from gcdbench.files import write_table
 from gcdbench.keys import key_of
-from gcdbench.methods.base import Outputs
 from gcdbench.records import ClassCount, OutputFolder, RunRecord, TrainingRecord
 
 _COLLAPSE_SHARE = 0.4
@@ -51,11 +49,17 @@ class Evaluation(Stage):
         assignments = scoring.assign(self.evaluator, outputs, visible, count, self.spec.seed)
         self._write_assignments(assignments)
 
-        scored, labelled = scoring.unlabelled_part(assignments, self.split), visible.labels >= 0
-        metrics = scoring.other_metrics(*scored, names_known_classes=self.evaluator.names_known_classes)
+        scores, metrics = scoring.measure(assignments, self.split, self.evaluator)
+        if self.held_out:
+            read = self.evaluator.output
+            new = self.evaluator.assign_new(
+                self.held_out.outputs()[read], outputs[read], torch.tensor(assignments)
+            )
+            metrics |= scoring.measure_held_out(new.numpy(), self.split)
+        labelled = visible.labels >= 0
         filled = scoring.effective_clusters(assignments[~labelled])
-        warnings = dict(trained.warnings)
-        if filled < _COLLAPSE_SHARE * min(count, true_count):
+        warnings = self.split.warnings() | trained.warnings
+        if filled < _COLLAPSE_SHARE * min(count, true_count or count):
             warnings["collapsed"] = f"The predictions fill about {filled:.0f} of {count} clusters." + (
                 " Try a lower training.backbone_lr_scale or training.ffn_lr_scale, or more epochs."
                 if self.spec.trains
@@ -73,11 +77,14 @@ class Evaluation(Stage):
                 "known_classes": visible.num_known,
                 "classes": true_count,
             },
+            known_names=list(self.split.known_names),
             class_count=ClassCount(
-                value=count, origin=self.count.origin, error=100 * abs(count - true_count) / true_count
+                value=count,
+                origin=self.count.origin,
+                error=100 * abs(count - true_count) / true_count if true_count else None,
             ),
-            scores=scoring.accuracy(*scored),
-            metrics=metrics | self._held_out_scores(outputs, assignments),
+            scores=scores,
+            metrics=metrics,
             trained_parameters=trained.trained_parameters,
             history=trained.history,
             diagnostics=trained.diagnostics | {"effective_clusters": filled},
@@ -87,23 +94,11 @@ class Evaluation(Stage):
             hardware=trained.hardware,
         ).write(self.result)
 
-    def _held_out_scores(self, outputs: Outputs, assignments: scoring.Labels) -> dict[str, float | None]:
-        if not (self.held_out and self.split.held_out):
-            return {}
-        read, truth = self.evaluator.output, self.split.held_out.truth
-        clusters = self.evaluator.assign_new(
-            self.held_out.outputs()[read], outputs[read], torch.tensor(assignments)
-        )
-        scores = scoring.accuracy(truth, clusters.numpy(), truth < self.split.visible.num_known)
-        return scoring.prefixed("held_out", scores)
-
     def _write_assignments(self, assignments: scoring.Labels) -> None:
         visible = self.split.visible
-        names = [csv_cell(picture.name) for picture in visible.images.pictures]
-        with (
-            atomic(self.result.with_name("assignments.csv")) as partial,
-            partial.open("w", encoding="utf-8", newline="") as file,
-        ):
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["image", "label", "cluster"])
-            writer.writerows(zip(names, visible.labels.tolist(), assignments.tolist(), strict=True))
+        names = [picture.name for picture in visible.images.pictures]
+        write_table(
+            self.result.with_name("assignments.csv"),
+            ["image", "label", "cluster"],
+            zip(names, visible.labels.tolist(), assignments.tolist(), strict=True),
+        )

@@ -5,27 +5,21 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gcdbench.engine import hardware
-from gcdbench.engine.model import Model
+from gcdbench.engine.model import Model, steps_an_epoch
 from gcdbench.engine.optimisers import Optimisers, learning_rate
 from gcdbench.engine.sources import Source
 from gcdbench.engine.stage import Progress
 from gcdbench.errors import TrainingError
-from gcdbench.keys import stream_seed
+from gcdbench.keys import stream
 from gcdbench.methods.base import Batch, Epoch, Outputs
 from gcdbench.spec import TrainingSpec
 
 Monitor = Callable[[Outputs], Mapping[str, Any]]
 """Scores outputs for the history. It alone holds the truth, and nothing that it gives reaches the method."""
-
-
-def steps_an_epoch(images: int, settings: TrainingSpec) -> int:
-    """The incomplete batch is dropped."""
-    return max(1, images // settings.batch_size)
 
 
 class Trainer:
@@ -66,7 +60,7 @@ class Trainer:
         return history
 
     def epoch(self, index: int) -> Epoch:
-        views, own = (self._stream(name, index) for name in ("embedded views", "method"))
+        views, own = (stream(self.seed, name, index) for name in ("embedded views", "method"))
 
         def embed_views(count: int) -> Outputs:
             return self.model.embed(
@@ -79,8 +73,8 @@ class Trainer:
         """Drawn with replacement, from streams that depend on the seed and the epoch alone."""
         method, sampler, views = (
             self.model.method,
-            self._stream("sampler", epoch),
-            self._stream("views", epoch),
+            stream(self.seed, "sampler", epoch),
+            stream(self.seed, "views", epoch),
         )
         weights = method.sampling_weights(self.labels >= 0).double().numpy()
         shape = (self.steps, self.settings.batch_size)
@@ -121,6 +115,3 @@ class Trainer:
 
     def embed_centre_crops(self) -> Outputs:
         return self.model.embed(len(self.labels), self.source.centre_crops)
-
-    def _stream(self, name: str, epoch: int) -> np.random.Generator:
-        return np.random.default_rng(stream_seed(self.seed, name, epoch))

@@ -3,7 +3,6 @@
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -13,9 +12,10 @@ from gcdbench.components.primitives import PrimitiveModel
 from gcdbench.engine import arrays, hardware
 from gcdbench.engine.arrays import Rows
 from gcdbench.engine.bank import BankView
+from gcdbench.engine.model import new_primitives
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.errors import TrainingError
-from gcdbench.keys import key_of, stream_seed
+from gcdbench.keys import key_of, stream
 from gcdbench.records import PrimitivesRecord
 
 
@@ -27,7 +27,7 @@ class Primitives(Stage):
 
     def __init__(self, cache: Path, centre_crops: BankView, params: MaskParams) -> None:
         self.bank, self.slots, self.settings = centre_crops, params.K, params.primitives
-        self.needs = [centre_crops]
+        self.params, self.needs = params, [centre_crops]
         self.key = key_of([VERSION, centre_crops.key, self.slots, self.settings.identity()])
         self.result = cache / "primitives" / self.key / "primitives.json"
         self._weights = self.result.with_name("weights.safetensors")
@@ -38,11 +38,11 @@ class Primitives(Stage):
 
     def make(self, progress: Progress) -> None:
         started, settings, count = time.perf_counter(), self.settings, len(self.bank.images)
-        model = self.new_model()
+        model = new_primitives(self.bank.backbone, self.params)
         optimiser = torch.optim.Adam(model.parameters(), settings.lr)
         losses = []
         for epoch in range(settings.epochs):
-            order = np.random.default_rng(stream_seed(settings.seed, "sampler", epoch)).permutation(count)
+            order = stream(settings.seed, "sampler", epoch).permutation(count)
             total = torch.zeros((), device=hardware.device())
             with hardware.torch_stream(settings.seed, "slots", epoch):
                 for start in range(0, count, settings.batch_size):
@@ -65,7 +65,7 @@ class Primitives(Stage):
         ).write(self.result)
 
     def load(self) -> PrimitiveModel:
-        model = self.new_model()
+        model = new_primitives(self.bank.backbone, self.params)
         model.load_state_dict(load_file(self._weights))
         return model
 
@@ -75,12 +75,6 @@ class Primitives(Stage):
 
     def _patches(self, bank: BankView, rows: Rows) -> Tensor:
         return arrays.to_device(arrays.open_rows(bank.result)[rows, self._prefix_tokens :])
-
-    def new_model(self) -> PrimitiveModel:
-        _, tokens, width = self.bank.shape
-        with hardware.torch_stream(self.settings.seed, "primitives"):
-            model = PrimitiveModel(width, tokens - self._prefix_tokens, self.slots, self.settings)
-        return model.to(hardware.device())
 
 
 class MaskView(Stage):
@@ -93,11 +87,7 @@ class MaskView(Stage):
         self.needs = [source, bank]
         self.key = f"{source.key}-{bank.key}"
         self.result = source.result.with_name(f"masks-{bank.key}.npy")
-        self.shape = (
-            len(bank.images),
-            bank.shape[1] - bank.backbone.architecture.prefix_tokens,
-            source.slots,
-        )
+        self.shape = (len(bank.images), bank.backbone.patches, source.slots)
         self.bytes_needed = arrays.size_in_bytes(self.shape)
 
     @property

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gcdbench import registry
+from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.encoder import Encoder, Inputs
+from gcdbench.components.ffn.base import MaskParams
+from gcdbench.components.primitives import PrimitiveModel
 from gcdbench.components.tail import Encoded
 from gcdbench.engine import arrays, hardware
 from gcdbench.engine.arrays import Rows
+from gcdbench.engine.stage import Progress
 from gcdbench.errors import TrainingError
-from gcdbench.methods.base import Batch, Method, Outputs
-from gcdbench.spec import Precision
+from gcdbench.methods.base import Batch, Method, Outputs, Setup
+from gcdbench.spec import Precision, RunSpec, TrainingSpec
 
 _METHOD = "method."
 
@@ -29,7 +34,7 @@ class Model:
         return self.encoder(inputs)
 
     @torch.no_grad()
-    def embed(self, images: int, read: Callable[[Rows], Inputs]) -> Outputs:
+    def embed(self, images: int, read: Callable[[Rows], Inputs], progress: Progress | None = None) -> Outputs:
         """The method's outputs for all images. Where `read` gives several views, they stay view-major."""
         self.set_training(False)
         parts = []
@@ -40,6 +45,8 @@ class Model:
             # A copy, since a view of the class token would keep every patch alive.
             copies = {name: value.to(torch.float32, copy=True) for name, value in outputs.items()}
             parts.append({name: value.unflatten(0, (-1, len(rows))) for name, value in copies.items()})
+            if progress:
+                progress((rows[-1] + 1) / images)
         self.set_training(True)
         joined = {name: torch.cat([part[name] for part in parts], dim=1).flatten(0, 1) for name in parts[0]}
         if not all(output.isfinite().all() for output in joined.values()):
@@ -65,3 +72,43 @@ class Model:
             raise TrainingError(f"The stored weights do not fit this model: it has no {min(strangers)}.")
         for name, value in state.items():
             own[name].copy_(value)
+
+
+def new_model(spec: RunSpec, images: int, known: int, classes: int | None) -> Model:
+    """For so many training images and classes. Each part has its own stream, so variants share heads."""
+    backbone: Backbone = registry.build("backbone", spec.backbone)
+    masks = mask_params(spec)
+    primitives = new_primitives(backbone, masks) if masks else None
+    with hardware.torch_stream(spec.seed, "ffn"):
+        encoder = Encoder(backbone, spec.ffn, spec.component("method").reads, primitives)
+    setup = Setup(
+        encoder.to(hardware.device()),
+        backbone.architecture.width,
+        backbone.params.image_size,
+        backbone.architecture.patch_size,
+        known,
+        classes if spec.component("method").uses_class_count else None,
+        spec.training.epochs,
+        steps_an_epoch(images, spec.training),
+    )
+    with hardware.torch_stream(spec.seed, "heads"):
+        method = registry.build("method", spec.method, setup).to(hardware.device())
+    return Model(encoder, method, spec.training.precision)
+
+
+def new_primitives(backbone: Backbone, params: MaskParams) -> PrimitiveModel:
+    with hardware.torch_stream(params.primitives.seed, "primitives"):
+        model = PrimitiveModel(backbone.architecture.width, backbone.patches, params.K, params.primitives)
+    return model.to(hardware.device())
+
+
+def mask_params(spec: RunSpec) -> MaskParams | None:
+    """None unless the run has masks that matter: they reach the class token only through a later block."""
+    if not isinstance(spec.ffn, MaskParams):
+        return None
+    return spec.ffn if spec.ffn.blocks > 1 or "patch_outputs" in spec.component("method").reads else None
+
+
+def steps_an_epoch(images: int, settings: TrainingSpec) -> int:
+    """The incomplete batch is dropped."""
+    return max(1, images // settings.batch_size)

@@ -9,13 +9,16 @@ from typing import Any
 from rich.filesize import decimal
 
 from gcdbench import registry
+from gcdbench.components.ffn.base import MaskParams
+from gcdbench.data.images import require_readable
 from gcdbench.engine import hardware
 from gcdbench.engine.bank import BankView
 from gcdbench.engine.binding import bind
 from gcdbench.engine.evaluation import Evaluation
 from gcdbench.engine.held_out import HeldOutOutputs
+from gcdbench.engine.model import mask_params
 from gcdbench.engine.stage import Stage
-from gcdbench.engine.training import Training, masks_are_idle
+from gcdbench.engine.training import Training
 from gcdbench.errors import InputError
 from gcdbench.files import cache_folder, existing_ancestor, require_writable
 from gcdbench.plans import Plan, PlannedRun
@@ -37,12 +40,18 @@ def make_plan(specs: list[RunSpec], out: Path, cpus_per_trial: int | None, *, fe
     missing = [(stage, run) for run in runs for stage in run.missing(seen)]
     stages = [stage for stage, _ in missing]
     _require_space(stages, cache)
+    embedding = [run for stage, run in missing if isinstance(stage, Training | HeldOutOutputs)]
     if fetch:
-        backbones = [
-            run.training.backbone for stage, run in missing if isinstance(stage, Training | HeldOutOutputs)
-        ]
-        for backbone in {each.fingerprint(): each for each in backbones}.values():
-            backbone.fetch()
+        for split in {run.split for run in embedding}:
+            require_readable(
+                [*split.visible.images.pictures, *(split.held_out.images.pictures if split.held_out else ())]
+            )
+    for backbone in {run.spec.backbone: run.training.backbone for run in embedding}.values():
+        backbone.prepare(download=fetch)
+    if any(run.training.backbone.fingerprint() != run.fingerprints["weights"] for run in embedding):
+        return make_plan(
+            specs, out, cpus_per_trial, fetch=fetch
+        )  # the keys hang on weights that only just came
 
     labels = _labels({run.key: run.identity for run in runs})
     training_labels = _labels(
@@ -53,7 +62,7 @@ def make_plan(specs: list[RunSpec], out: Path, cpus_per_trial: int | None, *, fe
         out=out,
         runs=[PlannedRun(run.spec, run.key, labels[run.key], run.key not in to_run) for run in runs],
         cache_bytes=sum(stage.bytes_needed for stage in stages),
-        warnings=list(_warnings(specs)),
+        warnings=list(dict.fromkeys(_warnings(runs))),
         tasks=_tasks(missing, training_labels, out, cache, cpus),
     )
 
@@ -132,8 +141,11 @@ def _require_space(stages: Sequence[Stage], cache: Path) -> None:
     )
 
 
-def _warnings(specs: Sequence[RunSpec]) -> Iterator[str]:
-    if any(masks_are_idle(spec) for spec in specs):
+def _warnings(runs: Sequence[Evaluation]) -> Iterator[str]:
+    specs = [run.spec for run in runs]
+    for run in runs:
+        yield from (f"{run.spec.dataset.name}: {warning}" for warning in run.split.warnings().values())
+    if any(isinstance(spec.ffn, MaskParams) and not mask_params(spec) for spec in specs):
         yield (
             "With the FFN of one block replaced, masks cannot reach the class token: those runs train no "
             "primitives, and K only counts units. Use two blocks to study K."

@@ -11,7 +11,7 @@ from gcdbench.components.clustering.matching import matched
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.data.split import Split, Visible
 from gcdbench.engine import hardware
-from gcdbench.keys import stream_seed
+from gcdbench.keys import stream
 from gcdbench.methods.base import Outputs
 from gcdbench.records import Scores
 from gcdbench.spec import RunSpec
@@ -22,13 +22,15 @@ Mask = NDArray[np.bool_]
 
 def assign(evaluator: Evaluator, outputs: Outputs, visible: Visible, clusters: int, seed: int) -> Labels:
     """A cluster for every image, from what training could see too."""
-    random, device = np.random.default_rng(stream_seed(seed, "clustering")), hardware.device()
+    random, device = stream(seed, "clustering"), hardware.device()
     rows, labels = outputs[evaluator.output].to(device), torch.tensor(visible.labels, device=device)
     return evaluator.assign(rows, labels, clusters, random).cpu().numpy()
 
 
 def monitor(spec: RunSpec, split: Split, outputs: Outputs) -> dict[str, Any]:
     """With the method's own evaluator and the true count, as runs that differ in these share a training."""
+    if split.visible.num_classes is None:
+        return {}
     evaluator = registry.build("evaluator", spec.recipe_for("evaluator"))
     assignments = assign(evaluator, outputs, split.visible, split.visible.num_classes, spec.seed)
     return accuracy(*unlabelled_part(assignments, split)).model_dump()
@@ -36,9 +38,26 @@ def monitor(spec: RunSpec, split: Split, outputs: Outputs) -> dict[str, Any]:
 
 def unlabelled_part(assignments: Labels, split: Split) -> tuple[Labels, Labels, Mask]:
     """The arguments of the measures below, for the images that a run is scored on."""
+    assert split.truth is not None
     unlabelled = split.visible.labels < 0
     truth = split.truth[unlabelled]
     return truth, assignments[unlabelled], truth < split.visible.num_known
+
+
+def measure(
+    assignments: Labels, split: Split, evaluator: Evaluator
+) -> tuple[Scores | None, dict[str, float | None]]:
+    """The standard accuracy and the other metrics, if there is a truth."""
+    if split.truth is None:
+        return None, {}
+    scored = unlabelled_part(assignments, split)
+    return accuracy(*scored), other_metrics(*scored, names_known_classes=evaluator.names_known_classes)
+
+
+def measure_held_out(clusters: Labels, split: Split) -> dict[str, float | None]:
+    assert split.held_out is not None
+    truth = split.held_out.truth
+    return prefixed("held_out", accuracy(truth, clusters, truth < split.visible.num_known))
 
 
 def accuracy(truth: Labels, clusters: Labels, is_known: Mask) -> Scores:

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from gcdbench.files import remove_partials
 
-VERSION = 1
+VERSION = 2
 """Part of every key. Raise it when the engine or the primitive model would give another result."""
 
 Progress = Callable[[float], None]

@@ -8,34 +8,24 @@ from safetensors.torch import load_file
 
 from gcdbench import registry
 from gcdbench.components.backbones.base import Backbone
-from gcdbench.components.encoder import Encoder
-from gcdbench.components.ffn.base import MaskParams
-from gcdbench.components.primitives import PrimitiveModel
+from gcdbench.components.ffn.base import FFNParams
 from gcdbench.data.split import Visible
 from gcdbench.engine import arrays, hardware
 from gcdbench.engine.bank import BankView
 from gcdbench.engine.counts import Count
-from gcdbench.engine.loop import Monitor, Trainer, steps_an_epoch
+from gcdbench.engine.loop import Monitor, Trainer
 from gcdbench.engine.masks import Primitives
-from gcdbench.engine.model import Model
+from gcdbench.engine.model import Model, mask_params, new_model
 from gcdbench.engine.sources import BankSource, LiveSource, Source
 from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.errors import InputError
 from gcdbench.keys import key_of
-from gcdbench.methods.base import Outputs, Setup
+from gcdbench.methods.base import Outputs
 from gcdbench.records import OutputFolder, PrimitivesRecord, TrainingRecord
 from gcdbench.spec import RunSpec
 
 _LEAST_MASK_CONTRAST = 0.1
 """How far the mean largest mask must be on the way from uniform to 1."""
-
-
-def masks_are_idle(spec: RunSpec) -> bool:
-    """Masks act on patches, which reach the class token only through a later block's attention."""
-    return (
-        isinstance(spec.ffn, MaskParams)
-        and spec.ffn.blocks == 1
-        and "patch_outputs" not in spec.component("method").reads
-    )
 
 
 class Training(Stage):
@@ -51,11 +41,17 @@ class Training(Stage):
         monitor: Monitor,
         out: OutputFolder,
         cache: Path,
+        source: Source | None = None,
     ) -> None:
         self.spec, self.data, self.count, self.parent, self.monitor = spec, data, count, parent, monitor
         self.backbone: Backbone = registry.build("backbone", spec.backbone)
+        if isinstance(spec.ffn, FFNParams) and (obstacle := self.backbone.architecture.obstacle_to_variants):
+            raise InputError(
+                f"ffn: '{spec.ffn.name}' cannot be built into this backbone, as {obstacle}. Use `standard`, "
+                "or another backbone."
+            )
         self.primitives = self._primitives(cache)
-        self.source = self._source(cache)
+        self.source = source or self._source(cache)
         self.needs = [
             *self.source.needs,
             *filter(None, [self.primitives, parent]),
@@ -84,14 +80,16 @@ class Training(Stage):
         )
 
     def trainer(self) -> Trainer:
-        model = self._new_model(self.primitives.load() if self.primitives else None)
+        model = self._new_model()
+        if self.primitives and model.encoder.primitives:
+            model.encoder.primitives.load_state_dict(self.primitives.load().state_dict())
         if self.parent:
             model.load(load_file(self.parent._weights))
         return Trainer(model, self.source, torch.tensor(self.data.labels), self.spec.training, self.spec.seed)
 
     def trained_model(self) -> Model:
         """From the output folder alone, with no cache."""
-        model = self._new_model(self.primitives.new_model() if self.primitives else None)
+        model = self._new_model()
         model.load(load_file(self._weights))
         return model
 
@@ -127,28 +125,12 @@ class Training(Stage):
     def outputs(self) -> Outputs:
         return load_file(self._outputs)
 
-    def _new_model(self, primitives: PrimitiveModel | None) -> Model:
-        """Each part starts from its own stream, so variants share their heads."""
-        spec, architecture = self.spec, self.backbone.architecture
-        with hardware.torch_stream(spec.seed, "ffn"):
-            encoder = Encoder(self.backbone, spec.ffn, spec.component("method").reads, primitives)
-        setup = Setup(
-            encoder.to(hardware.device()),
-            architecture.width,
-            self.backbone.params.image_size,
-            architecture.patch_size,
-            self.data.num_known,
-            self.count.value() if self.count else None,
-            spec.training.epochs,
-            steps_an_epoch(len(self.data.images), spec.training),
-        )
-        with hardware.torch_stream(spec.seed, "heads"):
-            method = registry.build("method", spec.method, setup).to(hardware.device())
-        return Model(encoder, method, spec.training.precision)
+    def _new_model(self) -> Model:
+        classes = self.count.value() if self.count else None
+        return new_model(self.spec, len(self.data.images), self.data.num_known, classes)
 
     def _primitives(self, cache: Path) -> Primitives | None:
-        ffn = self.spec.ffn
-        if not isinstance(ffn, MaskParams) or masks_are_idle(self.spec):
+        if not (ffn := mask_params(self.spec)):
             return None
         sample = self.data.images.first(ffn.primitives.max_images)
         return Primitives(cache, BankView(cache, sample, self.backbone, self.spec.training.precision), ffn)

@@ -62,7 +62,7 @@ def make_leaderboard(records: Iterable[RunRecord]) -> pd.DataFrame:
     def place(key: str) -> tuple[Any, ...]:
         settings = _configuration(groups[key][0])
         protocol = [str(settings.get(name, "")) for name in _PROTOCOL]
-        return protocol, -statistics.fmean(record.scores.all for record in groups[key]), key
+        return protocol, -statistics.fmean(each.scores.all if each.scores else 0 for each in groups[key]), key
 
     ordered = [groups[key] for key in sorted(groups, key=place)]
     configurations = [_configuration(group[0]) for group in ordered]
@@ -102,7 +102,7 @@ def _over_seeds(name: str, values: Iterable[float | None]) -> dict[str, float | 
 def _summary(records: Sequence[RunRecord], metrics: Sequence[str]) -> dict[str, Any]:
     summary: dict[str, Any] = {"seeds": len(records)}
     for subset in SUBSETS:
-        summary |= _over_seeds(subset, (getattr(record.scores, subset) for record in records))
+        summary |= _over_seeds(subset, (getattr(record.scores, subset, None) for record in records))
     summary |= _over_seeds("class_count", (record.class_count.value for record in records))
     summary["class_count_origin"] = records[0].class_count.origin
     summary |= _over_seeds("class_count_error", (record.class_count.error for record in records))

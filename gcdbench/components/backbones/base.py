@@ -13,6 +13,8 @@ from gcdbench.registry import Component, ComponentSpec
 if TYPE_CHECKING:
     from timm.models.vision_transformer import VisionTransformer
 
+_LARGEST_IMAGE = 2048
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -21,12 +23,16 @@ class Architecture:
     depth: int
     prefix_tokens: int = 1
     """The class token and any registers, which are not patches."""
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    obstacle_to_variants: str = ""
+    """Why no FFN variant can be built into it."""
 
 
 class BackboneParams(ComponentSpec):
-    image_size: int = Field(224, ge=1, description="side of a view in pixels; a multiple of the patch size")
+    image_size: int = Field(
+        224, ge=1, le=_LARGEST_IMAGE, description="side of a view in pixels; a multiple of the patch size"
+    )
     trained_blocks: int = Field(1, ge=0, description="how many of the last blocks are trained")
 
 
@@ -62,15 +68,19 @@ class Backbone(Component, ABC):
         return self.architecture.depth - max(1, self.params.trained_blocks)
 
     @property
+    def patches(self) -> int:
+        return (self.params.image_size // self.architecture.patch_size) ** 2
+
+    @property
     def tokens(self) -> int:
-        return self.architecture.prefix_tokens + (self.params.image_size // self.architecture.patch_size) ** 2
+        return self.architecture.prefix_tokens + self.patches
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hash of the weights."""
+        """A hash of the weights. It may change once, when `prepare` first downloads them."""
 
-    def fetch(self) -> None:
-        """Make the weights available on this machine, or raise `InputError`."""
+    def prepare(self, *, download: bool) -> None:
+        """Make sure that `load` will work on this machine, or raise `InputError`."""
 
     @abstractmethod
     def load(self) -> "VisionTransformer":

@@ -5,19 +5,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
-def matched(classes: NDArray[np.int64], clusters: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Which rows the Hungarian matching gets right."""
+def best_classes(classes: NDArray[np.int64], clusters: NDArray[np.int64]) -> dict[int, int]:
+    """The Hungarian matching: a class for each cluster that gets one with which it shares a row."""
     from scipy.optimize import linear_sum_assignment
 
-    if not len(classes):
-        return np.zeros(0, dtype=bool)
-    clusters, classes = (np.unique(ids, return_inverse=True)[1] for ids in (clusters, classes))
-    counts = np.zeros((clusters.max() + 1, classes.max() + 1), dtype=np.int64)
-    np.add.at(counts, (clusters, classes), 1)
-    matched_clusters, matched_classes = linear_sum_assignment(counts, maximize=True)
-    class_of = np.full(len(counts), -1)
-    class_of[matched_clusters] = matched_classes
-    return class_of[clusters] == classes
+    (cluster_ids, rows), (class_ids, columns) = (
+        np.unique(ids, return_inverse=True) for ids in (clusters, classes)
+    )
+    counts = np.zeros((len(cluster_ids), len(class_ids)), dtype=np.int64)
+    np.add.at(counts, (rows, columns), 1)
+    pairs = zip(*linear_sum_assignment(counts, maximize=True), strict=True)
+    return {int(cluster_ids[row]): int(class_ids[column]) for row, column in pairs if counts[row, column]}
+
+
+def matched(classes: NDArray[np.int64], clusters: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Which rows the Hungarian matching gets right."""
+    class_of = best_classes(classes, clusters)
+    return np.array([class_of.get(cluster, -1) for cluster in clusters.tolist()]) == classes
 
 
 def labelled_accuracy(labels: Tensor, assignments: Tensor) -> float:

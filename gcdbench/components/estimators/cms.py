@@ -1,5 +1,7 @@
 """CMS's estimate of the class count, moved from the test split to the labelled training images."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch.nn.functional as F
 from pydantic import Field
@@ -26,10 +28,15 @@ class WardSweep(Estimator):
         self, rows: Tensor, labels: Tensor, fewest: int, most: int, random: np.random.Generator
     ) -> dict[int, float]:
         tree = ward_tree(F.normalize(rows, dim=1))
+        return self.sweep(
+            lambda count: labelled_accuracy(labels, tree.cut(count)), min(fewest + 1, most), most
+        )
+
+    def sweep(self, score: Callable[[int], float], first: int, last: int) -> dict[int, float]:
         scores: dict[int, float] = {}
-        best = min(fewest + 1, most)
-        for count in range(best, most + 1):
-            scores[count] = labelled_accuracy(labels, tree.cut(count))
+        best = first
+        for count in range(first, last + 1):
+            scores[count] = score(count)
             if scores[count] > scores[best]:
                 best = count
             elif count - best >= self.params.patience:

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.components.evaluators.base import Evaluator, share_of
 from gcdbench.registry import ComponentSpec, register
 
 
@@ -21,3 +21,6 @@ class Classifier(Evaluator):
 
     def assign_new(self, new_rows: Tensor, rows: Tensor, assignments: Tensor) -> Tensor:
         return new_rows.argmax(dim=1)
+
+    def confidence(self, new_rows: Tensor, clusters: Tensor, rows: Tensor, assignments: Tensor) -> Tensor:
+        return share_of(new_rows, clusters)

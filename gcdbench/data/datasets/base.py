@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -12,6 +12,8 @@ from gcdbench.errors import InputError
 from gcdbench.registry import Component, ComponentSpec
 from gcdbench.settings import Seed, problem
 
+UNLABELLED = -1
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -19,25 +21,51 @@ class Listing:
 
     pictures: Sequence[Picture]
     classes: Sequence[int]
-    standard_known_classes: Sequence[int]
+    """If any is `UNLABELLED`, the split is the listing's own, and nothing can be scored."""
+    standard_known_classes: Sequence[int] = ()
+    """If empty, the first half of the classes."""
+    class_names: Mapping[int, str] = field(default_factory=dict)
+    departure: str = ""
+    """Why a copy of a benchmark cannot give the reference split."""
+
+    def name_of(self, index: int) -> str:
+        return self.class_names.get(index, str(index))
+
+    def only(self, rows: Sequence[int]) -> Self:
+        return replace(
+            self, pictures=[self.pictures[row] for row in rows], classes=[self.classes[row] for row in rows]
+        )
 
 
 def _check_known_classes(value: Any) -> Any:
-    if isinstance(value, list | tuple) and value and all(type(item) is int and item >= 0 for item in value):
-        if len(set(value)) < len(value):
-            raise problem(f"lists a class twice: {list(value)}. List each once.")
-        return tuple(value)
+    if isinstance(value, list | tuple) and value:
+        indices = all(type(item) is int and item >= 0 for item in value)
+        if indices or all(isinstance(item, str) for item in value):
+            if len(set(value)) < len(value):
+                raise problem(f"lists a class twice: {list(value)}. List each once.")
+            return tuple(value)
     if value is None or (type(value) is int and value >= 1):
         return value
-    raise problem(f"expected a count (the first n classes) or a list of indices from 0, got {value!r}.")
+    raise problem(
+        f"expected a count (the first n classes), a list of indices from 0 or a list of names, got {value!r}."
+    )
+
+
+KnownClasses = Annotated[
+    int | tuple[int, ...] | tuple[str, ...] | None, BeforeValidator(_check_known_classes)
+]
 
 
 class DatasetParams(ComponentSpec):
-    known_classes: Annotated[int | tuple[int, ...] | None, BeforeValidator(_check_known_classes)] = Field(
-        None, description="a count (the first n) or a list of indices; unset for the standard split"
+    known_classes: KnownClasses = Field(
+        None, description="a count (the first n), or a list of indices or names; unset for the standard split"
     )
     labelled_fraction: float = Field(0.5, gt=0, le=1, description="labelled share of the known-class images")
     split_seed: Seed = Field(0, description="seed of the labelled draw")
+
+    def changes_to_the_draw(self) -> list[str]:
+        fields = DatasetParams.model_fields.items()
+        return [name for name, field in fields if name != "name" and getattr(self, name) != field.default]
 
 
 class Dataset(Component, ABC):
@@ -47,6 +75,10 @@ class Dataset(Component, ABC):
 
     def __init__(self, params: DatasetParams) -> None:
         self.params = params
+
+    @property
+    def skips_unreadable(self) -> bool:
+        return False
 
     @abstractmethod
     def listing(self) -> Listing: ...

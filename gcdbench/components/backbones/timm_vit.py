@@ -1,0 +1,99 @@
+"""Any vision transformer that timm has."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+from torch import nn
+
+from gcdbench.components.backbones.base import Architecture, BackboneParams
+from gcdbench.components.backbones.dinov2 import gentle_rates
+from gcdbench.components.backbones.pretrained import Pretrained, PretrainedParams, skeleton
+from gcdbench.components.backbones.rotary import as_plain_vit
+from gcdbench.components.backbones.weights import HubWeights
+from gcdbench.errors import InputError, nearest
+from gcdbench.registry import register
+
+if TYPE_CHECKING:
+    from timm.models.vision_transformer import VisionTransformer
+
+_FAMILIES = ["vision_transformer", "deit", "eva"]
+
+
+@register("backbone", "timm")
+class TimmViT(Pretrained):
+    """Any ViT of timm, with its own weights, normalisation and pooling."""
+
+    citation = "Wightman, PyTorch Image Models, 2019, and the authors of the model"
+
+    class Params(PretrainedParams):
+        model: str = Field(description="timm's name, such as vit_base_patch16_clip_224.openai")
+
+    params: Params
+
+    def __init__(self, params: Params) -> None:
+        self.timm_name = params.model.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+        self.architecture, repository = _describe(self.timm_name)
+        if not (repository or params.weights):
+            raise InputError(
+                f"backbone.model: timm has no weights for {params.model!r}. Set backbone.weights."
+            )
+        self.published = HubWeights(repository)
+        super().__init__(params)
+
+    @classmethod
+    def recipe(cls, params: BackboneParams) -> Mapping[str, Any]:
+        return gentle_rates(params)
+
+    def unloaded(self) -> Any:
+        model = super().unloaded()
+        # No checkpoint holds buffers such as the rotations, so they must really be computed.
+        return skeleton(self.timm_name, self.params.image_size, "cpu") if list(model.buffers()) else model
+
+    def load(self) -> "VisionTransformer":
+        model = super().load()
+        return as_plain_vit(model) if hasattr(model, "rope") else model
+
+
+@cache
+def _describe(name: str) -> tuple[Architecture, str]:
+    """With the hub's repository, if there is one."""
+    import timm
+    from timm.layers import Mlp, PatchEmbed
+    from timm.models.eva import EvaBlock
+    from timm.models.vision_transformer import Block
+
+    names = timm.list_models(module=_FAMILIES) + timm.list_models(module=_FAMILIES, include_tags=True)
+    if name not in names:
+        if timm.is_model(name) and name.partition(".")[0] not in names:
+            raise InputError(f"backbone.model: {name!r} is no plain ViT. timm.list_models('vit_*') has many.")
+        hint = f" Did you mean {guess!r}?" if (guess := nearest(name, names)) else ""
+        raise InputError(f"backbone.model: timm has no ViT {name!r}.{hint}")
+    model = skeleton(name, None)
+    block = model.blocks[-1]
+    if type(block) not in (Block, EvaBlock) or not isinstance(model.patch_embed, PatchEmbed):
+        raise InputError(
+            f"backbone.model: {name!r} is not built of patches, and attention and an FFN in turn, each "
+            "after a norm. It cannot be cut into a prefix and a tail, so choose another."
+        )
+    obstacle = ""
+    if model.cls_token is None:
+        obstacle = "it has no class token"
+    elif (
+        type(block.mlp) is not Mlp
+        or not isinstance(block.mlp.norm, nn.Identity)
+        or block.mlp.fc1.bias is None
+    ):
+        obstacle = "its FFN is not two plain layers"
+    settings = model.pretrained_cfg
+    architecture = Architecture(
+        patch_size=model.patch_embed.patch_size[0],
+        width=model.embed_dim,
+        depth=len(model.blocks),
+        prefix_tokens=model.num_prefix_tokens,
+        mean=tuple(settings["mean"]),
+        std=tuple(settings["std"]),
+        obstacle_to_variants=obstacle,
+    )
+    return architecture, settings.get("hf_hub_id") or ""

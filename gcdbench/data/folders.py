@@ -1,0 +1,94 @@
+"""Finds datasets and images in folders as people have them."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from gcdbench.data.images import Picture, looks_like_an_image
+from gcdbench.errors import InputError, first_few, nearest
+from gcdbench.files import existing_ancestor
+
+# Some of these cannot be decoded. They are listed so that they are reported, and not passed over.
+_IMAGE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|p[bgpn]m|jp2|avif|tga|hei[cf]|jxl|dng|cr[23]|nef|arw|dcm)",
+    re.I,
+)
+_SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
+_DEEPEST_LAYOUT = 5
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Sorted as strings, without hidden files and those that operating systems leave."""
+    with os.scandir(folder) as found:
+        kept = [each for each in found if each.name[0] != "." and each.name.lower() not in _SYSTEM_NAMES]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in entries(folder) if entry.is_dir()] if folder.is_dir() else []
+
+
+def image_files(folder: Path) -> list[Path]:
+    """Those directly in a folder."""
+    files = (Path(entry) for entry in entries(folder) if not entry.is_dir())
+    return [
+        path
+        for path in files
+        if _IMAGE_SUFFIX.fullmatch(path.suffix) or (path.is_file() and looks_like_an_image(path))
+    ]
+
+
+def images_below(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """At any depth. Links are followed, but not in a circle."""
+    if (place := folder.resolve()) not in _above:
+        yield from image_files(folder)
+        for inner in subfolders(folder):
+            yield from images_below(inner, _above | {place})
+
+
+def picture_at(path: Path, root: Path) -> Picture:
+    """Named by its path from `root`."""
+    return Picture(as_text((path.relative_to(root) if path.is_relative_to(root) else path).as_posix()), path)
+
+
+def as_text(name: str) -> str:
+    """A file's name may hold bytes that are no text."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def undoubled(folder: Path) -> Path:
+    """Unpacking an archive into a folder of its own name doubles that folder."""
+    return folder / folder.name if (folder / folder.name).is_dir() else folder
+
+
+def absence(root: Path) -> str:
+    """Says that a path does not exist, and which one may have been meant."""
+    parent = existing_ancestor(root)
+    names = [entry.name for entry in entries(parent)] if parent.is_dir() and parent != root else []
+    guess = names and nearest(root.relative_to(parent).parts[0], names)
+    return f"{root} does not exist." + (f" Did you mean {parent / guess}?" if guess else "")
+
+
+def find_folder(root: Path, holds: Callable[[Path], bool], own_names: Sequence[str]) -> Path | None:
+    """The folder that `holds` a dataset: `root`, or one above or below it.
+
+    Beyond one level down, the search passes only through the layout's `own_names`, so it cannot stray into
+    a neighbouring copy. Their order decides between two forms of one dataset.
+    """
+    for folder in (root, *root.parents):
+        if holds(folder):
+            return folder
+        if folder.name not in own_names:
+            break
+    level = [folder for folder in subfolders(root) if os.access(folder, os.R_OK | os.X_OK)]
+    for _ in range(_DEEPEST_LAYOUT):
+        found = list(filter(holds, level))
+        if len(found) == 1:
+            return found[0]
+        if len({folder.parent for folder in found}) == 1 and all(each.name in own_names for each in found):
+            return min(found, key=lambda folder: own_names.index(folder.name))
+        if found:
+            raise InputError(f"dataset.root: {root} holds several copies. Name one:\n{first_few(found)}")
+        level = [folder / name for folder in level for name in own_names if (folder / name).is_dir()]
+    return None

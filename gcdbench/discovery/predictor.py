@@ -1,0 +1,142 @@
+"""A finished run, read back from its output folder, that names the category of any image."""
+
+import csv
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from gcdbench import registry
+from gcdbench.components.clustering.matching import best_classes
+from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.data.images import Picture
+from gcdbench.data.split import Images
+from gcdbench.discovery.findings import category_names
+from gcdbench.engine import hardware
+from gcdbench.engine.model import new_model
+from gcdbench.engine.sources import LiveSource
+from gcdbench.engine.stage import Progress
+from gcdbench.errors import InputError, first_few
+from gcdbench.records import DiscoveryRecord, OutputFolder, RunRecord
+from gcdbench.spec import RunSpec
+
+
+class Predictor:
+    def __init__(self, run: Path, weights: Path | None = None) -> None:
+        """`weights` is where the run's backbone is on this machine, if not where it was."""
+        file, names = _find_record(run)
+        self.record = RunRecord.read(file)
+        self.spec = _spec_for_this_machine(self.record, weights)
+        self.evaluator: Evaluator = registry.build("evaluator", self.spec.evaluator)
+        self._training = OutputFolder(file.parents[2]).training(self.record.training)
+        self.labels, self.clusters = _read_assignments(file.with_name("assignments.csv"))
+        self.rows = self._stored("outputs")[self.evaluator.output]
+        self._known_count = self.record.counts["known_classes"] or 0
+        self._known_names = names or self.record.known_names or list(map(str, range(self._known_count)))
+
+    def of_training_images(self, pictures: Sequence[Picture]) -> pd.DataFrame:
+        """In the order of the run's own. A labelled image keeps its label."""
+        table = self._table(pictures, self.rows, self.clusters)
+        labelled = (self.labels >= 0).numpy()
+        table.loc[labelled, "category"] = [self._known_names[label] for label in self.labels[labelled]]
+        table.loc[labelled, ["novel", "confidence"]] = False, 1.0
+        return table
+
+    def of_new_images(self, pictures: Sequence[Picture], progress: Progress) -> pd.DataFrame:
+        backbone = registry.build("backbone", self.spec.backbone)
+        model = new_model(self.spec, len(self.rows), self._known_count, self.record.class_count.value)
+        model.load(self._stored("weights"))
+        source = LiveSource(Images(pictures, digests=()), backbone, augmentations=[])
+        rows = model.embed(len(pictures), source.centre_crops, progress)[self.evaluator.output].cpu()
+        return self._table(pictures, rows, self.evaluator.assign_new(rows, self.rows, self.clusters))
+
+    def require_backbone(self) -> None:
+        backbone = registry.build("backbone", self.spec.backbone)
+        try:
+            backbone.prepare(download=True)
+        except InputError as error:
+            raise InputError(f"{error} `predict` takes such a file as --weights.") from None
+        if backbone.fingerprint() != (wanted := self.record.fingerprints["weights"]):
+            raise InputError(
+                f"The backbone's weights are not those that the run was trained on (SHA-256 {wanted}). "
+                "Give that file as --weights."
+            )
+
+    def _table(self, pictures: Sequence[Picture], rows: Tensor, clusters: Tensor) -> pd.DataFrame:
+        confidence = self.evaluator.confidence(rows, clusters, self.rows, self.clusters)
+        return pd.DataFrame(
+            {
+                "path": [picture.name for picture in pictures],
+                "category": [self._names[cluster] for cluster in clusters.tolist()],
+                "novel": [cluster not in self._known for cluster in clusters.tolist()],
+                "confidence": confidence.double().numpy().round(3),
+            }
+        )
+
+    @cached_property
+    def _known(self) -> dict[int, str]:
+        """The name of each cluster that stands for a known class."""
+        if self.evaluator.names_known_classes:
+            return dict(enumerate(self._known_names))
+        labelled = self.labels >= 0
+        classes = best_classes(self.labels[labelled].numpy(), self.clusters[labelled].numpy())
+        return {cluster: self._known_names[index] for cluster, index in classes.items()}
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        sizes = self.clusters.bincount(minlength=self.record.class_count.value)
+        return category_names(sizes.argsort(descending=True, stable=True).tolist(), self._known)
+
+    def _stored(self, name: str) -> dict[str, Tensor]:
+        path = self._training / f"{name}.safetensors"
+        try:
+            return load_file(path)
+        except (OSError, SafetensorError):
+            raise InputError(
+                f"{path} is missing or damaged. A run needs its whole output folder, so copy that."
+            ) from None
+
+
+def _find_record(run: Path) -> tuple[Path, list[str]]:
+    """With the known classes' names, where `discover` has stored them."""
+    folder = OutputFolder(run)
+    if folder.discovery.is_file():
+        found = DiscoveryRecord.read(folder.discovery)
+        if folder.record(found.run).is_file():
+            return folder.record(found.run), found.known_names
+    if run.name == "record.json" and run.is_file():
+        return run, []
+    records = [run / "record.json"] if (run / "record.json").is_file() else folder.records()
+    if len(records) > 1:
+        raise InputError(
+            f"{run} holds {len(records)} runs. Give one; `gcdbench grid --dry-run` says which is which.\n"
+            f"{first_few(path.parent for path in records)}"
+        )
+    if not records:
+        state = "holds no finished run" if run.exists() else "does not exist"
+        raise InputError(f"{run} {state}. Give the folder that `discover` wrote, or a run as DIR/runs/HASH.")
+    return records[0], []
+
+
+def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:
+    values = dict(record.spec)
+    if weights:
+        values["backbone"] = values["backbone"] | {"weights": weights}
+    if hardware.best_precision() == "float32":
+        values["training"] = values["training"] | {"precision": "float32"}
+    return RunSpec.parse(values)
+
+
+def _read_assignments(path: Path) -> tuple[Tensor, Tensor]:
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            rows = [(int(row["label"]), int(row["cluster"])) for row in csv.DictReader(file)]
+        labels, clusters = torch.tensor(rows).T
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is missing or damaged. Restore it, or run the grid again.") from None
+    return labels, clusters

@@ -1,0 +1,96 @@
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gcdbench
+from gcdbench import InputError
+from gcdbench.data.images import Picture, find_faults
+from support import tiny_config
+from trees import encoded, noise, write
+
+RAMP = np.tile(np.arange(0, 256, 17, dtype=np.uint8), (8, 1))
+
+
+def pixels_of(content, name="a.JPEG", side=None):
+    picture = Picture(name, write(name, content).absolute())
+    assert not find_faults([picture])
+    return np.asarray(picture.open(side))
+
+
+def png_claiming(width, height):
+    content = encoded(noise(0))
+    header = b"IHDR" + struct.pack(">II", width, height) + content[24:29]
+    return content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+
+
+@pytest.mark.parametrize(
+    ("values", "form"),
+    [
+        (RAMP, "PNG"),
+        (RAMP.astype(np.uint16) * 257, "PNG"),
+        (RAMP.astype(np.uint16) * 257, "TIFF"),
+        ((RAMP.astype(np.uint16) * 257).astype(">u2"), "TIFF"),
+        (RAMP.astype(np.int32) * 1000, "TIFF"),
+        (RAMP.astype(np.float32) / 255, "TIFF"),
+    ],
+    ids=lambda each: str(getattr(each, "dtype", each)),
+)
+def test_grey_of_any_depth_keeps_its_shades_whatever_the_files_name(values, form):
+    assert (pixels_of(encoded(Image.fromarray(values), form)) == RAMP[..., None]).all()
+
+
+def test_cmyk_keeps_its_colour():
+    image = Image.new("RGB", (16, 16), (200, 30, 90)).convert("CMYK")
+    assert np.abs(pixels_of(encoded(image, "JPEG", quality=95)).astype(int) - (200, 30, 90)).max() <= 2
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_transparent_pixels_are_white(mode):
+    image = Image.new("RGBA", (2, 1), (0, 0, 0, 255))
+    image.putpixel((1, 0), (0, 0, 0, 0))
+    assert pixels_of(encoded(image.convert(mode))).tolist() == [[[0, 0, 0], [255, 255, 255]]]
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF"])
+def test_exif_rotation_is_applied(form):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    upright = pixels_of(encoded(noise(0), form, exif=exif))
+    assert (upright == np.rot90(pixels_of(encoded(noise(0), form)), -1)).all()
+
+
+def test_only_a_far_larger_jpeg_is_decoded_at_a_fraction_and_it_looks_the_same():
+    content = encoded(noise(0).resize((1200, 900), Image.Resampling.BICUBIC), "JPEG")
+    whole, fraction = pixels_of(content, side=224), pixels_of(content, side=56)
+    assert (whole.shape, fraction.shape) == ((900, 1200, 3), (225, 300, 3))
+    first, second = (
+        np.asarray(Image.fromarray(each).resize((85, 64)), dtype=int) for each in (whole, fraction)
+    )
+    assert np.abs(first - second).mean() < 1
+
+
+BAD = {
+    "cut.jpg": (encoded(noise(1, (64, 64)), "JPEG")[:-200], "damaged"),
+    "empty.png": (b"", "not a readable image"),
+    "huge.png": (png_claiming(60_000, 60_000), "over the limit of 178,956,970 pixels"),
+    "phone.heic": (b"\0\0\0\x18ftypheic", "not a readable image; save it as JPEG"),
+    "thin.png": (encoded(noise(1, (1, 5000))), "5000 x 1 pixels"),
+}
+
+
+@pytest.mark.parametrize("names", [list(BAD), ["cut.jpg"]], ids=["all", "with sound headers"])
+def test_a_benchmark_lists_all_unreadable_images_before_any_work(names, out, tmp_path):
+    for row in range(8):
+        write(f"d/{row % 2}/{row}.png", encoded(noise(row)))
+    for name in names:
+        write(f"d/1/{name}", BAD[name][0])
+    with pytest.raises(InputError) as caught:
+        gcdbench.run(tiny_config(dataset="folder", dataset__root="d"), out)
+    lines = str(caught.value).splitlines()[1:]
+    assert len(lines) == len(names)
+    assert all(f"{name}: {BAD[name][1]}" in line for name, line in zip(names, lines, strict=True))
+    assert list(tmp_path.iterdir()) == [Path("d").absolute()]
