@@ -5,24 +5,30 @@ The names here are the public interface. Those in submodules may change in any r
 
 from gcdbench.api import (
     ComponentInfo,
-    Outcome,
     discover,
     leaderboard,
+    list_cache,
     list_components,
     plan,
     predict,
     prepare_data,
+    prune_cache,
     run,
     run_grid,
+    status,
 )
+from gcdbench.caches import CacheEntry
 from gcdbench.data.report import DataReport
 from gcdbench.discovery.findings import Findings
 from gcdbench.errors import InputError, TrainingError
+from gcdbench.grid.ledger import Outcome
 from gcdbench.plans import Plan
 from gcdbench.records import RunRecord
+from gcdbench.results.status import RunStatus
 from gcdbench.spec import RunSpec
 
 __all__ = [
+    "CacheEntry",
     "ComponentInfo",
     "DataReport",
     "Findings",
@@ -31,13 +37,17 @@ __all__ = [
     "Plan",
     "RunRecord",
     "RunSpec",
+    "RunStatus",
     "TrainingError",
     "discover",
     "leaderboard",
+    "list_cache",
     "list_components",
     "plan",
     "predict",
     "prepare_data",
+    "prune_cache",
     "run",
     "run_grid",
+    "status",
 ]

@@ -1,21 +1,26 @@
 """The public functions. Each command is a thin call of one, and each imports only what it needs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gcdbench import registry
+from gcdbench import caches, registry
+from gcdbench.caches import CacheEntry
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.reading import parse_override
 from gcdbench.data.report import DataReport
 from gcdbench.discovery.findings import Findings
 from gcdbench.errors import InputError, TrainingError
-from gcdbench.files import absolute, output_file
+from gcdbench.files import absolute, output_file, require_writable
+from gcdbench.grid.ledger import Ledger, Outcome
 from gcdbench.plans import Plan
 from gcdbench.recipes import component_spec
 from gcdbench.records import OutputFolder, RunRecord
+from gcdbench.resources import Node, Resources
+from gcdbench.results.status import RunStatus, read_status
+from gcdbench.spec import RunSpec
 from gcdbench.tasks import Event
 
 if TYPE_CHECKING:
@@ -24,16 +29,6 @@ if TYPE_CHECKING:
 
 Config = str | Path | Mapping[str, Any]
 """A YAML file, the name of a bundled config, or the same settings as a mapping."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    records: Sequence[RunRecord]
-    """Of the config's runs that are done, by this call or an earlier one."""
-    failures: Mapping[str, str]
-    """The cause, by the label of each run or shared stage that failed."""
-    leaderboard: "pd.DataFrame | None"
-    """Over every record in the output folder, as in its `leaderboard.csv`. None if there is no record."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +56,7 @@ class Watcher:
 
 def plan(config: Config, out: str | Path, *, overrides: Iterable[str] = ()) -> Plan:
     """Validate a config and find what `out` lacks of it. Downloads and writes nothing."""
-    return _plan(config, out, overrides, None, fetch=False)
+    return _plan_here(GridSpec.load(config, overrides).runs(), absolute(out), None, None, fetch=False)[0]
 
 
 def run_grid(
@@ -69,11 +64,38 @@ def run_grid(
     out: str | Path,
     *,
     overrides: Iterable[str] = (),
-    cpus_per_trial: int | None = None,
+    cpus_per_trial: float | None = None,
+    gpus_per_trial: float | None = None,
+    address: str | None = None,
+    callbacks: Sequence[Any] = (),
     _watcher: Watcher | None = None,
 ) -> Outcome:
-    """Run what `out` lacks of a config on a private, local Ray, and write `out/leaderboard.csv`."""
-    return _execute(_plan(config, out, overrides, cpus_per_trial, fetch=True), _watcher, on_ray=True)
+    """Run what `out` lacks of a config on Ray Tune, and write `out/leaderboard.csv`.
+
+    Ray is a private, local one, unless `address` names a running cluster. `callbacks` are Ray Tune's.
+    """
+    specs, folder = GridSpec.load(config, overrides).runs(), absolute(out)
+    from gcdbench.engine.planning import make_plan
+    from gcdbench.grid.callbacks import require_portable
+    from gcdbench.grid.session import ray_session
+
+    require_portable(callbacks)
+    if address is None:
+        local, node = _plan_here(specs, folder, cpus_per_trial, gpus_per_trial, fetch=True)
+
+        def on_a_private_ray(emit: Callable[[Event], None]) -> None:
+            with ray_session(folder, node) as session:
+                session.execute(local, callbacks, emit)
+
+        return _execute(local, _watcher, on_a_private_ray)
+
+    require_writable(folder, "results", "Choose another --out.")
+    with ray_session(folder, address) as cluster:
+        resources = Resources(cluster.nodes(), cpus_per_trial, gpus_per_trial)
+        shared = make_plan(specs, folder, resources, fetch=True)
+        if shared.tasks:
+            cluster.require_visible(shared, resources.fitting)
+        return _execute(shared, _watcher, partial(cluster.execute, shared, callbacks))
 
 
 def run(
@@ -81,23 +103,48 @@ def run(
     out: str | Path,
     *,
     overrides: Iterable[str] = (),
-    cpus_per_trial: int | None = None,
+    cpus_per_trial: float | None = None,
+    gpus_per_trial: float | None = None,
     _watcher: Watcher | None = None,
 ) -> Outcome:
     """The same as `run_grid`, one run after another in this process."""
-    return _execute(_plan(config, out, overrides, cpus_per_trial, fetch=True), _watcher, on_ray=False)
+    specs = GridSpec.load(config, overrides).runs()
+    return _execute(_plan_here(specs, absolute(out), cpus_per_trial, gpus_per_trial, fetch=True)[0], _watcher)
+
+
+def status(out: str | Path) -> list[RunStatus]:
+    """Every run that was asked of an output folder: done, running, failed or missing."""
+    return read_status(absolute(out))
 
 
 def leaderboard(*folders: str | Path, out: str | Path | None = None) -> "pd.DataFrame":
-    """One row a configuration over the records of some output folders, also written as CSV to `out`."""
-    from gcdbench.results.leaderboard import make_leaderboard, read_records, write_csv
+    """One row a configuration over the records of some output folders, also written as CSV to `out`.
+
+    Damaged records are left out, and listed in the table's `attrs["damaged"]`.
+    """
+    from gcdbench.results.leaderboard import read_leaderboard, write_csv
 
     if not folders:
         raise InputError("Give at least one output folder.")
-    table = make_leaderboard(read_records(map(absolute, folders)))
+    for folder in map(absolute, folders):
+        if not OutputFolder(folder).records():
+            state = "holds no finished run" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {state}. Give a folder that `gcdbench grid --out` wrote.")
+    if (table := read_leaderboard(map(absolute, folders))) is None:
+        raise InputError("Every record is damaged. Call the grid again, which will rebuild them.")
     if out is not None:
         write_csv(table, output_file(out, "leaderboard.csv"))
     return table
+
+
+def list_cache() -> list[CacheEntry]:
+    """The token banks and primitive models in the cache, the least recently used first."""
+    return caches.entries()
+
+
+def prune_cache(*keys: str, older_than: float | None = None) -> int:
+    """Remove the named entries, those unused for so many days and all set aside. Gives the bytes freed."""
+    return caches.prune(keys, older_than)
 
 
 def prepare_data(
@@ -136,7 +183,7 @@ def discover(
     from gcdbench.discovery import jobs
 
     def execute(plan: Plan) -> RunRecord:
-        outcome = _execute(plan, _watcher, on_ray=False)
+        outcome = _execute(plan, _watcher)
         if outcome.failures:
             raise TrainingError(next(iter(outcome.failures.values())))
         return outcome.records[0]
@@ -159,7 +206,9 @@ def predict(
     file = None if out is None else output_file(out, "predictions.csv")
     from gcdbench.discovery import jobs
 
-    progress = partial((_watcher or Watcher()).advanced, "Images", total=1)
+    def progress(share: float, /, **details: Any) -> None:
+        (_watcher or Watcher()).advanced("Images", share, 1)
+
     return jobs.predict(
         absolute(run), absolute(images), file, absolute(weights) if weights else None, progress
     )
@@ -180,45 +229,29 @@ def list_components(kind: str | None = None) -> list[ComponentInfo]:
     return found
 
 
-def _plan(
-    config: Config, out: str | Path, overrides: Iterable[str], cpus: int | None, *, fetch: bool
-) -> Plan:
-    specs = GridSpec.load(config, overrides).runs()
+def _plan_here(
+    specs: list[RunSpec], out: Path, cpus: float | None, gpus: float | None, *, fetch: bool
+) -> tuple[Plan, Node]:
+    from gcdbench.engine import hardware
     from gcdbench.engine.planning import make_plan
 
-    return make_plan(specs, absolute(out), cpus, fetch=fetch)
+    node = hardware.this_node()
+    return make_plan(specs, out, Resources([node], cpus, gpus), fetch=fetch), node
 
 
-def _execute(plan: Plan, watcher: Watcher | None, *, on_ray: bool) -> Outcome:
-    from gcdbench.engine import hardware
+def _execute(
+    plan: Plan, watcher: Watcher | None, executor: Callable[[Callable[[Event], None]], None] | None = None
+) -> Outcome:
+    """Without an executor, in this process."""
     from gcdbench.engine.execution import execute_all
-    from gcdbench.grid.local import execute_on_ray
-    from gcdbench.results.leaderboard import read_records
 
-    folder, watcher = OutputFolder(plan.out), watcher or Watcher()
-    if folder.records():
-        read_records([plan.out])  # a record that would stop the leaderboard is refused before the work
+    ledger, watcher = Ledger(plan), watcher or Watcher()
     watcher.planned(plan)
-    ray_log = folder.log("ray")
-    errors = dict.fromkeys(
-        (task.key for task in plan.tasks), f"Ray stopped before it finished. See {ray_log}"
-    )
 
     def emit(event: Event) -> None:
-        if event.state == "done":
-            del errors[event.task]
-        elif event.state == "failed":
-            errors[event.task] = event.error
+        ledger.enter(event)
         watcher.happened(event)
 
-    if on_ray and plan.tasks:
-        execute_on_ray(plan.tasks, hardware.cpus(), hardware.gpus(), ray_log, emit)
-    else:
-        execute_all(plan.tasks, emit)
-
-    paths = [folder.record(run.hash) for run in plan.runs]
-    return Outcome(
-        records=[RunRecord.read(path) for path in paths if path.exists()],
-        failures={task.label: errors[task.key] for task in plan.tasks if task.key in errors},
-        leaderboard=leaderboard(plan.out, out=folder.leaderboard) if folder.records() else None,
-    )
+    if plan.tasks:
+        (executor or partial(execute_all, plan.tasks))(emit)
+    return ledger.close()

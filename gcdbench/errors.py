@@ -1,5 +1,6 @@
 """The errors that users see, and the wording they share."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -8,8 +9,22 @@ class InputError(Exception):
     """A config, path or file is wrong. The message names the cause and the fix."""
 
 
+class DamagedError(InputError):
+    """A stored file is not what was written."""
+
+
 class TrainingError(Exception):
     """A stage cannot go on, for a reason that its message explains."""
+
+
+def explain_os_error(error: OSError) -> str:
+    place = f" at {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full{place}. Finished work is safe. Free some space, as `gcdbench cache prune` "
+            "may, and call the command again."
+        )
+    return f"{error.strerror}{place}." if error.strerror else f"{type(error).__name__}: {error}."
 
 
 def nearest(word: object, choices: Iterable[str]) -> str | None:

@@ -14,6 +14,9 @@ class PlannedRun:
     hash: str
     label: str
     done: bool
+    row: str
+    training: str
+    """The keys of its leaderboard row and of its training."""
 
 
 @dataclass(frozen=True)
@@ -24,4 +27,5 @@ class Plan:
     """What the missing banks and masks will take."""
     warnings: Sequence[str]
     tasks: Sequence[Task]
-    """Not public."""
+    inputs: Sequence[Path]
+    """Some of the files that the tasks read. Like `tasks`, not public."""

@@ -1,16 +1,21 @@
 """What an output folder stores, and the version of that format."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from gcdbench.errors import InputError
+from gcdbench.errors import DamagedError, InputError
 from gcdbench.files import write_text
+from gcdbench.integrity import is_intact
+from gcdbench.keys import key_of
+from gcdbench.settings import flatten
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no checksum, and is otherwise read as it is."""
 SUBSETS = ("all", "known", "novel")
 
 
@@ -29,6 +34,21 @@ class OutputFolder:
     def training(self, key: str) -> Path:
         return self.root / "trainings" / key
 
+    def training_record(self, key: str) -> Path:
+        return self.training(key) / "training.json"
+
+    def curves(self, name: str) -> Path:
+        return self.root / "tensorboard" / name
+
+    def plan(self, key: str) -> Path:
+        return self.root / "plans" / f"{key}.json"
+
+    def plans(self) -> list[Path]:
+        return sorted(self.root.glob("plans/*.json"))
+
+    def failure(self, run_hash: str) -> Path:
+        return self.root / "failures" / f"{run_hash}.json"
+
     def estimate(self, key: str) -> Path:
         return self.root / "estimates" / f"{key}.json"
 
@@ -42,27 +62,54 @@ class OutputFolder:
         return self.root / "logs" / f"{name}.log"
 
 
+def require_known_format(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{path} has format {found}, and this gcdbench reads up to {newest}. Upgrade gcdbench."
+        )
+
+
 class Stored(BaseModel):
-    """A JSON file that carries its format's version."""
+    """A JSON file that carries its format's version, and a checksum of its values, whatever their layout."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
     format: int = FORMAT
 
     def write(self, path: Path) -> None:
-        write_text(path, self.model_dump_json(indent=1) + "\n")
+        content = json.loads(self.model_dump_json())
+        write_text(
+            path, json.dumps(content | {"checksum": key_of(content)}, indent=1, ensure_ascii=False) + "\n"
+        )
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
             content = json.loads(path.read_bytes())
-            if content["format"] > FORMAT:
-                raise InputError(
-                    f"{path} has format {content['format']}, and this gcdbench reads up to {FORMAT}. "
-                    "Upgrade gcdbench."
-                )
-            return cls.model_validate(content)
-        except (ValidationError, ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged. Delete it, and the next grid will make it again.") from None
+            require_known_format(path, content["format"], FORMAT)
+            checksum = content.pop("checksum", None)
+            if checksum == key_of(content) or (checksum is None and content["format"] == 1):
+                return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError, RecursionError):
+            pass
+        raise _damaged(path)
+
+
+class StageRecord(Stored):
+    files: dict[str, str] = {}
+    """The SHA-256 of each file beside it that is part of the result."""
+
+    def require_files(self, folder: Path) -> None:
+        for name, digest in self.files.items():
+            if not is_intact(folder / name, digest):
+                raise _damaged(folder / name)
+
+
+class CacheRecord(StageRecord):
+    about: str = ""
+
+
+def _damaged(path: Path) -> DamagedError:
+    return DamagedError(f"{path} is damaged. Call the command that made it again, which will rebuild it.")
 
 
 class Scores(BaseModel):
@@ -82,20 +129,20 @@ class ClassCount(BaseModel):
     """Its distance from the true count, in percent of that, if there is one."""
 
 
-class EstimateRecord(Stored):
+class EstimateRecord(StageRecord):
     count: int
     scores: dict[int, float]
     """Of every count that was tried, on the labelled images."""
     seconds: float
 
 
-class PrimitivesRecord(Stored):
+class PrimitivesRecord(CacheRecord):
     mask_peak: float
     losses: list[float]
     seconds: float
 
 
-class TrainingRecord(Stored):
+class TrainingRecord(StageRecord):
     identity: dict[str, Any]
     trained_parameters: int
     history: list[dict[str, Any]]
@@ -128,3 +175,26 @@ class DiscoveryRecord(Stored):
     run: str
     known_names: list[str]
     """Names are no part of a run's key, so these may be newer than those in its record."""
+
+
+class AskedRun(BaseModel):
+    hash: str
+    label: str
+    row: str
+    """The key of its leaderboard row."""
+    training: str
+
+
+class PlanRecord(Stored):
+    runs: list[AskedRun]
+
+
+class FailureRecord(Stored):
+    cause: str
+    log: str
+
+
+def row_settings(identity: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:
+    """What the runs of one leaderboard row share."""
+    settings = {name: value for name, value in identity.items() if name != "seed"}
+    return flatten(settings | {"fingerprint": fingerprints})

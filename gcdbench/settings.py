@@ -53,6 +53,10 @@ class Settings(BaseModel):
                 values[name] = value.identity()
         return values
 
+    def locations(self) -> list[Path]:
+        """Paths are no part of an identity, but two of them may hold different data."""
+        return [value for value in flatten(self.model_dump()).values() if isinstance(value, Path)]
+
     @classmethod
     def leaves(cls) -> dict[str, FieldInfo]:
         """Every key that can be set, in dotted form."""

@@ -14,6 +14,7 @@ from gcdbench.components.backbones.base import Architecture, Backbone
 from gcdbench.components.encoder import Encoder
 from gcdbench.config.paths import nest
 from gcdbench.engine.binding import bind
+from gcdbench.engine.stage import unwatched
 from gcdbench.files import cache_folder
 from gcdbench.methods.base import Setup
 from gcdbench.records import OutputFolder
@@ -129,7 +130,7 @@ def tiny_run(out, **changes):
 def make(*stages):
     for wanted in stages:
         for stage in wanted.missing(set()):
-            stage.ensure(lambda share: None)
+            stage.ensure(unwatched)
 
 
 def tiny_trainer(out, **changes):

@@ -8,7 +8,7 @@ import pytest
 
 import gcdbench
 from gcdbench import registry
-from gcdbench.grid import local
+from gcdbench.grid import session
 from gcdbench.methods.simgcd import SimGCD
 from support import VARIANTS, tiny_config
 
@@ -22,7 +22,7 @@ def config(tmp_path):
 
 @pytest.fixture(autouse=True)
 def no_ray(monkeypatch):
-    monkeypatch.setattr(local, "execute_on_ray", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(session, "private_home", lambda *_: pytest.fail("Ray was started"))
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,9 @@ def no_ray(monkeypatch):
         ),
         ("quickstart --set ffn.M=2000", "ffn.M: .*nearest valid value is 256"),
         ("quickstart --cpus-per-trial 9999", "--cpus-per-trial: 9999"),
+        ("quickstart --cpus-per-trial 0", "--cpus-per-trial: 0 is not possible"),
+        ("quickstart --gpus-per-trial 2", "one GPU at most"),
+        ("quickstart --gpus-per-trial 0.5", "no node has a CPU and 0.5 GPU"),
         ("quickstart --out tiny.yaml", "tiny.yaml is not a folder. Choose another --out"),
         ("cub50-components --set dataset.root=bird", "dataset.root: .*does not exist. Did you mean .*birds"),
         ("cub50-components --set dataset.root=[red]x[/red]", "--set dataset.root.*not valid YAML"),

@@ -97,7 +97,7 @@ def test_a_config_as_people_type_it(encoding, tmp_path, monkeypatch):
         ("method: a\nmethod: b\n", "line 2.*duplicate key"),
         ("training:\n\tepochs: 2\n", "line 2.*spaces, not tabs"),
         ("method: !!python/object/apply:os.getcwd []\n", "line 1.*could not determine a constructor"),
-        ("ffn: &loop {primitives: *loop}\n", "ffn: it contains itself"),
+        ("ffn: &loop {primitives: *loop}\n", r"line 1: \*loop contains itself"),
         ("", "should hold settings"),
         ("format: 2\n", "format 1, not 2. Upgrade"),
         ("format: '1'\n", "not '1'. Write `format: 1`"),

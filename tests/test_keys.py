@@ -96,7 +96,7 @@ def test_moved_data_and_results_are_still_done_but_a_changed_image_is_not(fake_c
 def test_an_image_that_changes_after_planning_fails_the_task(fake_cub, out):
     task = gcdbench.plan(cub_config(fake_cub), out).tasks[0]
     Image.new("RGB", (20, 20)).save(fake_cub / "images/001.Bird/8.jpg")
-    assert "changed after the grid started" in execute(task, lambda event: None).error
+    assert "changed after the grid started" in execute(task, lambda event: None).note
 
 
 def test_a_failed_shared_stage_fails_what_needs_it_and_is_tried_again(fake_cub, out, monkeypatch):
@@ -104,7 +104,9 @@ def test_a_failed_shared_stage_fails_what_needs_it_and_is_tried_again(fake_cub, 
         patch.setattr(Picture, "open", lambda *_: 1 / 0)
         outcome = gcdbench.run(cub_config(fake_cub), out)
     assert "ZeroDivisionError" in outcome.failures["token bank, centre crops"]
-    assert outcome.failures["simgcd standard"] == "It needs 'token bank, centre crops', which failed."
+    assert outcome.failures["simgcd standard"].startswith(
+        "It needs 'token bank, centre crops', which failed. See "
+    )
     assert not list(out.parent.rglob("*.partial"))
     assert len(gcdbench.run(cub_config(fake_cub), out).records) == 1
 
@@ -143,7 +145,7 @@ def test_evaluators_share_a_training_and_frozen_seeds_share_theirs(out):
 def test_a_record_holds_the_resolved_spec_which_names_the_same_run(out):
     (record,) = gcdbench.run(tiny_config(ffn="consensus", training__precision="auto"), out).records
     stored = json.loads((out / "runs" / record.hash / "record.json").read_text())
-    assert stored["format"] == 1
+    assert stored["format"] == 2
     assert stored["counts"] == {"labelled": 20, "unlabelled": 60, "known_classes": 5, "classes": 10}
     assert stored["spec"]["training"]["precision"] in ("float32", "bf16")
     assert stored["libraries"]["torch"] in torch.__version__
@@ -165,7 +167,7 @@ def test_a_stored_training_holds_all_that_prediction_needs_but_the_backbone(meth
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": 2}', "has format 2.*Upgrade"),
+        ('{"format": 3}', "has format 3.*Upgrade"),
         ('{"format": 1', "is damaged"),
         ('{"format": 1}', "is damaged"),
     ],

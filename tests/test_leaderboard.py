@@ -49,7 +49,7 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
         "dataset,backbone,method,ffn,K,r,eta,evaluator,views,num_classes,seeds,"
         "all,all_sd,known,known_sd,novel,novel_sd,"
         "class_count,class_count_sd,class_count_origin,class_count_error,class_count_error_sd,nmi,nmi_sd,"
-        "trained_parameters,warnings,format"
+        "seeds_asked,trained_parameters,warnings,format"
     )
     assert (
         ",".join(best.values())

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 import gcdbench
 from gcdbench import RunSpec, registry
 from gcdbench.components import wide_head
+from gcdbench.engine.stage import unwatched
 from gcdbench.settings import flatten
 from support import METHODS, assert_identical, scramble, stored, tiny_config, tiny_trainer, weights_of
 
@@ -57,7 +58,7 @@ def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out
         return terms
 
     method.loss = watched
-    history = trainer.train(None, lambda share: None)
+    history = trainer.train(None, unwatched)
     assert pulling == TERMS[name]
     assert trainer.unreached() == []
     assert all(math.isfinite(entry[term]) for entry in history for term in TERMS[name])

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from gcdbench.components import hierarchy
 from gcdbench.components.clustering.kmeans import Clustering
 from gcdbench.components.clustering.matching import matched
+from gcdbench.engine.stage import unwatched
 from gcdbench.methods.base import Epoch
 from support import bare_method, blobs, tiny_trainer
 
@@ -72,5 +73,5 @@ def test_pseudo_labels_come_from_a_new_augmented_view_before_every_epoch(out):
     method, before_epoch, seen = trainer.model.method, trainer.model.method.before_epoch, []
     trainer.source.centre_crops = lambda rows: pytest.fail("the centre crops were read")
     method.before_epoch = lambda epoch: before_epoch(epoch) or seen.append(method.pseudo_labels)
-    trainer.train(None, lambda share: None)
+    trainer.train(None, unwatched)
     assert [tuple(each.shape) for each in seen] == [(1, 80), (2, 80), (3, 80)]

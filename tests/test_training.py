@@ -9,6 +9,7 @@ import torch
 import gcdbench
 from gcdbench.components import losses
 from gcdbench.engine.optimisers import learning_rate
+from gcdbench.engine.stage import unwatched
 from gcdbench.methods.base import Method, Term
 from gcdbench.methods.simgcd import SimGCD
 from gcdbench.spec import TrainingSpec
@@ -38,7 +39,7 @@ def test_every_trained_parameter_moves_within_three_steps_and_no_other(changes, 
 @pytest.mark.parametrize("name", ["moe", "consensus", "consensus-no-dominant", "consensus-no-contextual"])
 def test_copied_units_grow_apart(name, out):
     trainer = tiny_trainer(out, ffn=name, ffn__init="copy")
-    trainer.train(None, lambda share: None)
+    trainer.train(None, unwatched)
     for block in trainer.model.encoder.tail.blocks:
         *_, first, second = block.ffn.units.first_layers()
         assert (first - second).abs().max() > 1e-5
@@ -144,7 +145,7 @@ def test_the_rate_follows_the_papers_cosine():
 def test_each_part_has_its_own_rate(part, out):
     trainer = tiny_trainer(out, ffn="consensus", ffn__init="beside", **{f"training__{part}_lr_scale": 0.0})
     before = weights_of(trainer)
-    trainer.train(None, lambda share: None)
+    trainer.train(None, unwatched)
     for name, weight in weights_of(trainer).items():
         if name.startswith(("tail.blocks.", "method.")):
             is_new = ".ffn." in name and ".kept." not in name

@@ -2,19 +2,19 @@
 
 import io
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gcdbench import api
-from gcdbench.cli import findings, output
+from gcdbench import Outcome, api
+from gcdbench.cli import findings, output, upkeep
 from gcdbench.cli.progress import ProgressDisplay
-from gcdbench.errors import InputError, TrainingError
+from gcdbench.cli.signals import stopping_on_signals
+from gcdbench.errors import InputError, TrainingError, explain_os_error
 
 app = typer.Typer(
     help="A benchmark harness for Generalized Category Discovery.",
@@ -23,6 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+cache = typer.Typer(help="List the cache of token banks and primitive models, or prune it.")
+app.add_typer(cache, name="cache")
 
 Config = Annotated[
     str, typer.Argument(help="A YAML file, or the name of a bundled config such as quickstart.")
@@ -33,7 +35,13 @@ Out = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
 ]
-Cpus = Annotated[int | None, typer.Option(help="Threads for each run.", show_default="by the machine's size")]
+Cpus = Annotated[
+    float | None,
+    typer.Option(help="CPUs for each run, such as 4 or 0.5.", show_default="by cores and memory"),
+]
+Gpus = Annotated[
+    float | None, typer.Option(help="A run's share of a GPU, from 0 to 1.", show_default="1 if there is one")
+]
 
 
 @app.command()
@@ -42,6 +50,10 @@ def grid(
     out: Out = None,
     overrides: Overrides = None,
     cpus_per_trial: Cpus = None,
+    gpus_per_trial: Gpus = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Join a running Ray cluster. `auto` finds it.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run, and stop.")] = False,
 ) -> None:
     """Run what is missing of a grid on Ray Tune, and write DIR/leaderboard.csv."""
@@ -50,13 +62,55 @@ def grid(
         output.show_runs(plan)
         output.show_plan(plan)
     else:
-        _execute(api.run_grid, config, out, overrides, cpus_per_trial)
+        _execute(
+            partial(api.run_grid, address=address), config, out, overrides, cpus_per_trial, gpus_per_trial
+        )
 
 
 @app.command()
-def run(config: Config, out: Out = None, overrides: Overrides = None, cpus_per_trial: Cpus = None) -> None:
+def run(
+    config: Config,
+    out: Out = None,
+    overrides: Overrides = None,
+    cpus_per_trial: Cpus = None,
+    gpus_per_trial: Gpus = None,
+) -> None:
     """The same as grid, in this process and without Ray, for debugging."""
-    _execute(api.run, config, out, overrides, cpus_per_trial)
+    _execute(api.run, config, out, overrides, cpus_per_trial, gpus_per_trial)
+
+
+@app.command()
+def status(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a grid.")],
+) -> None:
+    """Show the done, running, failed and missing runs."""
+    upkeep.show_status(api.status(folder))
+
+
+@cache.callback(invoke_without_command=True)
+def _cache(context: typer.Context) -> None:
+    if not context.invoked_subcommand:
+        list_cache()
+
+
+@cache.command("list")
+def list_cache() -> None:
+    """Show each entry with its size and its last use."""
+    upkeep.show_cache(api.list_cache())
+
+
+@cache.command()
+def prune(
+    keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="Entries to remove.")] = None,
+    older_than: Annotated[
+        float | None, typer.Option(metavar="DAYS", min=0, help="Remove entries unused for so long.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Remove every entry.")] = False,
+) -> None:
+    """Remove entries, and whatever was set aside as damaged. Those in use stay."""
+    upkeep.show_pruned(
+        api.prune_cache(*keys or (), older_than=0 if everything else older_than), api.list_cache()
+    )
 
 
 @app.command()
@@ -78,7 +132,7 @@ def data(
     download: Annotated[bool, typer.Option(help="Download what is public, if DIR lacks it.")] = True,
 ) -> None:
     """Download a dataset where that is possible, check the copy and show its split."""
-    with _working() as display:
+    with ProgressDisplay() as display:
         report = api.prepare_data(name, root, overrides=overrides or (), download=download, _watcher=display)
     findings.show_data(name, report)
 
@@ -99,7 +153,7 @@ def discover(
 ) -> None:
     """Find the categories in your own images, and write DIR/assignments.csv and DIR/gallery.html."""
     folder = _folder(str(images.absolute()), out)
-    with _working() as display:
+    with ProgressDisplay() as display:
         found = api.discover(images, folder, classes=classes, overrides=overrides or (), _watcher=display)
     findings.show_discovery(found, folder)
 
@@ -114,7 +168,7 @@ def predict(
     ] = None,
 ) -> None:
     """Assign new images to the categories of a finished run."""
-    with _working() as display:
+    with ProgressDisplay() as display:
         found = api.predict(run, images, out, weights=weights, _watcher=display)
     findings.show_prediction(found, out)
 
@@ -131,27 +185,24 @@ def _folder(config: str, out: Path | None) -> Path:
     return out or Path("results") / Path(config).stem
 
 
-@contextmanager
-def _working() -> Iterator[ProgressDisplay]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with ProgressDisplay() as display:
-            yield display
-    except KeyboardInterrupt:
-        output.complain("Stopped", "finished runs are kept. Call the same command again to go on.")
-        raise typer.Exit(130) from None
-
-
 def _execute(
-    function: Callable[..., api.Outcome],
+    function: Callable[..., Outcome],
     config: str,
     out: Path | None,
     overrides: list[str] | None,
-    cpus: int | None,
+    cpus: float | None,
+    gpus: float | None,
 ) -> None:
     folder = _folder(config, out)
-    with _working() as display:
-        outcome = function(config, folder, overrides=overrides or (), cpus_per_trial=cpus, _watcher=display)
+    with ProgressDisplay() as display:
+        outcome = function(
+            config,
+            folder,
+            overrides=overrides or (),
+            cpus_per_trial=cpus,
+            gpus_per_trial=gpus,
+            _watcher=display,
+        )
     output.show_outcome(outcome, display.labels, folder)
     if outcome.failures:
         raise typer.Exit(1)
@@ -163,9 +214,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the table's characters
     try:
-        app(prog_name="gcdbench")
+        with stopping_on_signals():
+            app(prog_name="gcdbench")
     except (InputError, OSError) as error:
-        output.complain("Error", str(error))
+        output.complain("Error", explain_os_error(error) if isinstance(error, OSError) else str(error))
         sys.exit(2)
     except TrainingError as error:
         output.complain("Failed", str(error))

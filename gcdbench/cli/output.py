@@ -14,7 +14,8 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from gcdbench.api import ComponentInfo, Outcome
+from gcdbench.api import ComponentInfo
+from gcdbench.grid.ledger import Outcome
 from gcdbench.plans import Plan
 from gcdbench.records import SUBSETS, OutputFolder
 from gcdbench.registry import KINDS
@@ -70,11 +71,16 @@ def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> N
                 warn(f"{labels[record.hash]}: {warning}")
     for label, cause in outcome.failures.items():
         complain("Failed", f"{label}: {cause}")
+    if outcome.failures:
+        say("Failed runs are in no mean. The same command tries them again.")
 
 
 def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
     """Settings that all rows share go above the table, which keeps it narrow."""
     rows: list[dict[Any, Any]] = leaderboard.to_dict("records")
+    for row in rows:
+        if row["seeds"] < row["seeds_asked"]:
+            row["seeds"] = f"{row['seeds']} of {row['seeds_asked']}"
     settings = list(itertools.takewhile(lambda name: name != "all", leaderboard.columns))
     values = {name: {str(row[name]) for row in rows if row[name] is not None} for name in settings}
     shared = {
@@ -104,6 +110,8 @@ def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
     table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
     console.print(table, crop=False, width=None if table.width <= console.width else table.width)
     say("")
+    for path in leaderboard.attrs["damaged"]:
+        warn(f"{path} is damaged, and was left out. The grid that made it will rebuild it.")
 
 
 def _of_recipes(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> set[str]:

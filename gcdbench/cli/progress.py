@@ -63,11 +63,14 @@ class ProgressDisplay(Watcher):
         if task.key not in self._running:
             self._running[task.key] = self._bars.add_task(f"  {task.label}", total=1), time.monotonic()
         bar, started = self._running[task.key]
+        if event.note and event.state != "failed":
+            output.say(f"{task.label}: {event.note}")
         if event.state == "running":
             self._bars.update(bar, completed=event.progress)
             return
-        self._bars.remove_task(bar)
-        self._bars.advance(self._totals[task.kind])
-        self._finished += 1
-        seconds = time.monotonic() - started
-        output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {task.label} ({seconds:.0f} s)")
+        self._bars.remove_task(self._running.pop(task.key)[0])
+        if event.state in ("done", "failed"):
+            self._bars.advance(self._totals[task.kind])
+            self._finished += 1
+            seconds = time.monotonic() - started
+            output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {task.label} ({seconds:.0f} s)")

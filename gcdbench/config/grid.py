@@ -1,8 +1,10 @@
 """A config: shared settings and a grid over them, which expand into run specs."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +15,11 @@ from gcdbench.errors import InputError, suggest
 from gcdbench.keys import key_of
 from gcdbench.recipes import with_recipes
 from gcdbench.registry import KINDS, ComponentSpec
-from gcdbench.settings import flatten
 from gcdbench.spec import RunSpec
 
 FORMAT = 1
+MOST_RUNS = 100_000
+"""Before axes collapse."""
 
 Product = Mapping[str, list[Assignments]]
 """Each axis with its values. A value is what it assigns, which for a whole component is several settings."""
@@ -29,11 +32,24 @@ class GridSpec:
     settings: Assignments
     seeds: list[Any]
     products: list[Product]
+    places: Mapping[str, str] = field(default_factory=dict)
+    """Where in its file each setting stands."""
 
     @classmethod
     def load(cls, config: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Self:
         """From a file, a bundled config's name or a mapping, with `KEY=VALUE` overrides."""
-        values = dict(config if isinstance(config, Mapping) else read_config(find_config(config)))
+        values, lines = (
+            (dict(config), {}) if isinstance(config, Mapping) else read_config(find_config(config))
+        )
+        parsed = [parse_override(text) for text in overrides]
+        places = {_as_setting(key): f"{config}, line {line}" for key, line in reversed(lines.items())}
+        for key, _ in parsed:
+            places.pop(_as_setting(key), None)
+        with _placing(places):
+            return cls._of(values, parsed, places)
+
+    @classmethod
+    def _of(cls, values: dict[str, Any], overrides: list[tuple[str, Any]], places: Mapping[str, str]) -> Self:
         if (version := values.pop("format", FORMAT)) != FORMAT:
             fix = (
                 "Upgrade gcdbench."
@@ -44,10 +60,9 @@ class GridSpec:
                 f"format: this gcdbench reads configs of format {FORMAT}, not {version!r}. {fix}"
             )
         seeds, products = _listed("seeds", values.pop("seeds", 0)), _products(values.pop("grid", None))
-        grid = cls(assignments(values), seeds, products)
-        parsed = [parse_override(text) for text in overrides]
+        grid = cls(assignments(values), seeds, products, places)
         # Names go first: a new component drops what the config set for the old one, not what is set here.
-        for key, value in sorted(parsed, key=lambda pair: pair[0].removesuffix(".name") not in KINDS):
+        for key, value in sorted(overrides, key=lambda pair: pair[0].removesuffix(".name") not in KINDS):
             grid = grid._overridden(key, value)
         return grid
 
@@ -59,20 +74,35 @@ class GridSpec:
 
     def runs(self) -> list[RunSpec]:
         """Every distinct run, validated. A setting collapses for a component that lacks it."""
-        runs: dict[str, RunSpec] = {}
+        count = sum(
+            math.prod(map(len, product.values())) * (1 if "seeds" in product else len(self.seeds))
+            for product in self.products
+        )
+        if count > MOST_RUNS:
+            raise InputError(
+                f"grid: its axes and seeds make {count:,} runs, over the limit of {MOST_RUNS:,}. Vary one "
+                "factor at a time, with a list under `grid`, or split the config."
+            )
+        with _placing(self.places):
+            return self._runs()
+
+    def _runs(self) -> list[RunSpec]:
+        points: list[Assignments] = []
         chosen_anywhere: set[tuple[str, str]] = set()
-        estimators: set[ComponentSpec] = set()
         for product in self.products:
             chosen: set[tuple[str, str]] = set()
-            points = [self._collapsed(point, chosen) for point in self._points(product)]
+            points += [self._collapsed(point, chosen) for point in self._points(product)]
             _require_used(_paths_in(product), chosen)
             chosen_anywhere |= chosen
-            for point in points:
-                for seed in [point.pop("seeds")] if "seeds" in point else self.seeds:
-                    spec = RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)})
-                    runs.setdefault(key_of([spec.identity(), _locations(spec)]), spec)
-                estimators |= {spec.estimator} - {spec.recipe_for("estimator")}
-        _require_used(self.settings, chosen_anywhere)
+        _require_used(self.settings, chosen_anywhere)  # first, or a mistyped key would pass for a missing one
+
+        runs: dict[str, RunSpec] = {}
+        estimators: set[ComponentSpec] = set()
+        for point in points:
+            for seed in [point.pop("seeds")] if "seeds" in point else self.seeds:
+                spec = RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)})
+                runs.setdefault(key_of([spec.identity(), list(map(str, spec.locations()))]), spec)
+            estimators |= {spec.estimator} - {spec.recipe_for("estimator")}
         if estimators and all(spec.num_classes != "estimate" for spec in runs.values()):
             raise InputError("estimator: no run estimates the class count. Add `num_classes: estimate`.")
         return list(runs.values())
@@ -127,6 +157,26 @@ class GridSpec:
         return replace(self, settings=kept(self.settings), products=products)
 
 
+def _as_setting(key: str) -> str:
+    return key.removeprefix("grid.").replace("η", "eta")
+
+
+@contextmanager
+def _placing(places: Mapping[str, str]) -> Iterator[None]:
+    """Put the file and the line before each complaint that starts with a setting."""
+
+    def placed(complaint: str) -> str:
+        path = complaint.removeprefix("grid: ").partition(": ")[0].removesuffix(" is given twice. Keep one.")
+        inner = (place for key, place in places.items() if key.startswith(f"{path}."))
+        place = places.get(path) or places.get(path.removesuffix(".name")) or next(inner, None)
+        return f"{place}: {complaint}" if place else complaint
+
+    try:
+        yield
+    except InputError as error:
+        raise InputError("\n".join(map(placed, str(error).split("\n")))) from None
+
+
 def _products(grid: Any) -> list[Product]:
     products = grid if isinstance(grid, list) else [grid or {}]
     if not products or not all(isinstance(product, Mapping) for product in products):
@@ -152,7 +202,7 @@ def _product(axes: Mapping[Any, Any], prefix: str = "") -> dict[str, list[Assign
 
 
 def _listed(field: str, values: Any) -> list[Any]:
-    listed = list(values) if isinstance(values, list | tuple | range) else [values]
+    listed = list(values[: MOST_RUNS + 1]) if isinstance(values, list | tuple | range) else [values]
     if not listed:
         raise InputError(f"{field}: the list is empty. Give at least one value.")
     return listed
@@ -166,11 +216,6 @@ def _checked_seed(seed: Any) -> int:
 
 def _paths_in(product: Product) -> list[str]:
     return [path for values in product.values() for assigned in values for path in assigned]
-
-
-def _locations(spec: RunSpec) -> list[str]:
-    """Paths are no part of a spec's identity, but two of them may hold different data."""
-    return [str(value) for value in flatten(spec.model_dump()).values() if isinstance(value, Path)]
 
 
 def _require_used(paths: Iterable[str], chosen: set[tuple[str, str]]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from gcdbench.config.outline import MOST_BYTES, outline
 from gcdbench.errors import InputError, nearest, suggest
 from gcdbench.files import absolute, atomic
 
@@ -32,14 +33,16 @@ def find_config(name: str | Path) -> Path:
     raise InputError(f"'{name}' is neither a config file nor a bundled config. {suggest(name, bundled)}")
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
+    """With the line of each dotted key."""
     try:
-        content = _parse(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            content, lines = _parse(file.read(MOST_BYTES + 1), str(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold settings as `key: value`, such as `dataset: digits`.")
-    return content
+    return content, lines
 
 
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
@@ -52,9 +55,9 @@ def parse_override(text: str) -> tuple[str, Any]:
     if not (key and equals and value):
         raise InputError(f"--set {text}: expected KEY=VALUE, such as training.epochs=20.")
     if value[0] in "[{\"'":
-        return key, _parse(value, f"--set {key}")
+        return key, _parse(value, f"--set {key}")[0]
     try:
-        parsed = _parse(value, key)
+        parsed = _parse(value, key)[0]
     except InputError:
         return key, value
     # Anything but a plain number, truth value or null is text, whatever YAML would make of it.
@@ -62,12 +65,12 @@ def parse_override(text: str) -> tuple[str, Any]:
     return key, parsed if is_plain else value
 
 
-def _parse(source: bytes | str, origin: str) -> Any:
+def _parse(source: bytes | str, origin: str) -> tuple[Any, dict[str, int]]:
     """YAML 1.2, in which 1e-3 is a number and a repeated key is an error."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            content = YAML(typ="safe", pure=True).load(source)
-        repr(content)  # finds nesting too deep to walk
+            lines = outline(source, origin)
+            return YAML(typ="safe", pure=True).load(source), lines
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         fix = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
@@ -78,6 +81,5 @@ def _parse(source: bytes | str, origin: str) -> Any:
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{fix}") from None
     except YAMLError:
         raise InputError(f"{origin} is not text that YAML can read. Save it as UTF-8.") from None
-    except (RecursionError, ValueError, TypeError) as error:
+    except (ValueError, TypeError, KeyError, AssertionError) as error:
         raise InputError(f"{origin}: not valid YAML: {error}.") from None
-    return content

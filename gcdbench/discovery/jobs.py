@@ -23,6 +23,7 @@ from gcdbench.files import require_writable, write_table, write_text
 from gcdbench.plans import Plan
 from gcdbench.recipes import component_spec
 from gcdbench.records import DiscoveryRecord, OutputFolder, RunRecord
+from gcdbench.resources import Resources
 
 _ASSIGNMENTS, _GALLERY, _CONFIG, _LEFT_OUT = "assignments.csv", "gallery.html", "config.yaml", "left-out.csv"
 
@@ -46,7 +47,7 @@ def discover(
             "--set: `discover` makes one run. For several, give its config.yaml to `gcdbench grid`."
         )
     split = load_split(registry.build("dataset", spec.dataset))
-    record = execute(make_plan([spec], out, hardware.cpus(), fetch=True))
+    record = execute(make_plan([spec], out, Resources([hardware.this_node()], hardware.cpus()), fetch=True))
 
     DiscoveryRecord(run=record.hash, known_names=list(split.known_names)).write(folder.discovery)
     pictures = split.visible.images.pictures

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -22,7 +21,7 @@ from gcdbench.engine.model import new_model
 from gcdbench.engine.sources import LiveSource
 from gcdbench.engine.stage import Progress
 from gcdbench.errors import InputError, first_few
-from gcdbench.records import DiscoveryRecord, OutputFolder, RunRecord
+from gcdbench.records import DiscoveryRecord, OutputFolder, RunRecord, TrainingRecord
 from gcdbench.spec import RunSpec
 
 
@@ -33,7 +32,13 @@ class Predictor:
         self.record = RunRecord.read(file)
         self.spec = _spec_for_this_machine(self.record, weights)
         self.evaluator: Evaluator = registry.build("evaluator", self.spec.evaluator)
-        self._training = OutputFolder(file.parents[2]).training(self.record.training)
+        self._training = OutputFolder(file.parents[2]).training_record(self.record.training)
+        if not self._training.exists():
+            raise InputError(
+                f"{self._training} is missing. A run needs its whole output folder, so copy that."
+            )
+        self.record.require_files(file.parent)
+        TrainingRecord.read(self._training).require_files(self._training.parent)
         self.labels, self.clusters = _read_assignments(file.with_name("assignments.csv"))
         self.rows = self._stored("outputs")[self.evaluator.output]
         self._known_count = self.record.counts["known_classes"] or 0
@@ -93,13 +98,7 @@ class Predictor:
         return category_names(sizes.argsort(descending=True, stable=True).tolist(), self._known)
 
     def _stored(self, name: str) -> dict[str, Tensor]:
-        path = self._training / f"{name}.safetensors"
-        try:
-            return load_file(path)
-        except (OSError, SafetensorError):
-            raise InputError(
-                f"{path} is missing or damaged. A run needs its whole output folder, so copy that."
-            ) from None
+        return load_file(self._training.with_name(f"{name}.safetensors"))
 
 
 def _find_record(run: Path) -> tuple[Path, list[str]]:
@@ -114,7 +113,7 @@ def _find_record(run: Path) -> tuple[Path, list[str]]:
     records = [run / "record.json"] if (run / "record.json").is_file() else folder.records()
     if len(records) > 1:
         raise InputError(
-            f"{run} holds {len(records)} runs. Give one; `gcdbench grid --dry-run` says which is which.\n"
+            f"{run} holds {len(records)} runs. Give one; `gcdbench status` says which is which.\n"
             f"{first_few(path.parent for path in records)}"
         )
     if not records:
@@ -133,10 +132,8 @@ def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:
 
 
 def _read_assignments(path: Path) -> tuple[Tensor, Tensor]:
-    try:
-        with path.open(encoding="utf-8", newline="") as file:
-            rows = [(int(row["label"]), int(row["cluster"])) for row in csv.DictReader(file)]
-        labels, clusters = torch.tensor(rows).T
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is missing or damaged. Restore it, or run the grid again.") from None
+    with path.open(encoding="utf-8", newline="") as file:
+        labels, clusters = torch.tensor(
+            [(int(row["label"]), int(row["cluster"])) for row in csv.DictReader(file)]
+        ).T
     return labels, clusters

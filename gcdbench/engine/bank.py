@@ -12,8 +12,8 @@ from gcdbench.components.encoder import Prefix
 from gcdbench.data.split import Images
 from gcdbench.data.views import View, render
 from gcdbench.engine import arrays, hardware
-from gcdbench.engine.arrays import Rows
-from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.engine.arrays import ArrayStage, Rows
+from gcdbench.engine.stage import VERSION, Progress
 from gcdbench.keys import key_of, stream_seed
 from gcdbench.registry import ComponentSpec
 from gcdbench.spec import Precision
@@ -28,7 +28,7 @@ def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone
     return ((batch - mean) / std).permute(0, 3, 1, 2)
 
 
-class BankView(Stage):
+class BankView(ArrayStage):
     """One view of every image: the centre crop, or draw number `view` of an augmentation."""
 
     kind = "bank"
@@ -57,10 +57,8 @@ class BankView(Stage):
                 "augmentation": augmentation and [registry.identity("augmentation", augmentation), seed],
             }
         )
-        self.key = f"{bank}-{view}"
-        self.result = cache / "banks" / bank / f"view-{view}.npy"
-        self.shape = (len(images), backbone.tokens, backbone.architecture.width)
-        self.bytes_needed = arrays.size_in_bytes(self.shape)
+        shape = (len(images), backbone.tokens, backbone.architecture.width)
+        super().__init__(f"{bank}-{view}", cache / "banks" / bank / f"view-{view}.npy", shape)
 
     def __str__(self) -> str:
         return f"token bank, view {self.view + 1}" if self.augmentation else "token bank, centre crops"
@@ -77,4 +75,6 @@ class BankView(Stage):
             with hardware.autocast(self.precision):
                 return prefix(pixels(self.images, rows, [[view_of(row)] for row in rows], self.backbone))
 
-        arrays.write_rows(self.result, self.shape, tokens, progress)
+        params, views = self.backbone.params, self.augmentation.name if self.augmentation else "centre"
+        about = f"{views} views of {len(self.images):,} images, {params.name} at {params.image_size} px"
+        self.write_rows(tokens, f"{about}, {self.backbone.cut} blocks", progress)

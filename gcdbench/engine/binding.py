@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gcdbench import registry
 from gcdbench.data.split import Split, load_split
-from gcdbench.engine import hardware, scoring
+from gcdbench.engine import scoring
 from gcdbench.engine.bank import BankView
 from gcdbench.engine.counts import Count, Estimate, FixedCount
 from gcdbench.engine.evaluation import Evaluation
@@ -15,20 +15,22 @@ from gcdbench.engine.training import Training
 from gcdbench.errors import InputError
 from gcdbench.parents import INHERITED, ChildParams
 from gcdbench.records import OutputFolder, RunRecord
-from gcdbench.spec import RunSpec
+from gcdbench.spec import Precision, RunSpec
 
 _UNSET_IT = "Unset it, and the right parent is trained or reused."
 
 
-def bind(specs: list[RunSpec], out: OutputFolder, cache: Path) -> list[Evaluation]:
-    """The last stage of each run. Reads each dataset once."""
+def bind(
+    specs: list[RunSpec], out: OutputFolder, cache: Path, auto: Precision = "float32"
+) -> list[Evaluation]:
+    """The last stage of each run. Reads each dataset once. `auto` is what that precision means."""
     splits: dict[tuple[str, bool], Split] = {}
     runs = []
     for spec in specs:
         wanted = spec.dataset.model_dump_json(), spec.held_out
         if wanted not in splits:
             splits[wanted] = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
-        runs.append(_Chain(splits[wanted], out, cache).evaluation(spec))
+        runs.append(_Chain(splits[wanted], out, cache, auto).evaluation(spec))
     return runs
 
 
@@ -37,6 +39,7 @@ class _Chain:
     split: Split
     out: OutputFolder
     cache: Path
+    auto: Precision
 
     def evaluation(self, spec: RunSpec) -> Evaluation:
         training = self.training(spec)
@@ -46,7 +49,7 @@ class _Chain:
 
     def training(self, spec: RunSpec) -> Training:
         if spec.training.precision == "auto":
-            settings = spec.training.model_copy(update={"precision": hardware.best_precision()})
+            settings = spec.training.model_copy(update={"precision": self.auto})
             spec = spec.model_copy(update={"training": settings})
         parent = None
         if isinstance(spec.method, ChildParams):
@@ -98,6 +101,6 @@ class _Chain:
                 )
         spec = child.parent(method=record.spec["method"], training=record.spec["training"])
         parent = replace(self, out=OutputFolder(file.parent.parent.parent)).training(spec)
-        if parent.key != record.training or not parent.result.exists():
+        if parent.key != record.training or parent.state() != "done":
             raise InputError(f"method.parent.run: the weights of {path} are missing or outdated. {_UNSET_IT}")
         return parent

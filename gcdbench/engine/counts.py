@@ -54,6 +54,7 @@ class FixedCount:
 class Estimate(Stage):
     kind = "estimate"
     effort = 10.0
+    stored_as = EstimateRecord
 
     def __init__(self, spec: RunSpec, source: "Training", out: OutputFolder) -> None:
         self.estimator, self.seed, self.source = (

@@ -1,6 +1,7 @@
 """The last stage of a run: clusters, scores and the record."""
 
 import time
+from collections.abc import Iterator
 
 import torch
 
@@ -13,6 +14,7 @@ from gcdbench.engine.held_out import HeldOutOutputs
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.engine.training import Training
 from gcdbench.files import write_table
+from gcdbench.integrity import digests
 from gcdbench.keys import key_of
 from gcdbench.records import ClassCount, OutputFolder, RunRecord, TrainingRecord
 
@@ -22,6 +24,7 @@ _COLLAPSE_SHARE = 0.4
 
 class Evaluation(Stage):
     kind = "run"
+    stored_as = RunRecord
 
     def __init__(self, training: Training, count: Count, split: Split, out: OutputFolder) -> None:
         self.spec, self.training, self.count, self.split = training.spec, training, count, split
@@ -37,10 +40,17 @@ class Evaluation(Stage):
         } | ({"held_out": split.held_out.fingerprint} if split.held_out else {})
         self.key = key_of([self.identity, self.fingerprints, [need.key for need in self.needs]])
         self.result = out.record(self.key)
+        self.files = [self.result.with_name("assignments.csv")]
 
     @property
     def leader(self) -> Stage:
         return self.training
+
+    def missing(self, seen: set[str]) -> Iterator[Stage]:
+        yield from super().missing(seen)
+        # A done run stands without its training, which may be deleted. A damaged one is made again.
+        if self.training.key not in seen and self.training.state() == "damaged":
+            yield from self.training.missing(seen)
 
     def make(self, progress: Progress) -> None:
         started, visible = time.perf_counter(), self.split.visible
@@ -66,6 +76,7 @@ class Evaluation(Stage):
                 else ""
             )
         RunRecord(
+            files=digests(self.files),
             hash=self.key,
             training=self.training.key,
             spec=self.spec.model_dump(mode="json"),
@@ -93,12 +104,19 @@ class Evaluation(Stage):
             libraries=trained.libraries,
             hardware=trained.hardware,
         ).write(self.result)
+        if scores:
+            progress(
+                1,
+                metrics={
+                    f"{self.spec.evaluator.name}/{name}": value for name, value in scores if value is not None
+                },
+            )
 
     def _write_assignments(self, assignments: scoring.Labels) -> None:
         visible = self.split.visible
         names = [picture.name for picture in visible.images.pictures]
         write_table(
-            self.result.with_name("assignments.csv"),
+            self.files[0],
             ["image", "label", "cluster"],
             zip(names, visible.labels.tolist(), assignments.tolist(), strict=True),
         )

@@ -1,13 +1,19 @@
 """Carries out tasks in this process."""
 
 import traceback
-from collections.abc import Callable, Iterable
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import torch
 
 from gcdbench.engine import hardware
 from gcdbench.engine.binding import bind
 from gcdbench.engine.stage import Stage
-from gcdbench.errors import InputError, TrainingError
+from gcdbench.errors import InputError, TrainingError, explain_os_error
 from gcdbench.files import write_text
+from gcdbench.integrity import is_locked, lock_of
 from gcdbench.records import OutputFolder
 from gcdbench.spec import RunSpec
 from gcdbench.tasks import Event, Schedule, Task
@@ -25,20 +31,26 @@ def execute_all(tasks: Iterable[Task], emit: Emit) -> None:
 def execute(task: Task, emit: Emit) -> Event:
     """Emits progress, and gives the last event. A failure is an event too, with its traceback in a log."""
     log = OutputFolder(task.out).log(task.key)
-    emit(Event(task=task.key, state="running"))
     try:
-        with hardware.threads(task.cpus):
-            _make_stages(task, emit)
+        with hardware.using(task.size.threads, gpu=task.size.gpus > 0):
+            known = _stages_by_key(task)
+            stages = [known[key] for key in task.stages]
+            if not task.waits and is_locked(stages[0].result):
+                return Event(task=task.key, state="postponed", note="another command is at it")
+            emit(Event(task=task.key, state="running"))
+            with _using_the_cache(known.values(), task.cache):
+                errors = _make(stages, task, emit)
     except Exception as error:
-        write_text(log, traceback.format_exc())
-        explained = isinstance(error, InputError | TrainingError)
-        cause = str(error) if explained else f"{type(error).__name__}: {error}. See {log}"
-        return Event(task=task.key, state="failed", error=cause)
-    log.unlink(missing_ok=True)
-    return Event(task=task.key, state="done", progress=1.0)
+        errors = [error]
+    if not errors:
+        log.unlink(missing_ok=True)
+        return Event(task=task.key, state="done", progress=1.0)
+    with suppress(OSError):  # the disk may be what failed
+        write_text(log, "\n".join("".join(traceback.format_exception(error)) for error in errors))
+    return Event(task=task.key, state="failed", note=_cause(errors[0]), log=task.key)
 
 
-def _make_stages(task: Task, emit: Emit) -> None:
+def _stages_by_key(task: Task) -> dict[str, Stage]:
     known: dict[str, Stage] = {}
     pending: list[Stage] = list(
         bind([RunSpec.parse(s) for s in task.specs], OutputFolder(task.out), task.cache)
@@ -48,14 +60,52 @@ def _make_stages(task: Task, emit: Emit) -> None:
         if known.setdefault(stage.key, stage) is stage:
             pending += stage.needs
     if not known.keys() >= set(task.stages):
-        raise TrainingError("The images or the code changed after the grid started. Call the command again.")
+        raise TrainingError(
+            "The images, the weights or the code changed after the grid started. Call the command again."
+        )
+    return known
 
-    stages = [known[key] for key in task.stages]
+
+def _make(stages: Sequence[Stage], task: Task, emit: Emit) -> list[Exception]:
+    """A stage that fails stops only those that need it: a training's other evaluators go on."""
     total, finished = sum(stage.effort for stage in stages), 0.0
+    errors, failed = [], set[str]()
 
-    def progress(share: float) -> None:
-        emit(Event(task=task.key, state="running", progress=(finished + share * stage.effort) / total))
+    def progress(share: float, /, *, note: str = "", metrics: Mapping[str, float] | None = None) -> None:
+        overall = (finished + share * stage.effort) / total
+        emit(Event(task=task.key, state="running", progress=overall, note=note, metrics=dict(metrics or {})))
 
     for stage in stages:
-        stage.ensure(progress)
+        try:
+            if failed.isdisjoint(need.key for need in stage.needs):
+                stage.ensure(progress)
+            else:
+                failed.add(stage.key)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # or they would keep the model in memory
+            errors.append(error)
+            failed.add(stage.key)
         finished += stage.effort
+    return errors
+
+
+@contextmanager
+def _using_the_cache(stages: Iterable[Stage], cache: Path) -> Iterator[None]:
+    """Hold a lock in each entry, so that pruning leaves it alone and knows when it was last used."""
+    with ExitStack() as stack:
+        for folder in {stage.result.parent for stage in stages if stage.result.is_relative_to(cache)}:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = lock_of(folder / f"reader-{uuid.uuid4().hex}")
+            stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
+            stack.enter_context(lock)
+        yield
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, InputError | TrainingError):
+        return str(error)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return "Memory ran out. Lower training.batch_size, or give each trial more CPUs or GPU."
+    if isinstance(error, OSError):
+        return explain_os_error(error)
+    return f"{type(error).__name__}: {error}."

@@ -1,29 +1,33 @@
 """The device, its precision and its threads, and what a record says of them."""
 
+import os
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from joblib import cpu_count
 
 from gcdbench.keys import stream_seed
+from gcdbench.resources import Node, Resources
 from gcdbench.spec import Precision
 
 _LIBRARIES = ("gcdbench", "torch", "timm", "numpy", "pillow", "scikit-learn", "scipy")
-_MOST_TRIALS_AT_ONCE = 8
+_may_use_a_gpu = True
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if gpus() else "cpu")
 
 
 def gpus() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return torch.cuda.device_count() if _may_use_a_gpu and torch.cuda.is_available() else 0
 
 
 def cpus() -> int:
@@ -31,19 +35,29 @@ def cpus() -> int:
     return cpu_count()
 
 
-def default_cpus_per_trial() -> int:
-    """Depends on the machine and never on the work left, since the number of threads changes rounding."""
-    return max(1, cpus() // (gpus() or _MOST_TRIALS_AT_ONCE))
+def memory() -> int:
+    """In bytes, within the limit of a container or a SLURM job."""
+    limits = [psutil.virtual_memory().total, 2**20 * int(os.environ.get("SLURM_MEM_PER_NODE") or 0)]
+    for path in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(filter(None, limits))
 
 
-@cache
-def best_precision() -> Precision:
+def this_node() -> Node:
     """Emulated bf16 is far slower than float32, so only native support counts."""
-    if device().type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = bool({"avx512_bf16", "amx_bf16"} & set(_cpu_fact("flags").split()))
-    return "bf16" if native else "float32"
+    return Node(
+        name="this machine",
+        cpus=cpus(),
+        gpus=gpus(),
+        memory=memory(),
+        cpu_bf16=bool({"avx512_bf16", "amx_bf16"} & set(_cpu_fact("flags").split())),
+        gpu_bf16=gpus() > 0 and torch.cuda.is_bf16_supported(including_emulation=False),
+    )
+
+
+def best_precision(resources: Resources | None = None) -> Precision:
+    return "bf16" if (resources or Resources([this_node()])).has_bf16 else "float32"
 
 
 def autocast(precision: Precision) -> AbstractContextManager[Any]:
@@ -51,13 +65,17 @@ def autocast(precision: Precision) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
+def using(threads: int, *, gpu: bool) -> Iterator[None]:
+    """Ray hides no GPU from a trial that asked for none."""
+    global _may_use_a_gpu
+    before = torch.get_num_threads(), _may_use_a_gpu
+    torch.set_num_threads(threads)
+    _may_use_a_gpu = gpu
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(before[0])
+        _may_use_a_gpu = before[1]
 
 
 @contextmanager

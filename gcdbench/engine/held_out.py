@@ -3,11 +3,13 @@
 from safetensors.torch import load_file
 
 from gcdbench.data.split import Images
-from gcdbench.engine import arrays
 from gcdbench.engine.sources import LiveSource
 from gcdbench.engine.stage import Progress, Stage
+from gcdbench.engine.tensors import save_tensors
 from gcdbench.engine.training import Training
+from gcdbench.integrity import digests
 from gcdbench.methods.base import Outputs
+from gcdbench.records import StageRecord
 
 
 class HeldOutOutputs(Stage):
@@ -18,7 +20,8 @@ class HeldOutOutputs(Stage):
         self.training, self.images = training, images
         self.needs = [training]
         self.key = f"{training.key}-{images.fingerprint}"
-        self.result = training.result.with_name(f"outputs-{images.fingerprint}.safetensors")
+        self.result = training.result.with_name(f"outputs-{images.fingerprint}.json")
+        self.files = [self.result.with_suffix(".safetensors")]
 
     @property
     def leader(self) -> Stage:
@@ -26,9 +29,9 @@ class HeldOutOutputs(Stage):
 
     def make(self, progress: Progress) -> None:
         source = LiveSource(self.images, self.training.backbone, augmentations=[])
-        arrays.save_tensors(
-            self.result, self.training.trained_model().embed(len(self.images), source.centre_crops)
-        )
+        model = self.training.trained_model()
+        save_tensors(self.files[0], model.embed(len(self.images), source.centre_crops, progress))
+        StageRecord(files=digests(self.files)).write(self.result)
 
     def outputs(self) -> Outputs:
-        return load_file(self.result)
+        return load_file(self.files[0])

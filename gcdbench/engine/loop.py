@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from gcdbench.engine import hardware
+from gcdbench.engine.checkpoints import State
+from gcdbench.engine.curves import scalars
 from gcdbench.engine.model import Model, steps_an_epoch
 from gcdbench.engine.optimisers import Optimisers, learning_rate
 from gcdbench.engine.sources import Source
@@ -28,18 +30,20 @@ class Trainer:
     ) -> None:
         self.model, self.source, self.labels, self.settings, self.seed = model, source, labels, settings, seed
         self.steps = steps_an_epoch(len(labels), settings)
+        self.history: list[dict[str, Any]] = []
         self._reached: dict[str, Tensor | bool] = {}
 
     @cached_property
     def optimisers(self) -> Optimisers:
         return Optimisers(self.model, self.settings)
 
-    def train(self, monitor: Monitor, progress: Progress) -> list[dict[str, Any]]:
-        """Gives the history, one entry an epoch."""
+    def train(
+        self, monitor: Monitor, progress: Progress, after_epoch: Callable[[], None] = lambda: None
+    ) -> list[dict[str, Any]]:
+        """Trains the epochs that the history lacks, and gives all of it."""
         epochs, every = self.settings.epochs, self.settings.eval_every
         self.model.set_training(True)
-        history: list[dict[str, Any]] = []
-        for epoch in range(epochs):
+        for epoch in range(len(self.history), epochs):
             self.optimisers.start_epoch(epoch)
             logs: defaultdict[str, list[Tensor]] = defaultdict(list)
             with hardware.torch_stream(self.seed, "method", epoch):
@@ -52,12 +56,29 @@ class Trainer:
             means = {name: torch.stack(values).float().mean(dim=0) for name, values in logs.items()}
             if not means["loss"].isfinite():
                 raise TrainingError(f"The loss is not finite in epoch {epoch}. Try a lower training.lr.")
-            entry = {"epoch": epoch, "lr": learning_rate(self.settings, epoch)}
-            history.append(entry | {name: mean.tolist() for name, mean in means.items()})
+            entry: dict[str, Any] = {"epoch": epoch, "lr": learning_rate(self.settings, epoch)}
+            entry |= {name: mean.tolist() for name, mean in means.items()}
             if every and (epoch + 1) % every == 0:
                 with hardware.torch_stream(self.seed, "monitor"):
-                    history[-1] |= monitor(self.embed_centre_crops())
-        return history
+                    entry |= monitor(self.embed_centre_crops())
+            self.history.append(entry)
+            after_epoch()
+            progress((epoch + 1) / epochs, metrics=scalars(entry))
+        return self.history
+
+    def state(self) -> State:
+        """Between two epochs. The rate and the random streams follow from the epoch's number."""
+        return {
+            "model": self.model.state(),
+            "optimisers": self.optimisers.state(),
+            "history": self.history,
+            "reached": {name: bool(reached) for name, reached in self._reached.items()},
+        }
+
+    def restore(self, state: State) -> None:
+        self.model.load(state["model"])
+        self.optimisers.restore(state["optimisers"])
+        self.history, self._reached = state["history"], state["reached"]
 
     def epoch(self, index: int) -> Epoch:
         views, own = (stream(self.seed, name, index) for name in ("embedded views", "method"))

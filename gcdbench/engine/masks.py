@@ -1,6 +1,5 @@
 """The stages that train a primitive model and store its masks beside a bank."""
 
-import time
 from pathlib import Path
 
 import torch
@@ -10,11 +9,14 @@ from torch import Tensor
 from gcdbench.components.ffn.base import MaskParams
 from gcdbench.components.primitives import PrimitiveModel
 from gcdbench.engine import arrays, hardware
-from gcdbench.engine.arrays import Rows
+from gcdbench.engine.arrays import ArrayStage, Rows
 from gcdbench.engine.bank import BankView
+from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.model import new_primitives
 from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.engine.tensors import save_tensors
 from gcdbench.errors import TrainingError
+from gcdbench.integrity import digests
 from gcdbench.keys import key_of, stream
 from gcdbench.records import PrimitivesRecord
 
@@ -24,6 +26,7 @@ class Primitives(Stage):
 
     kind = "primitives"
     effort = 100.0
+    stored_as = PrimitivesRecord
 
     def __init__(self, cache: Path, centre_crops: BankView, params: MaskParams) -> None:
         self.bank, self.slots, self.settings = centre_crops, params.K, params.primitives
@@ -31,17 +34,27 @@ class Primitives(Stage):
         self.key = key_of([VERSION, centre_crops.key, self.slots, self.settings.identity()])
         self.result = cache / "primitives" / self.key / "primitives.json"
         self._weights = self.result.with_name("weights.safetensors")
+        self.files = [self._weights]
         self._prefix_tokens = centre_crops.backbone.architecture.prefix_tokens
 
     def __str__(self) -> str:
         return f"primitives, K={self.slots}"
 
+    @property
+    def about(self) -> str:
+        return f"{self} of {len(self.bank.images):,} images, {self.bank.backbone.params.name}"
+
     def make(self, progress: Progress) -> None:
-        started, settings, count = time.perf_counter(), self.settings, len(self.bank.images)
+        settings, count = self.settings, len(self.bank.images)
         model = new_primitives(self.bank.backbone, self.params)
         optimiser = torch.optim.Adam(model.parameters(), settings.lr)
-        losses = []
-        for epoch in range(settings.epochs):
+        checkpoints, losses = Checkpoints(self.checkpoint, self.key), []
+        if saved := checkpoints.load(progress):
+            model.load_state_dict(saved["model"])
+            optimiser.load_state_dict(saved["optimiser"])
+            losses = saved["losses"]
+            progress(len(losses) / settings.epochs, note=f"resumed after epoch {len(losses)}")
+        for epoch in range(len(losses), settings.epochs):
             order = stream(settings.seed, "sampler", epoch).permutation(count)
             total = torch.zeros((), device=hardware.device())
             with hardware.torch_stream(settings.seed, "slots", epoch):
@@ -56,12 +69,19 @@ class Primitives(Stage):
             if not total.isfinite():
                 raise TrainingError("The primitive model's loss is not finite. Lower ffn.primitives.lr.")
             losses.append(float(total) / count)
-            progress((epoch + 1) / settings.epochs)
+            checkpoints.save_if_due(
+                lambda: {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "losses": losses}
+            )
+            progress((epoch + 1) / settings.epochs, metrics={"epoch": epoch, "loss": losses[-1]})
 
         peaks = [self.masks(model, self.bank, rows).amax(dim=-1).mean(dim=1) for rows in arrays.chunks(count)]
-        arrays.save_tensors(self._weights, model.state_dict())
+        save_tensors(self._weights, model.state_dict())
         PrimitivesRecord(
-            mask_peak=float(torch.cat(peaks).mean()), losses=losses, seconds=time.perf_counter() - started
+            files=digests(self.files),
+            about=self.about,
+            mask_peak=float(torch.cat(peaks).mean()),
+            losses=losses,
+            seconds=checkpoints.seconds,
         ).write(self.result)
 
     def load(self) -> PrimitiveModel:
@@ -74,10 +94,10 @@ class Primitives(Stage):
             return model.masks(self._patches(bank, rows))
 
     def _patches(self, bank: BankView, rows: Rows) -> Tensor:
-        return arrays.to_device(arrays.open_rows(bank.result)[rows, self._prefix_tokens :])
+        return arrays.to_device(bank.rows[rows, self._prefix_tokens :])
 
 
-class MaskView(Stage):
+class MaskView(ArrayStage):
     """The masks of one view of a bank."""
 
     kind = "masks"
@@ -85,10 +105,8 @@ class MaskView(Stage):
     def __init__(self, source: Primitives, bank: BankView) -> None:
         self.source, self.bank = source, bank
         self.needs = [source, bank]
-        self.key = f"{source.key}-{bank.key}"
-        self.result = source.result.with_name(f"masks-{bank.key}.npy")
-        self.shape = (len(bank.images), bank.backbone.patches, source.slots)
-        self.bytes_needed = arrays.size_in_bytes(self.shape)
+        shape = (len(bank.images), bank.backbone.patches, source.slots)
+        super().__init__(f"{source.key}-{bank.key}", source.result.with_name(f"masks-{bank.key}.npy"), shape)
 
     @property
     def leader(self) -> Stage:
@@ -96,6 +114,4 @@ class MaskView(Stage):
 
     def make(self, progress: Progress) -> None:
         model = self.source.load()
-        arrays.write_rows(
-            self.result, self.shape, lambda rows: self.source.masks(model, self.bank, rows), progress
-        )
+        self.write_rows(lambda rows: self.source.masks(model, self.bank, rows), self.source.about, progress)

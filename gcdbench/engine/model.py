@@ -14,7 +14,7 @@ from gcdbench.components.primitives import PrimitiveModel
 from gcdbench.components.tail import Encoded
 from gcdbench.engine import arrays, hardware
 from gcdbench.engine.arrays import Rows
-from gcdbench.engine.stage import Progress
+from gcdbench.engine.stage import Progress, unwatched
 from gcdbench.errors import TrainingError
 from gcdbench.methods.base import Batch, Method, Outputs, Setup
 from gcdbench.spec import Precision, RunSpec, TrainingSpec
@@ -34,7 +34,7 @@ class Model:
         return self.encoder(inputs)
 
     @torch.no_grad()
-    def embed(self, images: int, read: Callable[[Rows], Inputs], progress: Progress | None = None) -> Outputs:
+    def embed(self, images: int, read: Callable[[Rows], Inputs], progress: Progress = unwatched) -> Outputs:
         """The method's outputs for all images. Where `read` gives several views, they stay view-major."""
         self.set_training(False)
         parts = []
@@ -45,8 +45,7 @@ class Model:
             # A copy, since a view of the class token would keep every patch alive.
             copies = {name: value.to(torch.float32, copy=True) for name, value in outputs.items()}
             parts.append({name: value.unflatten(0, (-1, len(rows))) for name, value in copies.items()})
-            if progress:
-                progress((rows[-1] + 1) / images)
+            progress((rows[-1] + 1) / images)
         self.set_training(True)
         joined = {name: torch.cat([part[name] for part in parts], dim=1).flatten(0, 1) for name in parts[0]}
         if not all(output.isfinite().all() for output in joined.values()):

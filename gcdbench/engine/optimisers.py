@@ -1,8 +1,9 @@
 """The model's SGD with its schedule, beside any optimisers that the method brings."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,6 +39,14 @@ class Optimisers:
         self.model = torch.optim.SGD(groups, lr=settings.lr, momentum=settings.momentum)
         self.by_name = {Turn().optimiser: self.model, **own}
         self.steps_taken = dict.fromkeys(self.by_name, 0)
+
+    def state(self) -> dict[str, Any]:
+        return {name: [each.state_dict(), self.steps_taken[name]] for name, each in self.by_name.items()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name, optimiser in self.by_name.items():
+            saved, self.steps_taken[name] = state[name]
+            optimiser.load_state_dict(saved)
 
     def start_epoch(self, epoch: int) -> None:
         for group in self.model.param_groups:

@@ -16,13 +16,16 @@ from gcdbench.engine.bank import BankView
 from gcdbench.engine.binding import bind
 from gcdbench.engine.evaluation import Evaluation
 from gcdbench.engine.held_out import HeldOutOutputs
+from gcdbench.engine.memory import peak_bytes
 from gcdbench.engine.model import mask_params
 from gcdbench.engine.stage import Stage
 from gcdbench.engine.training import Training
 from gcdbench.errors import InputError
 from gcdbench.files import cache_folder, existing_ancestor, require_writable
+from gcdbench.keys import key_of
 from gcdbench.plans import Plan, PlannedRun
-from gcdbench.records import OutputFolder
+from gcdbench.records import OutputFolder, row_settings
+from gcdbench.resources import Resources, TrialSize
 from gcdbench.settings import flatten, short_name, telling_apart
 from gcdbench.spec import RunSpec
 from gcdbench.tasks import Task
@@ -30,29 +33,23 @@ from gcdbench.tasks import Task
 _ORDER = ("bank", "primitives", "training")
 
 
-def make_plan(specs: list[RunSpec], out: Path, cpus_per_trial: int | None, *, fetch: bool) -> Plan:
-    cache, cpus = cache_folder(), _checked_cpus(cpus_per_trial)
+def make_plan(specs: list[RunSpec], out: Path, resources: Resources, *, fetch: bool) -> Plan:
+    cache = cache_folder()
     require_writable(out, "results", "Choose another --out.")
     require_writable(cache, "caches", "Set GCDBENCH_CACHE to another folder.")
-    runs = list({run.key: run for run in bind(specs, OutputFolder(out), cache)}.values())
+    bound = bind(specs, OutputFolder(out), cache, hardware.best_precision(resources))
+    runs = list({run.key: run for run in bound}.values())
 
     seen: set[str] = set()
     missing = [(stage, run) for run in runs for stage in run.missing(seen)]
     stages = [stage for stage, _ in missing]
     _require_space(stages, cache)
     embedding = [run for stage, run in missing if isinstance(stage, Training | HeldOutOutputs)]
-    if fetch:
-        for split in {run.split for run in embedding}:
-            require_readable(
-                [*split.visible.images.pictures, *(split.held_out.images.pictures if split.held_out else ())]
-            )
-    for backbone in {run.spec.backbone: run.training.backbone for run in embedding}.values():
-        backbone.prepare(download=fetch)
+    inputs = _prepare(embedding, fetch=fetch)
     if any(run.training.backbone.fingerprint() != run.fingerprints["weights"] for run in embedding):
-        return make_plan(
-            specs, out, cpus_per_trial, fetch=fetch
-        )  # the keys hang on weights that only just came
+        return make_plan(specs, out, resources, fetch=fetch)  # keys hang on weights that only just came
 
+    memory = max(peak_bytes(run.training, on_gpu=resources.gpus > 0) for run in runs)
     labels = _labels({run.key: run.identity for run in runs})
     training_labels = _labels(
         {run.training.key: {"dataset": run.identity["dataset"]} | run.training.identity for run in runs}
@@ -60,15 +57,30 @@ def make_plan(specs: list[RunSpec], out: Path, cpus_per_trial: int | None, *, fe
     to_run = {stage.key for stage in stages}
     return Plan(
         out=out,
-        runs=[PlannedRun(run.spec, run.key, labels[run.key], run.key not in to_run) for run in runs],
+        runs=[
+            PlannedRun(
+                run.spec,
+                run.key,
+                labels[run.key],
+                run.key not in to_run,
+                key_of(row_settings(run.identity, run.fingerprints)),
+                run.training.key,
+            )
+            for run in runs
+        ],
         cache_bytes=sum(stage.bytes_needed for stage in stages),
-        warnings=list(dict.fromkeys(_warnings(runs))),
-        tasks=_tasks(missing, training_labels, out, cache, cpus),
+        warnings=list(dict.fromkeys(_warnings(runs, memory, resources))),
+        tasks=_tasks(missing, training_labels, out, cache, resources.trial_size(memory)),
+        inputs=list(dict.fromkeys([*(path for spec in specs for path in spec.dataset.locations()), *inputs])),
     )
 
 
 def _tasks(
-    missing: Sequence[tuple[Stage, Evaluation]], labels: Mapping[str, str], out: Path, cache: Path, cpus: int
+    missing: Sequence[tuple[Stage, Evaluation]],
+    labels: Mapping[str, str],
+    out: Path,
+    cache: Path,
+    size: TrialSize,
 ) -> list[Task]:
     """Group the missing stages, each given with a run that needs it, under their leaders."""
     groups: defaultdict[str, list[tuple[Stage, Evaluation]]] = defaultdict(list)
@@ -87,18 +99,27 @@ def _tasks(
             needs=sorted({group_of.get(need.key, key) for stage in stages for need in stage.needs} - {key}),
             out=out,
             cache=cache,
-            cpus=cpus,
+            size=size,
         )
         tasks.append(task)
     return sorted(tasks, key=lambda task: _ORDER.index(task.kind))
 
 
-def _checked_cpus(asked: int | None) -> int:
-    if asked is None:
-        return hardware.default_cpus_per_trial()
-    if not 1 <= asked <= hardware.cpus():
-        raise InputError(f"--cpus-per-trial: {asked} is not possible here. Give 1 to {hardware.cpus()}.")
-    return asked
+def _prepare(runs: Sequence[Evaluation], *, fetch: bool) -> list[Path]:
+    """Make sure of the runs' images and weights, and give some of their files."""
+    files = []
+    for split in {run.split for run in runs}:
+        pictures = [
+            *split.visible.images.pictures,
+            *(split.held_out.images.pictures if split.held_out else ()),
+        ]
+        if fetch:
+            require_readable(pictures)
+        files += [each.source for each in (pictures[0], pictures[-1]) if isinstance(each.source, Path)]
+    for backbone in {run.spec.backbone: run.training.backbone for run in runs}.values():
+        backbone.prepare(download=fetch)
+        files += backbone.files()
+    return files
 
 
 def _labels(identities: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
@@ -121,10 +142,15 @@ def _labels(identities: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
 
 
 def _require_space(stages: Sequence[Stage], cache: Path) -> None:
-    needed, free = (
-        sum(stage.bytes_needed for stage in stages),
-        shutil.disk_usage(existing_ancestor(cache)).free,
+    begun = sum(
+        path.stat().st_size
+        for stage in stages
+        if stage.checkpoint.exists()
+        for path in stage.files
+        if path.exists()
     )
+    needed = sum(stage.bytes_needed for stage in stages)
+    free = shutil.disk_usage(existing_ancestor(cache)).free + begun
     if needed <= free:
         return
 
@@ -137,11 +163,16 @@ def _require_space(stages: Sequence[Stage], cache: Path) -> None:
     fits = next((f"{views} or " for views in range(most, 1, -1) if size_with(views) <= free), "")
     raise InputError(
         f"training.views: the token banks need {decimal(needed)}, and {cache} has {decimal(free)} free. "
-        f"Set training.views to {fits}live, or GCDBENCH_CACHE to a larger disk."
+        f"Set training.views to {fits}live, or GCDBENCH_CACHE to a larger disk, or see `gcdbench cache`."
     )
 
 
-def _warnings(runs: Sequence[Evaluation]) -> Iterator[str]:
+def _warnings(runs: Sequence[Evaluation], memory: int, resources: Resources) -> Iterator[str]:
+    if memory > (most := max(node.memory for node in resources.fitting)):
+        yield (
+            f"A run may need {decimal(memory)} of memory, and there are {decimal(most)}. If it fails, lower "
+            "training.batch_size or backbone.image_size."
+        )
     specs = [run.spec for run in runs]
     for run in runs:
         yield from (f"{run.spec.dataset.name}: {warning}" for warning in run.split.warnings().values())

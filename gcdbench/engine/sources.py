@@ -1,19 +1,17 @@
 """Where a batch's views come from: fresh pixels, or the token bank."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from torch import Tensor
 
 from gcdbench import registry
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.encoder import Inputs
 from gcdbench.data.split import Images
 from gcdbench.engine import arrays
-from gcdbench.engine.arrays import Rows
+from gcdbench.engine.arrays import ArrayStage, Rows
 from gcdbench.engine.bank import BankView, pixels
 from gcdbench.engine.masks import MaskView, Primitives
 from gcdbench.engine.stage import Stage
@@ -69,14 +67,10 @@ class BankSource(Source):
     def centre_crops(self, rows: Rows) -> Inputs:
         return self._read([(self.centre.key, row) for row in rows])
 
-    @cached_property
-    def _files(self) -> list[dict[str, NDArray[Any]]]:
-        stages: list[dict[str, Any]] = [self._tokens, self._masks]
-        return [{key: arrays.open_rows(stage.result) for key, stage in each.items()} for each in stages]
-
     def _read(self, picks: Sequence[tuple[str, int]]) -> Inputs:
-        tokens, masks = (
-            arrays.to_device(np.stack([files[key][row] for key, row in picks])) if files else None
-            for files in self._files
-        )
-        return Inputs(tokens=tokens, masks=masks)
+        def gathered(stages: Mapping[str, ArrayStage]) -> Tensor | None:
+            return (
+                arrays.to_device(np.stack([stages[key].rows[row] for key, row in picks])) if stages else None
+            )
+
+        return Inputs(tokens=gathered(self._tokens), masks=gathered(self._masks))

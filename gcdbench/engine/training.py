@@ -1,6 +1,6 @@
 """The training stage: composes a spec's components, trains them and stores the result."""
 
-import time
+from contextlib import closing
 from pathlib import Path
 
 import torch
@@ -10,15 +10,19 @@ from gcdbench import registry
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.ffn.base import FFNParams
 from gcdbench.data.split import Visible
-from gcdbench.engine import arrays, hardware
+from gcdbench.engine import hardware
 from gcdbench.engine.bank import BankView
+from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.counts import Count
+from gcdbench.engine.curves import Curves
 from gcdbench.engine.loop import Monitor, Trainer
 from gcdbench.engine.masks import Primitives
 from gcdbench.engine.model import Model, mask_params, new_model
 from gcdbench.engine.sources import BankSource, LiveSource, Source
-from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.engine.stage import VERSION, Progress, Stage, unwatched
+from gcdbench.engine.tensors import save_tensors
 from gcdbench.errors import InputError
+from gcdbench.integrity import digests
 from gcdbench.keys import key_of
 from gcdbench.methods.base import Outputs
 from gcdbench.records import OutputFolder, PrimitivesRecord, TrainingRecord
@@ -31,6 +35,7 @@ _LEAST_MASK_CONTRAST = 0.1
 class Training(Stage):
     kind = "training"
     effort = 50.0
+    stored_as = TrainingRecord
 
     def __init__(
         self,
@@ -66,9 +71,11 @@ class Training(Stage):
         self.identity = {name: value for name, value in spec.identity().items() if name not in unused}
         content = [data.images.fingerprint, data.fingerprint, self.backbone.fingerprint()]
         self.key = key_of([VERSION, self.identity, content, [need.key for need in self.needs]])
-        self.result = out.training(self.key) / "training.json"
+        self.result = out.training_record(self.key)
         self._weights = self.result.with_name("weights.safetensors")
         self._outputs = self.result.with_name("outputs.safetensors")
+        self.files = [self._weights, self._outputs]
+        self._curves = out.curves(f"{spec.method.name}-{spec.ffn.name}-seed{spec.seed}-{self.key}")
 
     def __str__(self) -> str:
         """Its label where no run of the grid is this training itself."""
@@ -94,13 +101,16 @@ class Training(Stage):
         return model
 
     def make(self, progress: Progress) -> None:
-        started = time.perf_counter()
-        trainer = self.trainer()
-        history = trainer.train(self.monitor, progress)
-        arrays.save_tensors(self._outputs, trainer.embed_centre_crops())
-        arrays.save_tensors(self._weights, trainer.model.state())
+        checkpoints, trainer = Checkpoints(self.checkpoint, self.key), self.trainer()
+        if self.spec.trains:
+            self._train(trainer, checkpoints, progress)
+        embedding = unwatched if self.spec.trains else progress
+        save_tensors(
+            self._outputs, trainer.model.embed(len(self.data.images), self.source.centre_crops, embedding)
+        )
+        save_tensors(self._weights, trainer.model.state())
 
-        diagnostics, warnings, timings = {}, {}, {"training": time.perf_counter() - started}
+        diagnostics, warnings, timings = {}, {}, {"training": checkpoints.seconds}
         if unreached := trainer.unreached():
             warnings["unreached"] = f"Training never reached {' or '.join(unreached)}. Raise training.epochs."
         if self.primitives:
@@ -112,15 +122,29 @@ class Training(Stage):
                     f"{uniform:.2f}. Raise ffn.primitives.epochs."
                 )
         TrainingRecord(
+            files=digests(self.files),
             identity=self.identity,
             trained_parameters=trainer.model.trained_parameters(),
-            history=history,
+            history=trainer.history,
             diagnostics=diagnostics,
             warnings=warnings,
             timings=timings,
             libraries=hardware.libraries(),
             hardware=hardware.describe(),
         ).write(self.result)
+
+    def _train(self, trainer: Trainer, checkpoints: Checkpoints, progress: Progress) -> None:
+        epochs = self.spec.training.epochs
+        if saved := checkpoints.load(progress):
+            trainer.restore(saved)
+            progress(len(trainer.history) / epochs, note=f"resumed after epoch {len(trainer.history)}")
+        with closing(Curves(self._curves, trainer.history)) as curves:
+
+            def after_epoch() -> None:
+                curves.add(trainer.history[-1])
+                checkpoints.save_if_due(trainer.state)
+
+            trainer.train(self.monitor, progress, after_epoch)
 
     def outputs(self) -> Outputs:
         return load_file(self._outputs)

@@ -1,62 +1,123 @@
-"""The child process that owns Ray: tasks come on standard input, and events leave on standard output.
+"""The child process that owns Ray: requests come on standard input, and replies leave on standard output.
 
-`local.execute_on_ray` starts it, in the environment that keeps Ray private.
+`session.ray_session` starts it, in the environment that keeps a local Ray private.
 """
 
 import json
 import os
+import queue
 import shutil
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 
-from gcdbench.grid.local import descendants, end_processes
-from gcdbench.tasks import Event, Task
+from gcdbench.errors import InputError
+from gcdbench.grid import callbacks as carried
+from gcdbench.grid.launch import BOOTSTRAP, end_session
+from gcdbench.resources import Node
+from gcdbench.tasks import Task
 
-_OBJECT_STORE_BYTES = 100 * 2**20
+_OBJECT_STORE_BYTES = 200 * 2**20
+_SECONDS_TO_JOIN = 60
 
 
-def main() -> None:
-    home = Path.home()
-    if os.environ.get("RAY_TMPDIR") != str(home) or not (home / "ray_bootstrap_config.yaml").exists():
-        sys.exit("This module is started by `gcdbench grid`, which prepares a private HOME for Ray.")
-    # Keep the pipe for events, and send whatever Ray prints to the log.
-    events = os.dup(sys.stdout.fileno())  # a bare descriptor, since Tune pickles what holds it
+def main(place: str, folder: str, real_home: str) -> None:
+    scratch, requests = Path.cwd(), queue.SimpleQueue[dict[str, Any]]()
+    # Keep the pipe for replies, and send whatever Ray prints to the log.
+    pipe = os.dup(sys.stdout.fileno())  # a bare descriptor, since Tune pickles what holds it
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    request = json.loads(sys.stdin.readline())
-    threading.Thread(target=_end_with_parent, args=(home,), daemon=True).start()
+
+    def reply(**content: Any) -> None:
+        with open(pipe, "w", closefd=False) as file:
+            print(json.dumps(content), file=file)
+
+    def refuse(message: str) -> None:
+        reply(refusal=message)
+        os._exit(2)
+
+    threading.Thread(target=_read_until_the_parent_ends, args=(requests, scratch), daemon=True).start()
+    if place.startswith("{"):
+        _start(Node.model_validate_json(place))
+    else:
+        _join(place, refuse)
+    # Ray's own processes have started. Callbacks look for their settings where the caller would.
+    os.environ["HOME"] = real_home
+    os.chdir(folder)
 
     import ray
 
-    from gcdbench.grid.trials import tune_tasks
-
-    def emit(event: Event) -> None:
-        os.write(events, f"{event.model_dump_json()}\n".encode())
+    from gcdbench.grid import nodes, trials
 
     try:
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            num_cpus=request["cpus"],
-            num_gpus=request["gpus"],
-            object_store_memory=_OBJECT_STORE_BYTES,
+        while (request := requests.get())["do"] != "execute":
+            reply(
+                answer=nodes.describe()
+                if request["do"] == "describe"
+                else nodes.look(request["nodes"], request["paths"])
+            )
+        callbacks = carried.unpack(request["callbacks"])
+        trials.tune_tasks(
+            [Task.model_validate(task) for task in request["tasks"]],
+            request["environment"],
+            request["storage"],
+            callbacks,
+            lambda event: reply(event=event.model_dump()),
         )
-        tasks = [Task.model_validate(task) for task in request["tasks"]]
-        tune_tasks(tasks, min(1, request["gpus"]), request["home"], home / "tune", emit)
+        reply(answer=carried.pack([carried.plain_state(callback) for callback in callbacks]))
+    except InputError as error:
+        refuse(str(error))
     finally:
-        started = descendants(os.getpid())
-        ray.shutdown()
-        end_processes(started)
+        if not place.startswith("{"):
+            ray.shutdown()  # a private Ray is ended by the parent, which is quicker
 
 
-def _end_with_parent(home: Path) -> None:
+def _start(node: Node) -> None:
+    home = Path.home()
+    if os.environ.get("RAY_TMPDIR") != str(home) or not (home / BOOTSTRAP).exists():
+        sys.exit("This module is started by `gcdbench grid`, which prepares a private HOME for Ray.")
+    import ray
+
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        num_cpus=int(node.cpus),
+        num_gpus=int(node.gpus),
+        object_store_memory=_OBJECT_STORE_BYTES,
+    )
+
+
+def _join(address: str, refuse: Any) -> None:
+    import ray
+
+    fix = "Check the address, that Ray's version is the cluster's, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH."
+    patience = threading.Timer(
+        _SECONDS_TO_JOIN, refuse, [f"--address: Ray does not answer at {address}. {fix}"]
+    )
+    patience.start()
+    try:
+        ray.init(address=address)
+    except Exception as error:  # Ray's own, gRPC's and the system's
+        refuse(f"--address: cannot join {address} ({str(error).strip().partition(chr(10))[0]}). {fix}")
+    patience.cancel()
+
+
+def _read_until_the_parent_ends(requests: "queue.SimpleQueue[dict[str, Any]]", scratch: Path) -> None:
     """Standard input closes when the parent ends, however it does."""
-    while os.read(sys.stdin.fileno(), 1):
-        pass
-    end_processes(descendants(os.getpid()))
-    shutil.rmtree(home, ignore_errors=True)
+    with open(sys.stdin.fileno(), closefd=False) as lines:
+        for line in lines:
+            if line.endswith("\n"):
+                requests.put(json.loads(line))
+    end_session(os.getpid())
+    if (scratch / BOOTSTRAP).exists() and (scratch / "token").exists():
+        shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main(*sys.argv[1:])
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    sys.stderr.flush()
+    os._exit(0)

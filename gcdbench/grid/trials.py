@@ -2,46 +2,70 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import ray
 from ray import tune
 
+from gcdbench.files import write_text
+from gcdbench.records import OutputFolder
+from gcdbench.settings import flatten
 from gcdbench.tasks import Event, Schedule, Task
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 
 
 def tune_tasks(
-    tasks: Sequence[Task], gpus_per_trial: int, home: str, storage: Path, emit: Callable[[Event], None]
+    tasks: Sequence[Task],
+    environment: Mapping[str, str],
+    storage: str,
+    callbacks: Sequence[tune.Callback],
+    emit: Callable[[Event], None],
 ) -> None:
+    size, by_key = tasks[0].size, {task.key: task for task in tasks}
+    # More than a node offers just now would never be scheduled.
+    memory = min(size.memory, max(node["Resources"].get("memory", 0) for node in ray.nodes()))
+    trial = tune.with_parameters(_trial, tasks=by_key, environment=environment, tracked=bool(callbacks))
     tune.Tuner(
-        tune.with_resources(_trial, {"cpu": tasks[0].cpus, "gpu": gpus_per_trial}),
-        param_space={"home": home},
+        tune.with_resources(trial, {"cpu": size.cpus, "gpu": size.gpus, "memory": int(memory)}),
         tune_config=tune.TuneConfig(
             search_alg=_ReadyTasks(Schedule(tasks), emit),
-            num_samples=len(tasks),
+            num_samples=-1,
             reuse_actors=True,  # a new process would import torch again
+            trial_name_creator=lambda trial: trial.config["label"],
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
-        run_config=tune.RunConfig(name="grid", storage_path=str(storage), verbose=0),
+        run_config=tune.RunConfig(
+            name="gcdbench", storage_path=storage, verbose=0, callbacks=[_LossLog(by_key), *callbacks]
+        ),
     ).fit()
 
 
-def _trial(config: dict[str, Any]) -> None:
-    os.environ["HOME"] = config["home"]
+def _trial(
+    config: dict[str, Any], tasks: Mapping[str, Task], environment: Mapping[str, str], tracked: bool
+) -> None:
+    os.environ.update(environment)
     from gcdbench.engine.execution import execute
 
-    last_report = -_SECONDS_BETWEEN_REPORTS
+    last_report, step = -_SECONDS_BETWEEN_REPORTS, 0
 
     def report(event: Event) -> None:
-        nonlocal last_report
-        if event.state != "running" or time.monotonic() - last_report >= _SECONDS_BETWEEN_REPORTS:
-            tune.report({"event": event.model_dump_json()})
+        nonlocal last_report, step
+        telling = event.state != "running" or event.note or (tracked and event.metrics)
+        if telling or time.monotonic() - last_report >= _SECONDS_BETWEEN_REPORTS:
+            step = int(event.metrics.get("epoch", step - 1)) + 1  # trackers plot against timesteps_total
+            tune.report(
+                {
+                    **event.metrics,
+                    "timesteps_total": step,
+                    "event": event.model_dump_json(exclude={"metrics"}),
+                }
+            )
             last_report = time.monotonic()
 
-    report(execute(Task.model_validate_json(config["task"]), report))
+    report(execute(tasks[config["task"]].model_copy(update={"waits": config["waits"]}), report))
 
 
 class _ReadyTasks(tune.search.Searcher):
@@ -53,12 +77,11 @@ class _ReadyTasks(tune.search.Searcher):
         self._running: dict[str, str] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if not self._schedule.waiting:
-            return self.FINISHED
         if (task := self._schedule.take()) is None:
-            return None
+            return None if self._running else self.FINISHED  # one that is running may be lost, and come back
         self._running[trial_id] = task.key
-        return {"task": task.model_dump_json()}
+        settings = flatten(task.specs[0]) if task.kind == "training" else {}
+        return {"task": task.key, "waits": task.waits, "kind": task.kind, "label": task.label, **settings}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         event = Event.model_validate_json(result["event"])
@@ -69,8 +92,10 @@ class _ReadyTasks(tune.search.Searcher):
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if task := self._running.get(trial_id):
-            cause = "Its process died. If memory ran out, raise --cpus-per-trial to run fewer trials at once."
-            self._finish(trial_id, Event(task=task, state="failed", error=cause))
+            self._finish(
+                trial_id,
+                Event(task=task, state="lost", note="its process died, so it is tried again", log=task),
+            )
 
     def _finish(self, trial_id: str, event: Event) -> None:
         if self._running.pop(trial_id, None):
@@ -79,3 +104,14 @@ class _ReadyTasks(tune.search.Searcher):
 
     def save(self, checkpoint_path: str) -> None:
         """Nothing to keep: the next call plans from the records."""
+
+
+class _LossLog(tune.Callback):
+    """A dead process leaves no traceback, so its log gets what Ray knows."""
+
+    def __init__(self, tasks: Mapping[str, Task]) -> None:
+        self._logs = {key: OutputFolder(task.out).log(key) for key, task in tasks.items()}
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        with suppress(OSError):
+            write_text(self._logs[trial.config["task"]], str(trial.get_error() or "The process died."))

@@ -1,18 +1,19 @@
 """Run records into one row a configuration, over its seeds."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gcdbench.errors import InputError
+from gcdbench.errors import DamagedError
 from gcdbench.files import csv_cell, write_text
 from gcdbench.keys import key_of
-from gcdbench.records import SUBSETS, OutputFolder, RunRecord
-from gcdbench.settings import flatten, varying
+from gcdbench.records import SUBSETS, AskedRun, OutputFolder, RunRecord, row_settings
+from gcdbench.results.status import asked_runs
+from gcdbench.settings import varying
 
 FORMAT = 1
 
@@ -42,19 +43,31 @@ _PROTOCOL = (
 )
 
 
-def read_records(folders: Iterable[Path]) -> list[RunRecord]:
-    """A run that several folders hold counts once."""
+def read_leaderboard(folders: Iterable[Path]) -> pd.DataFrame | None:
+    """A run that several folders hold counts once. Damaged records are left out, and listed in `attrs`."""
     records: dict[str, RunRecord] = {}
-    for folder in folders:
-        if not (paths := OutputFolder(folder).records()):
-            state = "holds no finished run" if folder.exists() else "does not exist"
-            raise InputError(f"{folder} {state}. Give a folder that `gcdbench grid --out` wrote.")
-        for record in map(RunRecord.read, paths):
-            records.setdefault(record.hash, record)
-    return list(records.values())
+    asked: list[AskedRun] = []
+    damaged = []
+    for folder in map(OutputFolder, folders):
+        asked += asked_runs(folder)
+        for path in folder.records():
+            try:
+                record = RunRecord.read(path)
+                records.setdefault(record.hash, record)
+            except DamagedError:
+                damaged.append(path)
+            except FileNotFoundError:
+                continue  # another command has just set it aside
+    if not records:
+        return None
+    lacking = Counter({run.hash: run.row for run in asked if run.hash not in records}.values())
+    table = make_leaderboard(records.values(), lacking)
+    table.attrs["damaged"] = damaged
+    return table
 
 
-def make_leaderboard(records: Iterable[RunRecord]) -> pd.DataFrame:
+def make_leaderboard(records: Iterable[RunRecord], lacking: Mapping[str, int]) -> pd.DataFrame:
+    """`lacking` counts, by a row's key, the seeds that were asked for and are not done."""
     groups: defaultdict[str, list[RunRecord]] = defaultdict(list)
     for record in sorted(records, key=lambda record: record.identity["seed"]):
         groups[key_of(_configuration(record))].append(record)
@@ -71,14 +84,14 @@ def make_leaderboard(records: Iterable[RunRecord]) -> pd.DataFrame:
     rows = [
         {column: settings.get(name) for column, name in _ALWAYS_SHOWN.items()}
         | {name: settings.get(name) for name in others}
-        | _summary(group, metrics)
+        | _summary(group, metrics, lacking.get(key_of(settings), 0))
         for settings, group in zip(configurations, ordered, strict=True)
     ]
     # As objects first, or a column of whole numbers with gaps would turn into fractions.
     table = pd.DataFrame(rows, dtype=object)
     measured = (*SUBSETS, "class_count", "class_count_error", *metrics)
     scores = {column: float for name in measured for column in (name, f"{name}_sd")}
-    return table.astype(scores | dict.fromkeys(("seeds", "trained_parameters", "format"), int))
+    return table.astype(scores | dict.fromkeys(("seeds", "seeds_asked", "trained_parameters", "format"), int))
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -87,8 +100,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _configuration(record: RunRecord) -> dict[str, Any]:
-    settings = {name: value for name, value in record.identity.items() if name != "seed"}
-    return flatten(settings | {"fingerprint": record.fingerprints})
+    return row_settings(record.identity, record.fingerprints)
 
 
 def _over_seeds(name: str, values: Iterable[float | None]) -> dict[str, float | None]:
@@ -99,7 +111,7 @@ def _over_seeds(name: str, values: Iterable[float | None]) -> dict[str, float | 
     }
 
 
-def _summary(records: Sequence[RunRecord], metrics: Sequence[str]) -> dict[str, Any]:
+def _summary(records: Sequence[RunRecord], metrics: Sequence[str], lacking: int) -> dict[str, Any]:
     summary: dict[str, Any] = {"seeds": len(records)}
     for subset in SUBSETS:
         summary |= _over_seeds(subset, (getattr(record.scores, subset, None) for record in records))
@@ -108,8 +120,12 @@ def _summary(records: Sequence[RunRecord], metrics: Sequence[str]) -> dict[str, 
     summary |= _over_seeds("class_count_error", (record.class_count.error for record in records))
     for name in metrics:
         summary |= _over_seeds(name, (record.metrics.get(name) for record in records))
+    warnings = {name for record in records for name in record.warnings} | (
+        {"missing-seeds"} if lacking else set()
+    )
     return summary | {
+        "seeds_asked": len(records) + lacking,
         "trained_parameters": records[0].trained_parameters,
-        "warnings": " ".join(sorted({name for record in records for name in record.warnings})),
+        "warnings": " ".join(sorted(warnings)),
         "format": FORMAT,
     }

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
@@ -81,6 +82,10 @@ class Backbone(Component, ABC):
 
     def prepare(self, *, download: bool) -> None:
         """Make sure that `load` will work on this machine, or raise `InputError`."""
+
+    def files(self) -> list[Path]:
+        """What `load` reads, as far as it is on this machine."""
+        return []
 
     @abstractmethod
     def load(self) -> "VisionTransformer":

@@ -1,6 +1,7 @@
 """A timm architecture with weights from the hub or from `backbone.weights`."""
 
 from abc import ABC
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import torch
@@ -48,6 +49,9 @@ class Pretrained(Backbone, ABC):
                 self.weights.path()  # known to fit, which spares the import of timm
         elif download or self.weights.at_hand():
             self.load()
+
+    def files(self) -> list[Path]:
+        return [path] if (path := self.weights.at_hand()) else []
 
     def load(self) -> "VisionTransformer":
         model = self.unloaded()

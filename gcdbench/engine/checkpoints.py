@@ -1,0 +1,100 @@
+"""The state of unfinished work, as one safetensors file with JSON in its header. Nothing is pickled.
+
+No generator needs storing: each is made anew from the seed and the epoch, and work is saved between epochs.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from gcdbench.engine.stage import Progress
+from gcdbench.engine.tensors import save_tensors
+from gcdbench.integrity import DAMAGED, set_aside
+from gcdbench.records import require_known_format
+
+FORMAT = 1
+_LEAST_SECONDS_APART = 1.0
+_WORK_PER_SAVING = 30
+"""So that saving takes about 3% of the time at most."""
+
+State = dict[str, Any]
+"""Tensors and what JSON holds, nested in dicts and lists."""
+
+
+class Checkpoints:
+    def __init__(self, path: Path, key: str) -> None:
+        self.path, self.key = path, key
+        self._started, self._earlier_seconds = time.monotonic(), 0.0
+        self._due = self._started + _LEAST_SECONDS_APART
+
+    @property
+    def seconds(self) -> float:
+        """Spent on the work, by this process and those whose state it took up."""
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def save_if_due(self, state: Callable[[], State]) -> None:
+        if (now := time.monotonic()) < self._due:
+            return
+        tensors: dict[str, Tensor] = {}
+        text = json.dumps({"key": self.key, "seconds": self.seconds, "state": _packed(state(), tensors)})
+        save_tensors(
+            self.path, tensors, {"format": str(FORMAT), "values": text, "sha256": _digest(text, tensors)}
+        )
+        self._due = time.monotonic() + max(_LEAST_SECONDS_APART, _WORK_PER_SAVING * (time.monotonic() - now))
+
+    def load(self, progress: Progress) -> State | None:
+        if not self.path.exists():
+            return None
+        try:
+            with safe_open(self.path, "pt") as file:
+                header = file.metadata()
+                require_known_format(self.path, int(header["format"]), FORMAT)
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            values = json.loads(header["values"])
+            if header["sha256"] == _digest(header["values"], tensors) and values["key"] == self.key:
+                self._earlier_seconds = values["seconds"]
+                return _unpacked(values["state"], tensors)
+        except (SafetensorError, KeyError, TypeError, ValueError):
+            pass
+        self.discard(progress)
+        return None
+
+    def discard(self, progress: Progress) -> None:
+        set_aside(self.path)
+        progress(
+            0, note=f"{self.path} was damaged. It is set aside as *{DAMAGED}, and the stage starts again."
+        )
+
+
+def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """Dicts become pairs, since an optimiser's has numbers as keys."""
+    if isinstance(value, Tensor):
+        tensors[name := str(len(tensors))] = value.detach().cpu()
+        return {"tensor": name}
+    if isinstance(value, Mapping):
+        return {"pairs": [[key, _packed(each, tensors)] for key, each in value.items()]}
+    return [_packed(each, tensors) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _unpacked(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+    match value:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"pairs": pairs}:
+            return {key: _unpacked(each, tensors) for key, each in pairs}
+    return [_unpacked(each, tensors) for each in value] if isinstance(value, list) else value
+
+
+def _digest(text: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,63 @@
+"""How far the runs that were asked of an output folder have come."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gcdbench.errors import DamagedError, InputError
+from gcdbench.integrity import is_locked
+from gcdbench.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord
+
+State = Literal["done", "running", "failed", "missing"]
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    hash: str
+    label: str
+    state: State
+    detail: str = ""
+    """A failure's cause, or what a missing run has so far."""
+    log: Path | None = None
+
+
+def asked_runs(folder: OutputFolder) -> Iterator[AskedRun]:
+    """Of every config that was run into the folder, the latest last."""
+    for path in sorted(folder.plans(), key=lambda path: path.stat().st_mtime_ns):
+        with suppress(DamagedError):  # the next call of its config writes it again
+            yield from PlanRecord.read(path).runs
+
+
+def read_status(root: Path) -> list[RunStatus]:
+    folder = OutputFolder(root)
+    asked: dict[str, AskedRun | None] = {run.hash: run for run in asked_runs(folder)}
+    asked |= {path.parent.name: None for path in folder.records() if path.parent.name not in asked}
+    if not asked:
+        state = "holds no run" if root.exists() else "does not exist"
+        raise InputError(f"{root} {state}. Give a folder that `gcdbench grid --out` wrote.")
+    return [_status(folder, key, run) for key, run in asked.items()]
+
+
+def _status(folder: OutputFolder, key: str, run: AskedRun | None) -> RunStatus:
+    path, label, detail = folder.record(key), run.label if run else "", ""
+    try:
+        record = RunRecord.read(path)
+        return RunStatus(
+            key, label or f"{record.identity['method']['name']} seed={record.identity['seed']}", "done"
+        )
+    except DamagedError:
+        detail = "its record is damaged"
+    except FileNotFoundError:
+        pass
+    training = folder.training_record(run.training) if run else path
+    if is_locked(path) or is_locked(training):
+        return RunStatus(key, label, "running")
+    with suppress(FileNotFoundError, DamagedError):
+        failure = FailureRecord.read(folder.failure(key))
+        log = folder.log(failure.log)
+        return RunStatus(key, label, "failed", failure.cause, log if log.exists() else None)
+    if training.with_suffix(".checkpoint").exists():
+        detail = "will resume from a checkpoint"
+    return RunStatus(key, label, "missing", detail)
