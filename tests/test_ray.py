@@ -168,6 +168,7 @@ def test_a_lost_worker_is_retried_a_failure_leaves_the_rest_and_callbacks_see_it
     assert [each[1:] for each in tracker.losses if each[0] == 3] == [
         [e["epoch"] + 1, e["loss"]] for e in record.history
     ]
+    assert any("classifier/all" in path.read_text() for path in out.glob("tune/*/*/*/result.json"))
     assert (tracker.scores, tracker.place) == ([record.scores.all], [str(Path.cwd()), str(Path.home())])
 
 

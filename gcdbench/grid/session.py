@@ -4,9 +4,11 @@ The caller's environment, signal handlers and terminal stay as they are, whether
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -63,7 +65,9 @@ class Session:
         """A task with no final event did not finish."""
         with ExitStack() as stack:
             storage = self._home
-            if self._address:  # Tune wants a folder that every node sees
+            if callbacks:  # they may write into the trials' folders
+                storage = plan.out / "tune" / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
+            elif self._address:  # Tune wants a folder that every node sees
                 shared = tempfile.TemporaryDirectory(
                     prefix=".tune-", dir=plan.out, ignore_cleanup_errors=True
                 )
@@ -72,7 +76,7 @@ class Session:
                 "do": "execute",
                 "tasks": [task.model_dump(mode="json") for task in plan.tasks],
                 "callbacks": carried.pack(callbacks),
-                "storage": str(storage / "tune"),
+                "storage": str(storage),
                 "environment": trial_environment(local=not self._address),
             }
             for reply in self._replies(request):
