@@ -18,6 +18,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -34,7 +35,17 @@ STAGES = {
     "evaluation": "out/runs/*/record.json",
 }
 VICTIMS = ("worker", "command", "Ray driver")
-KILLS_A_GRID, PATIENCE = 15, 300
+LONG_STAGES = {"bank": 1.5, "primitives": 5.0, "training": 3.0}
+"""How many seconds into one a kill may come. The others are struck at once."""
+MOST_GRIDS, PATIENCE = 4, 300
+
+
+class Moment(NamedTuple):
+    stage: str
+    after: int
+    """How many stages of its kind are finished."""
+    delay: float
+    victim: str
 
 
 def config(*, short: bool) -> dict[str, object]:
@@ -44,11 +55,9 @@ def config(*, short: bool) -> dict[str, object]:
         "method": {"name": "simgcd", "hidden_width": 32},
         "ffn": {"primitives": {"epochs": 20 if short else 60}},
         "training": {"epochs": 6, "batch_size": 32, "views": 2 if short else 4},
-        "num_classes": "estimate",
-        "estimator": {"max_classes": 30},
         "seeds": [0] if short else [0, 1, 2],
         "grid": {"ffn": ["standard", "consensus"], "evaluator": ["classifier", "ss-kmeans"]},
-    }
+    } | ({} if short else {"num_classes": "estimate", "estimator": {"max_classes": 30}})
 
 
 class Grid:
@@ -80,11 +89,12 @@ class Grid:
                 stderr=log,
             )
 
-    def count_finished(self) -> int:
-        for path in (path for pattern in STAGES.values() for path in self.folder.glob(pattern)):
+    def count_finished(self) -> Counter[str]:
+        found = {path: stage for stage, pattern in STAGES.items() for path in self.folder.glob(pattern)}
+        for path in found:
             version = path.stat().st_ino, path.stat().st_mtime_ns
             require(self.finished.setdefault(path, version) == version, f"{path} was made twice")
-        return len(self.finished)
+        return Counter(found.values())
 
     def under_way(self) -> dict[Path, str]:
         """The stage behind each lock that is held."""
@@ -113,27 +123,34 @@ def wait_for(condition: Callable[[], object], what: str, seconds: float = PATIEN
         time.sleep(0.01)
 
 
-def strike(grid: Grid, command: subprocess.Popen[bytes], after: int, delay: float, victim: str) -> str | None:
-    """Gives the stage that was hit, or None if the grid ended first."""
-    wait_for(
-        lambda: command.poll() is not None or (grid.count_finished() >= after and grid.under_way()), "stage"
-    )
-    time.sleep(delay)
+def strike(grid: Grid, command: subprocess.Popen[bytes], moments: list[Moment]) -> Moment | None:
+    """At the first of the moments to come. Gives None if the grid ended before any."""
+    since: dict[Path, float] = {}
+    deadline = time.monotonic() + PATIENCE
     while command.poll() is None:
-        with suppress(psutil.NoSuchProcess, ValueError):
-            (driver,) = psutil.Process(command.pid).children()
-            workers = [
-                each for each in session_members(driver.pid) if each.name().startswith("ray::Implicit")
+        time.sleep(0.005)
+        require((now := time.monotonic()) < deadline, "the grid hangs")
+        finished = grid.count_finished()
+        for lock, stage in grid.under_way().items():
+            seconds = now - since.setdefault(lock, now)
+            due = [
+                m for m in moments if m.stage == stage and finished[stage] >= m.after and seconds >= m.delay
             ]
-            locks = grid.under_way()
-            for worker in workers:
-                if hit := [
-                    locks[Path(file.path)] for file in worker.open_files() if Path(file.path) in locks
-                ]:
-                    _kill(grid, command, driver, {"worker": worker, "Ray driver": driver}.get(victim))
-                    return hit[0]
-        time.sleep(0.01)
+            with suppress(psutil.NoSuchProcess):
+                if due and _kill_at(lock, grid, command, due[0].victim):
+                    return due[0]
     return None
+
+
+def _kill_at(lock: Path, grid: Grid, command: subprocess.Popen[bytes], victim: str) -> bool:
+    (driver,) = psutil.Process(command.pid).children()
+    for worker in session_members(driver.pid):
+        if worker.name().startswith("ray::Implicit") and str(lock) in (
+            file.path for file in worker.open_files()
+        ):
+            _kill(grid, command, driver, {"worker": worker, "Ray driver": driver}.get(victim))
+            return True
+    return False
 
 
 def _kill(
@@ -151,21 +168,35 @@ def _kill(
     require(command.returncode == expected, f"the status was {command.returncode}, not {expected}")
 
 
-def disturb(grid: Grid, moments: list[tuple[int, float, str]], hits: Counter[str]) -> None:
-    """Calls the command until it ends by itself, striking at each moment in turn."""
+def disturb(grid: Grid, moments: list[Moment]) -> None:
+    """Calls the command until it ends by itself, and takes out of `moments` those that it struck at."""
     while True:
         command = grid.call()
         try:
-            if moments and (stage := strike(grid, command, *moments[0])):
-                after, _, victim = moments.pop(0)
-                hits[stage] += 1
-                print(f"killed the {victim} in a {stage} stage, aiming after {after} stages", flush=True)
-                continue
-            require(command.wait(PATIENCE) == 0, f"the last call failed:\n{grid.log.read_text()}")
-            grid.count_finished()
-            return
+            if not (moment := strike(grid, command, moments)):
+                require(command.returncode == 0, f"the last call failed:\n{grid.log.read_text()}")
+                grid.count_finished()
+                return
+            moments.remove(moment)
+            print(
+                f"killed the {moment.victim} in {moment.stage} {moment.after + 1} or a later one", flush=True
+            )
         finally:
             command.kill()
+
+
+def draw_moments(count: int, seed: int, stages: Counter[str], longest_delay: float) -> list[Moment]:
+    """Every kind of stage in turn, with every kind of victim."""
+    draws, kinds = random.Random(seed), [*LONG_STAGES, *(kind for kind in STAGES if kind not in LONG_STAGES)]
+    moments = []
+    for number in range(count):
+        turn, place = divmod(number, len(kinds))
+        stage = kinds[place]
+        delay = draws.uniform(0, longest_delay * LONG_STAGES.get(stage, 0))
+        moments.append(
+            Moment(stage, draws.randrange(stages[stage]), delay, VICTIMS[(turn + place) % len(VICTIMS)])
+        )
+    return moments
 
 
 def main() -> None:
@@ -173,34 +204,26 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    draws, hits, resumed = random.Random(options.seed), Counter[str](), 0
-    short = options.kills < KILLS_A_GRID
+    short, resumed = options.kills < len(STAGES), 0
     with tempfile.TemporaryDirectory() as scratch:
         calm = Grid(Path(scratch).resolve() / "calm", config(short=short))
         require(calm.call("run").wait() == 0, f"the undisturbed grid failed:\n{calm.log.read_text()}")
-        stages, number = calm.count_finished(), 0
-        while left := options.kills - hits.total():
-            # One moment in each equal share of the stages, so that early and late ones are hit.
-            count = min(left, KILLS_A_GRID)
-            moments = [
-                (
-                    int((n + draws.random()) / count * (stages - 3)),
-                    2 * draws.random() ** 2 / (4 if short else 1),
-                    VICTIMS[(hits.total() + n) % 3],
-                )
-                for n in range(count)
-            ]
-            grid = Grid(calm.folder.with_name(f"disturbed {(number := number + 1)}"), config(short=short))
-            disturb(grid, moments, hits)
+        moments = draw_moments(options.kills, options.seed, calm.count_finished(), 0.05 if short else 1)
+        for number in range(1, MOST_GRIDS + 1):
+            grid = Grid(calm.folder.with_name(f"disturbed {number}"), config(short=short))
+            disturb(grid, moments)
             require(grid.results() == calm.results(), "the results differ from the undisturbed grid's")
             require(
                 "Traceback" not in grid.log.read_text(), f"a traceback was shown:\n{grid.log.read_text()}"
             )
             resumed += grid.log.read_text().count("resumed after")
-    print(
-        f"Passed: {hits.total()} kills in {number} grids, by stage {dict(hits)}; {resumed} resumed "
-        "checkpoints."
-    )
+            if not moments:
+                break
+            moments = [
+                moment._replace(after=0, delay=moment.delay / 2) for moment in moments
+            ]  # they were missed
+    require(not moments, f"these moments never came: {moments}")
+    print(f"Passed: {options.kills} kills in {number} grids, which resumed {resumed} checkpoints.")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from gcdbench.components.ffn.base import FFNParams
 from gcdbench.engine.training import Training
 
-_LIBRARIES_AND_HEADS = 1.5e9
+_LIBRARIES_AND_HEADS = 1.8e9
 _PREFIX_ROWS = 64
 _WEIGHTS_A_BLOCK = 12
 """In squared widths."""
