@@ -54,9 +54,17 @@ class Watcher:
         """Of work outside a grid, such as a download."""
 
 
-def plan(config: Config, out: str | Path, *, overrides: Iterable[str] = ()) -> Plan:
-    """Validate a config and find what `out` lacks of it. Downloads and writes nothing."""
-    return _plan_here(GridSpec.load(config, overrides).runs(), absolute(out), None, None, fetch=False)[0]
+def plan(
+    config: Config,
+    out: str | Path,
+    *,
+    overrides: Iterable[str] = (),
+    cpus_per_trial: float | None = None,
+    gpus_per_trial: float | None = None,
+) -> Plan:
+    """Validate a config and find what `out` lacks of it on this machine. Downloads and runs nothing."""
+    specs = GridSpec.load(config, overrides).runs()
+    return _plan_here(specs, absolute(out), cpus_per_trial, gpus_per_trial, fetch=False)[0]
 
 
 def run_grid(

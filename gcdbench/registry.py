@@ -67,9 +67,9 @@ def names(kind: str) -> list[str]:
 
 def get(kind: str, name: object) -> Any:
     """The class registered under a name."""
-    choices = names(kind)
-    if not isinstance(name, str) or name not in choices:
-        raise InputError(f"{kind}.name: there is no {kind} {name!r}. {suggest(name, choices)}")
+    _import_built_ins(kind)
+    if not isinstance(name, str) or name not in _components[kind]:
+        raise InputError(f"{kind}.name: there is no {kind} {name!r}. {suggest(name, names(kind))}")
     return _components[kind][name]
 
 

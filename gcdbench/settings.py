@@ -1,8 +1,9 @@
 """The strict base of all settings, and what of them enters a stage's key."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,11 +46,11 @@ class Settings(BaseModel):
     def identity(self) -> dict[str, Any]:
         """The values that a result depends on, as JSON."""
         values = self.model_dump(mode="json")
-        for name, field in type(self).model_fields.items():
+        for name, marks in _key_marks(type(self)).items():
             value = getattr(self, name)
-            if NotInKey() in field.metadata or AddedLater(value) in field.metadata:
+            if marks and (NotInKey() in marks or AddedLater(value) in marks):
                 del values[name]
-            elif isinstance(value, Settings):
+            elif isinstance(values[name], dict) and isinstance(value, Settings):
                 values[name] = value.identity()
         return values
 
@@ -67,6 +68,15 @@ class Settings(BaseModel):
             else:
                 leaves[name] = field
         return leaves
+
+
+@cache
+def _key_marks(model: type[Settings]) -> dict[str, list[NotInKey | AddedLater]]:
+    fields = model.model_fields.items()
+    return {
+        name: [mark for mark in field.metadata if isinstance(mark, NotInKey | AddedLater)]
+        for name, field in fields
+    }
 
 
 def _as_path(value: Any) -> Path:
@@ -126,27 +136,26 @@ def _explain_one(details: ErrorDetails, parent: str) -> str:
     return f"{field}: {message}" if field else message
 
 
-def varying(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The keys that take several values, among the rows that have them."""
-    values: defaultdict[str, set[str]] = defaultdict(set)
+def varying(
+    rows: Iterable[Mapping[str, Any]],
+    group: Callable[[Mapping[str, Any], str], object] = lambda row, key: None,
+) -> list[str]:
+    """The keys that take several values, among the rows that have them and are of one group."""
+    values: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
     for row in rows:
         for key, value in row.items():
-            values[key].add(repr(value))
-    return [key for key, seen in values.items() if len(seen) > 1]
+            values[key, group(row, key)].add(repr(value))
+    return list(dict.fromkeys(key for (key, _), seen in values.items() if len(seen) > 1))
 
 
 def telling_apart(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     """The same, without a parameter that differs only from one method or component to the next."""
 
-    def owned(row: Mapping[str, Any], key: str) -> tuple[str, Any, Any]:
+    def owners(row: Mapping[str, Any], key: str) -> object:
         name = f"{key.partition('.')[0]}.name"
-        return key, row.get("method.name"), None if key == name else row.get(name)
+        return row.get("method.name"), None if key == name else row.get(name)
 
-    values: defaultdict[tuple[str, Any, Any], set[str]] = defaultdict(set)
-    for row in rows:
-        for key, value in row.items():
-            values[owned(row, key)].add(repr(value))
-    return list(dict.fromkeys(key for (key, _, _), seen in values.items() if len(seen) > 1))
+    return varying(rows, owners)
 
 
 def short_name(path: str) -> str:

@@ -8,8 +8,10 @@ import pytest
 
 import gcdbench
 from gcdbench import registry
+from gcdbench.cli.forecast import Forecast
 from gcdbench.grid import session
 from gcdbench.methods.simgcd import SimGCD
+from gcdbench.tasks import Event
 from support import VARIANTS, tiny_config
 
 
@@ -69,7 +71,26 @@ def test_a_dry_run_shows_the_runs_and_the_banks_size_and_writes_nothing(cli, con
     assert "missing  simgcd consensus-no-dominant seed=1" in printed
     assert "4 runs: 0 done, 4 to run" in printed
     assert "174.1 kB" in printed
+    assert "shared   token bank, view 3" in printed
     assert list(tmp_path.iterdir()) == [config]
+
+
+def test_the_time_left_follows_each_kinds_pace_and_ignores_a_resumed_leap(out):
+    tasks = gcdbench.plan(tiny_config(seeds=[0, 1, 2]), out).tasks
+    forecast, (*banks, first, second, _) = Forecast(tasks), (task.key for task in tasks)
+
+    def after(task, seconds, state="running", **event):
+        forecast.enter(Event(task=task, state=state, **event), seconds)
+        return str(forecast)
+
+    assert after(banks[0], 0) == ""
+    assert after(banks[0], 10, "done") == "at least 30 s left"
+    for bank in banks[1:]:
+        after(bank, 10, "done")
+    after(first, 10)
+    after(second, 10)
+    after(first, 10, progress=0.5, note="resumed")
+    assert after(first, 70, progress=0.6) == "about 12 min left"  # 2.4 runs of 600 s, two at once
 
 
 def test_run_then_grid_then_leaderboard(cli, config, tmp_path):

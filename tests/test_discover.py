@@ -158,7 +158,7 @@ def test_predict_refuses_another_backbone(truth, monkeypatch):
     ("arguments", "message"),
     [
         ("discover fotos", "does not exist. Did you mean .*photos"),
-        ("discover photos --classes 3", "3 is fewer than the 4 known classes"),
+        ("discover photos --classes 3", "--classes: 3 is fewer than the 4 known classes"),
         ("discover photos --classes 500", "only 48 images"),
         ("discover photos --out mine", "assignments.csv would be overwritten"),
         ("discover photos --set seeds=[0,1]", "makes one run"),
@@ -175,6 +175,15 @@ def test_bad_input_is_explained_and_nothing_is_written(arguments, message, cli, 
     assert status == 2
     assert re.search(message, printed), printed
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(("known", "classes"), [(1, 2), (2, 2), (2, None), (2, 4)])
+def test_a_handful_of_images_is_enough(known, classes):
+    for row, folder in enumerate([*"ab"[:known], "unlabelled", "unlabelled"]):
+        write(f"few/{folder}/{row}.png", encoded(Image.new("RGB", (9, 9), COLOURS[row])))
+    found = gcdbench.discover("few", "few/found", classes=classes, overrides=TINY).assignments
+    assert list(found.category[:known]) == list("ab"[:known])
+    assert gcdbench.discover("few", "few/found", classes=classes, overrides=TINY).assignments.equals(found)
 
 
 def test_a_failed_training_exits_with_1(cli, truth):

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import gcdbench
-from gcdbench import InputError, RunRecord, RunSpec, registry
+from gcdbench import InputError, RunRecord, RunSpec, TrainingError, registry
 from gcdbench.data.images import Picture
 from gcdbench.engine.execution import execute
 from gcdbench.settings import AddedLater, Settings
@@ -97,6 +97,26 @@ def test_an_image_that_changes_after_planning_fails_the_task(fake_cub, out):
     task = gcdbench.plan(cub_config(fake_cub), out).tasks[0]
     Image.new("RGB", (20, 20)).save(fake_cub / "images/001.Bird/8.jpg")
     assert "changed after the grid started" in execute(task, lambda event: None).note
+
+
+def test_an_image_that_changes_while_a_bank_is_made_is_not_stored(fake_cub, out):
+    view = tiny_run(
+        out, dataset="cub", dataset__root=fake_cub, dataset__known_classes=2
+    ).training.source.centre
+    Image.new("RGB", (20, 20)).save(fake_cub / "images/001.Bird/8.jpg")
+    with pytest.raises(TrainingError, match=r"8\.jpg changed after the grid started"):
+        make(view)
+    assert view.state() == "missing"
+
+
+def test_a_run_copied_into_anothers_place_is_not_taken_for_it(out):
+    first, second = gcdbench.run(tiny_config(seeds=[0, 1]), out).records
+    shutil.copytree(out / "runs" / first.hash, out / "runs" / second.hash, dirs_exist_ok=True)
+    assert [record.scores for record in gcdbench.run(tiny_config(seeds=[0, 1]), out).records] == [
+        first.scores,
+        second.scores,
+    ]
+    assert gcdbench.leaderboard(out)["seeds"][0] == 2
 
 
 def test_a_failed_shared_stage_fails_what_needs_it_and_is_tried_again(fake_cub, out, monkeypatch):

@@ -3,7 +3,8 @@
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -58,7 +59,16 @@ def grid(
 ) -> None:
     """Run what is missing of a grid on Ray Tune, and write DIR/leaderboard.csv."""
     if dry_run:
-        plan = api.plan(config, _folder(config, out), overrides=overrides or ())
+        if address is not None:
+            output.warn("A dry run plans for this machine. On the cluster, `precision: auto` may differ.")
+            cpus_per_trial = gpus_per_trial = None
+        plan = api.plan(
+            config,
+            _folder(config, out),
+            overrides=overrides or (),
+            cpus_per_trial=cpus_per_trial,
+            gpus_per_trial=gpus_per_trial,
+        )
         output.show_runs(plan)
         output.show_plan(plan)
     else:
@@ -132,7 +142,7 @@ def data(
     download: Annotated[bool, typer.Option(help="Download what is public, if DIR lacks it.")] = True,
 ) -> None:
     """Download a dataset where that is possible, check the copy and show its split."""
-    with ProgressDisplay() as display:
+    with _as_typed({"dataset.root": "--root"}), ProgressDisplay() as display:
         report = api.prepare_data(name, root, overrides=overrides or (), download=download, _watcher=display)
     findings.show_data(name, report)
 
@@ -153,7 +163,7 @@ def discover(
 ) -> None:
     """Find the categories in your own images, and write DIR/assignments.csv and DIR/gallery.html."""
     folder = _folder(str(images.absolute()), out)
-    with ProgressDisplay() as display:
+    with _as_typed({"dataset.root": "IMAGES", "num_classes": "--classes"}), ProgressDisplay() as display:
         found = api.discover(images, folder, classes=classes, overrides=overrides or (), _watcher=display)
     findings.show_discovery(found, folder)
 
@@ -168,7 +178,7 @@ def predict(
     ] = None,
 ) -> None:
     """Assign new images to the categories of a finished run."""
-    with ProgressDisplay() as display:
+    with _as_typed({"dataset.root": "IMAGES", "backbone.weights": "--weights"}), ProgressDisplay() as display:
         found = api.predict(run, images, out, weights=weights, _watcher=display)
     findings.show_prediction(found, out)
 
@@ -183,6 +193,16 @@ def list_components(
 
 def _folder(config: str, out: Path | None) -> Path:
     return out or Path("results") / Path(config).stem
+
+
+@contextmanager
+def _as_typed(arguments: Mapping[str, str]) -> Iterator[None]:
+    """In a command without a config, an error names the argument that stands for the setting."""
+    try:
+        yield
+    except InputError as error:
+        setting, colon, rest = str(error).partition(": ")
+        raise InputError(arguments.get(setting, setting) + colon + rest) from None
 
 
 def _execute(

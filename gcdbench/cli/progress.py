@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 
 from gcdbench.api import Watcher
 from gcdbench.cli import output
+from gcdbench.cli.forecast import Forecast
 from gcdbench.plans import Plan
 from gcdbench.tasks import Event
 
@@ -25,6 +26,7 @@ class ProgressDisplay(Watcher):
             BarColumn(),
             TaskProgressColumn(),
             TimeElapsedColumn(),
+            TextColumn("{task.fields[remark]}"),
             console=output.console,
             transient=True,
             disable=not output.console.is_terminal,
@@ -45,14 +47,15 @@ class ProgressDisplay(Watcher):
         self.labels = {run.hash: run.label for run in plan.runs}
         self._tasks = {task.key: task for task in plan.tasks}
         self._totals = {
-            kind: self._bars.add_task(_HEADINGS[kind], total=count)
+            kind: self._bars.add_task(_HEADINGS[kind], total=count, remark="")
             for kind, count in Counter(task.kind for task in plan.tasks).items()
         }
+        self._forecast, self._forecast_shown = Forecast(plan.tasks), 0.0
         self._bars.start()
 
     def advanced(self, work: str, done: float, total: float | None) -> None:
         if work not in self._other:
-            self._other[work] = self._bars.add_task(work)
+            self._other[work] = self._bars.add_task(work, remark="")
             self._bars.start()
             if not output.console.is_terminal and total != 1:
                 output.say(f"Downloading {work}" + (f" ({decimal(int(total))})" if total else ""))
@@ -61,8 +64,15 @@ class ProgressDisplay(Watcher):
     def happened(self, event: Event) -> None:
         task = self._tasks[event.task]
         if task.key not in self._running:
-            self._running[task.key] = self._bars.add_task(f"  {task.label}", total=1), time.monotonic()
-        bar, started = self._running[task.key]
+            self._running[task.key] = (
+                self._bars.add_task(f"  {task.label}", total=1, remark=""),
+                time.monotonic(),
+            )
+        (bar, started), now = self._running[task.key], time.monotonic()
+        self._forecast.enter(event, now)
+        if now - self._forecast_shown >= 1:
+            self._bars.update([*self._totals.values()][-1], remark=str(self._forecast))
+            self._forecast_shown = now
         if event.note and event.state != "failed":
             output.say(f"{task.label}: {event.note}")
         if event.state == "running":
@@ -72,5 +82,5 @@ class ProgressDisplay(Watcher):
         if event.state in ("done", "failed"):
             self._bars.advance(self._totals[task.kind])
             self._finished += 1
-            seconds = time.monotonic() - started
-            output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {task.label} ({seconds:.0f} s)")
+            timing = "; ".join(filter(None, [f"{now - started:.0f} s", str(self._forecast)]))
+            output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {task.label} ({timing})")

@@ -88,10 +88,10 @@ def require_readable(pictures: Sequence[Picture]) -> None:
 def looks_like_an_image(path: Path) -> bool:
     """By its first bytes."""
     try:
-        _open(path).close()
+        with _open(path) as image:
+            return image.format != "TGA"  # it has no signature, so other files may pass for it
     except Exception as error:
         return isinstance(error, Image.DecompressionBombError)
-    return True
 
 
 @lru_cache(maxsize=1 << 19)

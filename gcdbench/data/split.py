@@ -1,16 +1,17 @@
 """Divides a dataset into what training may see and what only the scorer may."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture, find_faults, require_readable
-from gcdbench.errors import InputError, first_few, nearest
-from gcdbench.keys import key_of
+from gcdbench.errors import InputError, TrainingError, first_few, nearest
+from gcdbench.keys import file_digest, key_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,12 @@ class Images:
     @cached_property
     def fingerprint(self) -> str:
         return key_of(list(self.digests))
+
+    def require_unchanged(self, rows: Iterable[int]) -> None:
+        """Or what was made of the new file would be stored under the old one's key."""
+        for row in rows if self.digests else ():
+            if isinstance(path := self.pictures[row].source, Path) and file_digest(path) != self.digests[row]:
+                raise TrainingError(f"{path} changed after the grid started. Call the command again.")
 
     def first(self, count: int) -> "Images":
         return self if count >= len(self) else Images(self.pictures[:count], self.digests[:count])

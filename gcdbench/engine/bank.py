@@ -23,6 +23,7 @@ def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone
     """Normalised views of some images on the device, view-major."""
     pictures = [images.pictures[row] for row in rows]
     rendered = render(pictures, views, backbone.params.image_size, torch.get_num_threads())
+    images.require_unchanged(rows)
     batch = arrays.to_device(rendered).flatten(0, 1) / 255
     mean, std = batch.new_tensor(backbone.architecture.mean), batch.new_tensor(backbone.architecture.std)
     return ((batch - mean) / std).permute(0, 3, 1, 2)

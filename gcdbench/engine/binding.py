@@ -7,10 +7,9 @@ from pathlib import Path
 from gcdbench import registry
 from gcdbench.data.split import Split, load_split
 from gcdbench.engine import scoring
-from gcdbench.engine.bank import BankView
 from gcdbench.engine.counts import Count, Estimate, FixedCount
 from gcdbench.engine.evaluation import Evaluation
-from gcdbench.engine.sources import BankSource
+from gcdbench.engine.sources import Sources
 from gcdbench.engine.training import Training
 from gcdbench.errors import InputError
 from gcdbench.parents import INHERITED, ChildParams
@@ -24,13 +23,14 @@ def bind(
     specs: list[RunSpec], out: OutputFolder, cache: Path, auto: Precision = "float32"
 ) -> list[Evaluation]:
     """The last stage of each run. Reads each dataset once. `auto` is what that precision means."""
-    splits: dict[tuple[str, bool], Split] = {}
+    chains: dict[tuple[str, bool], _Chain] = {}
     runs = []
     for spec in specs:
         wanted = spec.dataset.model_dump_json(), spec.held_out
-        if wanted not in splits:
-            splits[wanted] = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
-        runs.append(_Chain(splits[wanted], out, cache, auto).evaluation(spec))
+        if wanted not in chains:
+            split = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
+            chains[wanted] = _Chain(split, out, auto, Sources(cache, split.visible.images))
+        runs.append(chains[wanted].evaluation(spec))
     return runs
 
 
@@ -38,8 +38,8 @@ def bind(
 class _Chain:
     split: Split
     out: OutputFolder
-    cache: Path
     auto: Precision
+    sources: Sources
 
     def evaluation(self, spec: RunSpec) -> Evaluation:
         training = self.training(spec)
@@ -58,7 +58,7 @@ class _Chain:
             spec = spec.with_parent(parent.spec)
         count = self.count(spec, None) if spec.component("method").uses_class_count else None
         monitor = partial(scoring.monitor, spec, self.split)
-        return Training(spec, self.split.visible, count, parent, monitor, self.out, self.cache)
+        return Training(spec, self.split.visible, count, parent, monitor, self.out, self.sources)
 
     def count(self, spec: RunSpec, trained: Training | None) -> Count:
         if spec.num_classes != "estimate":
@@ -67,13 +67,13 @@ class _Chain:
 
     def pretrained(self, spec: RunSpec) -> Training:
         """A run's untrained features. If it has a bank, they come from that, which spares a pass."""
-        frozen, visible = spec.untrained(), self.split.visible
-        if spec.training.views == "live":
-            return self.training(frozen)
-        backbone = registry.build("backbone", spec.backbone)
-        source = BankSource(BankView(self.cache, visible.images, backbone, spec.training.precision), [], None)
-        frozen = frozen.model_copy(update={"backbone": spec.backbone})  # cut where the bank is
-        return Training(frozen, visible, None, None, lambda outputs: {}, self.out, self.cache, source)
+        frozen = spec.untrained()
+        if spec.training.views != "live":
+            banked = frozen.training.model_copy(
+                update={"views": 0}
+            )  # centre crops alone, cut as the run's are
+            frozen = frozen.model_copy(update={"backbone": spec.backbone, "training": banked})
+        return self.training(frozen)
 
     def named_parent(self, child: RunSpec, path: Path) -> Training:
         """A finished run from any output folder, if it is one that the child could have trained itself."""

@@ -16,7 +16,7 @@ from gcdbench.engine.training import Training
 from gcdbench.files import write_table
 from gcdbench.integrity import digests
 from gcdbench.keys import key_of
-from gcdbench.records import ClassCount, OutputFolder, RunRecord, TrainingRecord
+from gcdbench.records import ClassCount, OutputFolder, RunRecord, StageRecord, TrainingRecord
 
 _COLLAPSE_SHARE = 0.4
 """A run has collapsed if it fills less than this share of the clusters that it should."""
@@ -45,6 +45,9 @@ class Evaluation(Stage):
     @property
     def leader(self) -> Stage:
         return self.training
+
+    def is_ours(self, record: StageRecord) -> bool:
+        return isinstance(record, RunRecord) and record.hash == self.key
 
     def missing(self, seen: set[str]) -> Iterator[Stage]:
         yield from super().missing(seen)

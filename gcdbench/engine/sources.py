@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -9,13 +10,16 @@ from torch import Tensor
 from gcdbench import registry
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.encoder import Inputs
+from gcdbench.components.ffn.base import MaskParams
 from gcdbench.data.split import Images
 from gcdbench.engine import arrays
 from gcdbench.engine.arrays import ArrayStage, Rows
 from gcdbench.engine.bank import BankView, pixels
 from gcdbench.engine.masks import MaskView, Primitives
+from gcdbench.engine.model import mask_params
 from gcdbench.engine.stage import Stage
 from gcdbench.registry import ComponentSpec
+from gcdbench.spec import RunSpec, TrainingSpec
 
 
 class Source(ABC):
@@ -74,3 +78,46 @@ class BankSource(Source):
             )
 
         return Inputs(tokens=gathered(self._tokens), masks=gathered(self._masks))
+
+
+class Sources:
+    """For the runs on one set of images. Most of a grid's runs have the same source, which is built once."""
+
+    def __init__(self, cache: Path, images: Images) -> None:
+        self.cache, self.images = cache, images
+        self._built: dict[str, tuple[Source, Primitives | None]] = {}
+
+    def of(self, spec: RunSpec, backbone: Backbone) -> tuple[Source, Primitives | None]:
+        """With the primitive model that makes the run's masks, if it has any."""
+        settings, masks = spec.training, mask_params(spec)
+        augmentations = [
+            registry.get("augmentation", own["name"]).Params(**own) if own else spec.augmentation
+            for own in spec.component("method").views.values()
+        ]
+        views = settings.views, settings.precision, settings.bank_seed
+        wanted = repr([spec.backbone, augmentations, views, masks and (masks.K, masks.primitives)])
+        if wanted not in self._built:
+            self._built[wanted] = self._build(backbone, settings, augmentations, masks)
+        return self._built[wanted]
+
+    def _build(
+        self,
+        backbone: Backbone,
+        settings: TrainingSpec,
+        augmentations: Sequence[ComponentSpec],
+        masks: MaskParams | None,
+    ) -> tuple[Source, Primitives | None]:
+        primitives = None
+        if masks:
+            sample = self.images.first(masks.primitives.max_images)
+            primitives = Primitives(
+                self.cache, BankView(self.cache, sample, backbone, settings.precision), masks
+            )
+        if settings.views == "live":
+            return LiveSource(self.images, backbone, augmentations), primitives
+        prefix = (self.cache, self.images, backbone, settings.precision)
+        banks = [
+            [BankView(*prefix, augmentation, settings.bank_seed, view) for view in range(settings.views)]
+            for augmentation in augmentations
+        ]
+        return BankSource(BankView(*prefix), banks, primitives), primitives

@@ -52,12 +52,16 @@ class Stage(ABC):
 
     def state(self) -> Literal["done", "missing", "damaged"]:
         try:
-            self.stored_as.read(self.result).require_files(self.result.parent)
+            (record := self.stored_as.read(self.result)).require_files(self.result.parent)
         except FileNotFoundError:
             return "missing"
         except DamagedError:
             return "damaged"
-        return "done"
+        return "done" if self.is_ours(record) else "damaged"
+
+    def is_ours(self, record: StageRecord) -> bool:
+        """A whole record may still have been copied into another's place."""
+        return True
 
     def ensure(self, progress: Progress) -> None:
         """Make the result unless it is there, waiting for any other process that is making it."""

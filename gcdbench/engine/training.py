@@ -1,7 +1,6 @@
 """The training stage: composes a spec's components, trains them and stores the result."""
 
 from contextlib import closing
-from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
@@ -11,14 +10,12 @@ from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.ffn.base import FFNParams
 from gcdbench.data.split import Visible
 from gcdbench.engine import hardware
-from gcdbench.engine.bank import BankView
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.counts import Count
 from gcdbench.engine.curves import Curves
 from gcdbench.engine.loop import Monitor, Trainer
-from gcdbench.engine.masks import Primitives
-from gcdbench.engine.model import Model, mask_params, new_model
-from gcdbench.engine.sources import BankSource, LiveSource, Source
+from gcdbench.engine.model import Model, new_model
+from gcdbench.engine.sources import Sources
 from gcdbench.engine.stage import VERSION, Progress, Stage, unwatched
 from gcdbench.engine.tensors import save_tensors
 from gcdbench.errors import InputError
@@ -45,8 +42,7 @@ class Training(Stage):
         parent: "Training | None",
         monitor: Monitor,
         out: OutputFolder,
-        cache: Path,
-        source: Source | None = None,
+        sources: Sources,
     ) -> None:
         self.spec, self.data, self.count, self.parent, self.monitor = spec, data, count, parent, monitor
         self.backbone: Backbone = registry.build("backbone", spec.backbone)
@@ -55,8 +51,7 @@ class Training(Stage):
                 f"ffn: '{spec.ffn.name}' cannot be built into this backbone, as {obstacle}. Use `standard`, "
                 "or another backbone."
             )
-        self.primitives = self._primitives(cache)
-        self.source = source or self._source(cache)
+        self.source, self.primitives = sources.of(spec, self.backbone)
         self.needs = [
             *self.source.needs,
             *filter(None, [self.primitives, parent]),
@@ -152,24 +147,3 @@ class Training(Stage):
     def _new_model(self) -> Model:
         classes = self.count.value() if self.count else None
         return new_model(self.spec, len(self.data.images), self.data.num_known, classes)
-
-    def _primitives(self, cache: Path) -> Primitives | None:
-        if not (ffn := mask_params(self.spec)):
-            return None
-        sample = self.data.images.first(ffn.primitives.max_images)
-        return Primitives(cache, BankView(cache, sample, self.backbone, self.spec.training.precision), ffn)
-
-    def _source(self, cache: Path) -> Source:
-        images, settings = self.data.images, self.spec.training
-        augmentations = [
-            registry.get("augmentation", own["name"]).Params(**own) if own else self.spec.augmentation
-            for own in self.spec.component("method").views.values()
-        ]
-        if settings.views == "live":
-            return LiveSource(images, self.backbone, augmentations)
-        prefix = (cache, images, self.backbone, settings.precision)
-        banks = [
-            [BankView(*prefix, augmentation, settings.bank_seed, view) for view in range(settings.views)]
-            for augmentation in augmentations
-        ]
-        return BankSource(BankView(*prefix), banks, self.primitives)
