@@ -143,7 +143,9 @@ def strike(grid: Grid, command: subprocess.Popen[bytes], moments: list[Moment]) 
 
 
 def _kill_at(lock: Path, grid: Grid, command: subprocess.Popen[bytes], victim: str) -> bool:
-    (driver,) = psutil.Process(command.pid).children()
+    if not (children := psutil.Process(command.pid).children()):
+        return False  # the lock is that of a killed worker, which the system is still taking down
+    driver = children[0]
     for worker in session_members(driver.pid):
         if worker.name().startswith("ray::Implicit") and str(lock) in (
             file.path for file in worker.open_files()
