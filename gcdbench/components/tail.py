@@ -31,7 +31,7 @@ class TailBlock(nn.Module):
         self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
         self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
         self.prefix_tokens = prefix_tokens
-        self.has_plain_attention = _is_plain(block.attn)
+        self.has_plain_attention = _is_plain(block.attn) and _is_layer_norm(block.norm1)
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
         x = x + self.ls1(self.attn(self.norm1(x)))
@@ -46,29 +46,42 @@ class TailBlock(nn.Module):
 
     def class_token(self, x: Tensor) -> tuple[Tensor, FFNOutput]:
         """The first row of `forward`, in value and gradient, without forming a key or a value."""
-        normed = self.norm1(x)
         patch_inputs = None
         if "patch_inputs" in self.ffn.reads:
             with torch.no_grad():
-                patch_inputs = self.norm2(x + self.ls1(self.attn(normed)))[:, self.prefix_tokens :]
+                patch_inputs = self.norm2(x + self.ls1(self.attn(self.norm1(x))))[:, self.prefix_tokens :]
 
         # Attention sums to 1, so the value layer can follow the weighted mean in place of preceding it.
-        weight, bias = self._projection(2)
-        values = torch.einsum("bhd,hed->bhe", self.class_attention(normed) @ normed, weight) + bias
+        # So can the norm's scale and shift, which spares the gradient of every token.
+        standardised, (weight, bias) = self._standardised(x), self._projection(2)
+        means = (self._class_attention(standardised) @ standardised) * self.norm1.weight + self.norm1.bias
+        values = torch.einsum("bhd,hed->bhe", means, weight) + bias
         token = x[:, :1] + self.ls1(self.attn.proj(values.flatten(1)[:, None]))
         output = self.ffn(self.norm2(token), Context(self.prefix_tokens, patch_inputs))
         return token + self.ls2(output.tokens), output
 
-    def class_attention(self, normed: Tensor) -> Tensor:
-        # The key layer moves to the query's side, and its bias cancels in the softmax.
+    def class_attention(self, x: Tensor) -> Tensor:
+        return self._class_attention(self._standardised(x))
+
+    def _class_attention(self, standardised: Tensor) -> Tensor:
+        # The key layer and the norm's scale move to the query's side. Their biases cancel in the softmax.
         (query_weight, query_bias), (key_weight, _) = self._projection(0), self._projection(1)
-        query = torch.einsum("bd,hed->bhe", normed[:, 0], query_weight) + query_bias
-        return _attention(torch.einsum("bhe,hed->bhd", query * self.attn.scale, key_weight), normed)
+        token = standardised[:, 0] * self.norm1.weight + self.norm1.bias
+        query = torch.einsum("bd,hed->bhe", token, query_weight) + query_bias
+        moved = torch.einsum("bhe,hed->bhd", query * self.attn.scale, key_weight) * self.norm1.weight
+        return _attention(moved, standardised)
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        return nn.functional.layer_norm(x, x.shape[-1:], eps=self.norm1.eps)
 
     def _projection(self, part: int) -> tuple[Tensor, Tensor]:
         """The query (0), key (1) or value (2) layer, by head."""
         shape = (3, self.attn.num_heads, -1)
         return self.attn.qkv.weight.unflatten(0, shape)[part], self.attn.qkv.bias.unflatten(0, shape)[part]
+
+
+def _is_layer_norm(norm: nn.Module) -> bool:
+    return isinstance(norm, nn.LayerNorm) and norm.weight is not None and norm.bias is not None
 
 
 def _is_plain(attention: Any) -> bool:
@@ -113,7 +126,7 @@ class Tail(nn.Module):
         for block in earlier:
             x, output = block(x, masks)
             outputs.append(output)
-        attention = last.class_attention(last.norm1(x)) if "attention" in self.reads else None
+        attention = last.class_attention(x) if "attention" in self.reads else None
         whole = "patch_outputs" in self.reads or self.pool is not None or not last.has_plain_attention
         x, output = last(x, masks) if whole else last.class_token(x)
         outputs.append(output)
