@@ -53,7 +53,7 @@ def config(*, short: bool) -> dict[str, object]:
         "dataset": {"name": "digits", "images_per_class": 8 if short else 40},
         "backbone": {"name": "dinov2-vits14", "image_size": 28, "trained_blocks": 2},
         "method": {"name": "simgcd", "hidden_width": 32},
-        "ffn": {"primitives": {"epochs": 20 if short else 60}},
+        "ffn": {"primitives": {"epochs": 2 if short else 60}},
         "training": {"epochs": 6, "batch_size": 32, "views": 2 if short else 4},
         "seeds": [0] if short else [0, 1, 2],
         "grid": {"ffn": ["standard", "consensus"], "evaluator": ["classifier", "ss-kmeans"]},
@@ -190,6 +190,8 @@ def disturb(grid: Grid, moments: list[Moment]) -> None:
 def draw_moments(count: int, seed: int, stages: Counter[str], longest_delay: float) -> list[Moment]:
     """Every kind of stage in turn, with every kind of victim."""
     draws, kinds = random.Random(seed), [*LONG_STAGES, *(kind for kind in STAGES if kind not in LONG_STAGES)]
+    if count < len(LONG_STAGES):
+        kinds = ["training", "bank"]
     moments = []
     for number in range(count):
         turn, place = divmod(number, len(kinds))

@@ -7,7 +7,6 @@ import gcdbench
 from gcdbench import InputError
 from gcdbench.data.augmentations.base import centre_crop
 from gcdbench.data.split import load_split
-from gcdbench.engine import hardware
 from support import SHARED_DATA, build, needs_shared_data
 
 
@@ -19,7 +18,7 @@ def test_frozen_kmeans_on_real_birds_scores_about_66(out):
         "method": "frozen",
         "seeds": [0, 1, 2],
     }
-    outcome = gcdbench.run(config, out, cpus_per_trial=hardware.cpus())
+    outcome = gcdbench.run(config, out, cpus_per_trial=1)
     assert outcome.leaderboard["all"][0] == pytest.approx(66, abs=2)
 
 

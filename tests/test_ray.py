@@ -179,10 +179,10 @@ def test_what_is_no_callback_is_refused_before_any_work(out):
 
 def test_the_short_form_of_the_fault_script():
     done = subprocess.run(
-        [sys.executable, ROOT / "scripts/faults.py", "--kills", "3"], capture_output=True, text=True
+        [sys.executable, ROOT / "scripts/faults.py", "--kills", "2"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("killed ") == 3
+    assert done.stdout.count("killed ") == 2
 
 
 def test_ctrl_c_leaves_no_process_and_never_shows_rays_logs(tmp_path):

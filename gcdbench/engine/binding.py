@@ -69,9 +69,8 @@ class _Chain:
         """A run's untrained features. If it has a bank, they come from that, which spares a pass."""
         frozen = spec.untrained()
         if spec.training.views != "live":
-            banked = frozen.training.model_copy(
-                update={"views": 0}
-            )  # centre crops alone, cut as the run's are
+            # A bank of the centre crops alone, cut where the run's is.
+            banked = frozen.training.model_copy(update={"views": 0})
             frozen = frozen.model_copy(update={"backbone": spec.backbone, "training": banked})
         return self.training(frozen)
 
