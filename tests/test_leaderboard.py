@@ -59,7 +59,7 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
     assert (
         ",".join(other.values())
         == "digits,tiny,simgcd,standard,,,,classifier,3,given,3,53.0,3.61,63.0,3.61,,,"
-        "10.0,0.0,given,0.0,0.0,26.5,1.8,1,7,,1"
+        "10.0,0.0,given,0.0,0.0,26.5,1.8,3,7,,1"
     )
 
 
