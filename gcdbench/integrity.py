@@ -42,7 +42,9 @@ def is_intact(path: Path, digest: str) -> bool:
     with suppress(OSError):
         if _stamp_file(path).read_bytes() == _stamp_text(path, digest):
             return True
-    return path.is_file() and file_digest(path) == digest and bool(stamp(path, digest))
+    if intact := path.is_file() and file_digest(path) == digest:
+        stamp(path, digest)
+    return intact
 
 
 def stamp(path: Path, digest: str) -> str:

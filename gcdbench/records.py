@@ -62,6 +62,10 @@ class OutputFolder:
         return self.root / "logs" / f"{name}.log"
 
 
+def checkpoint_of(result: Path) -> Path:
+    return result.with_suffix(".checkpoint")
+
+
 def require_known_format(path: Path, found: int, newest: int) -> None:
     if found > newest:
         raise InputError(

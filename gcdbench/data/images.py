@@ -85,6 +85,13 @@ def require_readable(pictures: Sequence[Picture]) -> None:
         raise InputError("\n".join([f"dataset: {count} cannot be read. Restore or replace:", *lines]))
 
 
+def skippable_faults(pictures: Sequence[Picture]) -> dict[Picture, str]:
+    """Those to leave out, unless that would leave none."""
+    if len(faults := find_faults(pictures)) == len(pictures):
+        require_readable(pictures)
+    return faults
+
+
 def looks_like_an_image(path: Path) -> bool:
     """By its first bytes."""
     try:

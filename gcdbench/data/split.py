@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
-from gcdbench.data.images import Picture, find_faults, require_readable
+from gcdbench.data.images import Picture, find_faults, require_readable, skippable_faults
 from gcdbench.errors import InputError, TrainingError, first_few, nearest
 from gcdbench.keys import file_digest, key_of
 
@@ -95,9 +95,7 @@ class Split:
 def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     listing, params = dataset.listing(), dataset.params
     has_truth = UNLABELLED not in listing.classes
-    faults = find_faults(listing.pictures) if dataset.skips_unreadable else {}
-    if faults and len(faults) == len(listing.pictures):
-        require_readable(listing.pictures)
+    faults = skippable_faults(listing.pictures) if dataset.skips_unreadable else {}
     listing = listing.only([row for row, picture in enumerate(listing.pictures) if picture not in faults])
 
     present = sorted(set(listing.classes) - {UNLABELLED})

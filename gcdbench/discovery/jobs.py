@@ -9,7 +9,7 @@ from gcdbench import registry
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.reading import write_config
 from gcdbench.data.folders import absence, as_text, images_below, picture_at
-from gcdbench.data.images import Picture, find_faults, looks_like_an_image, require_readable
+from gcdbench.data.images import Picture, looks_like_an_image, skippable_faults
 from gcdbench.data.split import load_split
 from gcdbench.discovery.defaults import Machine, config_for
 from gcdbench.discovery.findings import Findings, write_assignments
@@ -67,9 +67,7 @@ def predict(run: Path, images: Path, out: Path | None, weights: Path | None, pro
     if out == images:
         raise InputError(f"--out: {out} is the input, which would be lost. Choose another file.")
     predictor, pictures = Predictor(run, weights), _pictures_in(images)
-    faults = find_faults(pictures)
-    if len(faults) == len(pictures):
-        require_readable(pictures)
+    faults = skippable_faults(pictures)
     predictor.require_backbone()
     table = predictor.of_new_images([picture for picture in pictures if picture not in faults], progress)
     findings = Findings(

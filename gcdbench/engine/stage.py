@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, Protocol
 from gcdbench.errors import DamagedError
 from gcdbench.files import remove_partials
 from gcdbench.integrity import DAMAGED, lock_of, set_aside
-from gcdbench.records import StageRecord
+from gcdbench.records import StageRecord, checkpoint_of
 
 VERSION = 2
 """Part of every key. Raise it when the engine or the primitive model would give another result."""
@@ -45,7 +45,7 @@ class Stage(ABC):
 
     @property
     def checkpoint(self) -> Path:
-        return self.result.with_suffix(".checkpoint")
+        return checkpoint_of(self.result)
 
     @abstractmethod
     def make(self, progress: Progress) -> None: ...

@@ -31,11 +31,10 @@ class Ledger:
         self.plan, self.folder = plan, OutputFolder(plan.out)
         self._open = {task.key: task for task in plan.tasks}
         self._failures: dict[str, str] = {}
+        # A newer format would stop the leaderboard, so it is refused before the work.
         for path in self.folder.records():
             with suppress(DamagedError, FileNotFoundError):
-                RunRecord.read(
-                    path
-                )  # a newer format would stop the leaderboard, so it is refused before the work
+                RunRecord.read(path)
         asked = [
             AskedRun(hash=run.hash, label=run.label, row=run.row, training=run.training) for run in plan.runs
         ]
@@ -60,7 +59,7 @@ class Ledger:
 
         for key in list(self._open):
             self.enter(Event(task=key, state="failed", note="Ray stopped before it finished.", log="ray"))
-        records, table = [], None
+        records = []
         for run in self.plan.runs:
             with suppress(DamagedError, FileNotFoundError):
                 records.append(RunRecord.read(self.folder.record(run.hash)))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from gcdbench.errors import DamagedError, InputError
 from gcdbench.integrity import is_locked
-from gcdbench.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord
+from gcdbench.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord, checkpoint_of
 
 State = Literal["done", "running", "failed", "missing"]
 
@@ -58,6 +58,6 @@ def _status(folder: OutputFolder, key: str, run: AskedRun | None) -> RunStatus:
         failure = FailureRecord.read(folder.failure(key))
         log = folder.log(failure.log)
         return RunStatus(key, label, "failed", failure.cause, log if log.exists() else None)
-    if training.with_suffix(".checkpoint").exists():
+    if checkpoint_of(training).exists():
         detail = "will resume from a checkpoint"
     return RunStatus(key, label, "missing", detail)
