@@ -13,8 +13,9 @@ from torchvision import transforms
 SUPERVISED, STUDENT, TEACHER = 0.35, 0.1, 0.07
 
 
-class PlainLoop:
+class PlainLoop(nn.Module):
     def __init__(self, vit: nn.Module, trained_blocks: int, classes: int, size: int) -> None:
+        super().__init__()
         self.vit = vit.requires_grad_(False)
         vit.blocks[-trained_blocks:].requires_grad_(True)
         width = vit.embed_dim
@@ -38,7 +39,8 @@ class PlainLoop:
 
     def step(self, files: Sequence[Path], labels: Tensor) -> None:
         images = [Image.open(file).convert("RGB") for file in files]
-        features = self.vit(torch.stack([self.view(image) for _ in range(2) for image in images]))
+        pixels = torch.stack([self.view(image) for _ in range(2) for image in images])
+        features = self.vit(pixels.to(labels.device))
         logits = F.normalize(features) @ F.normalize(self.prototypes.weight).T
         self.optimiser.zero_grad()
         loss(self.projector(features), logits, labels.repeat(2)).backward()
@@ -50,7 +52,7 @@ def loss(z: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     teacher = (logits.detach() / TEACHER).softmax(dim=1).roll(len(z) // 2, dims=0)
     mean = student.softmax(dim=1).mean(dim=0)
     unsupervised = (
-        _contrastive(z, torch.arange(len(z) // 2).repeat(2), 1.0)
+        _contrastive(z, torch.arange(len(z) // 2, device=z.device).repeat(2), 1.0)
         + F.cross_entropy(student, teacher)
         + math.log(len(mean))
         + (mean * mean.log()).sum()
@@ -62,7 +64,7 @@ def loss(z: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _contrastive(z: Tensor, groups: Tensor, temperature: float) -> Tensor:
-    itself = torch.eye(len(z), dtype=torch.bool)
+    itself = torch.eye(len(z), dtype=torch.bool, device=z.device)
     log_p = (z @ z.T / temperature).masked_fill(itself, -1e9).log_softmax(dim=1)
     positives = (groups[:, None] == groups) & ~itself
     return -((log_p * positives).sum(dim=1) / positives.sum(dim=1)).mean()

@@ -39,6 +39,9 @@ def ratios(measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
         ("speed-up: Ward over SciPy", of("SciPy Ward", "Ward"), ">=", 3),
         ("memory: Ward over SciPy", of("Ward", "SciPy Ward", "gigabytes"), "<=", 0.1),
         ("time: grid over the same without Ray", of("grid on Ray", "grid without Ray"), "<=", 1.1),
+        ("GB: Ward on 127,000 rows", lambda: measured["Ward, 127,000 x 768"].gigabytes, "<=", 4),
+        ("seconds: --help", lambda: measured["--help"].seconds, "<=", 0.5),
+        ("seconds: dry run of 1,000 specs", lambda: measured["dry run of 1,000 specs"].seconds, "<=", 5),
     ]
     found = []
     for work, compute, sign, target in targets:

@@ -52,20 +52,29 @@ def measure_step(measure: Measure, name: str, stage: Training, rounds: int) -> N
     trainer, epochs = stage.trainer(), itertools.count()
     trainer.model.set_training(True)
     trainer.optimisers.start_epoch(0)
-    assert measure(name, lambda: trainer.step(next(trainer.batches(next(epochs)))), rounds=rounds)[
-        "loss"
-    ].isfinite()
+    logs = measure(
+        name,
+        lambda: trainer.step(next(trainer.batches(next(epochs)))),
+        rounds=rounds_here(rounds),
+        profiled=True,
+    )
+    assert logs["loss"].isfinite()
+
+
+def rounds_here(on_a_cpu: int) -> int:
+    """A GPU's first round is its warm-up."""
+    return 10 if hardware.gpus() else on_a_cpu
 
 
 def test_matrix_product(measure: Measure) -> None:
     """The machine's peak, against which a profile is read."""
-    square = torch.randn(4096, 4096)
+    square = torch.randn(4096, 4096, device=hardware.device())
 
     def multiply() -> None:
         with hardware.autocast(hardware.best_precision()):
             square @ square
 
-    measure("137 GFLOP of matrix product", multiply, rounds=3)
+    measure("137 GFLOP of matrix product", multiply, rounds=5)
 
 
 @pytest.mark.parametrize(("blocks", "name"), [(1, "plain step"), (2, "plain step, two blocks")])
@@ -80,9 +89,17 @@ def test_plain_step(blocks: int, name: str, measure: Measure, photos: Path) -> N
     ours = sum(term.weight * term.value for term in method.objective(z, logits, labels.repeat(2), 0).values())
     torch.testing.assert_close(plain_loop.loss(z, logits, labels.repeat(2)), ours)
 
-    loop = plain_loop.PlainLoop(stage.backbone.load(), blocks, CLASSES, SIZE)
-    loop.step(files[:8], torch.arange(8))  # warms up
-    measure(name, lambda: loop.step(files, labels))
+    loop = plain_loop.PlainLoop(stage.backbone.load(), blocks, CLASSES, SIZE).to(hardware.device())
+    loop.step(files[:8], torch.arange(8, device=hardware.device()))  # warms up
+    measure(name, lambda: loop.step(files, labels.to(hardware.device())), rounds=rounds_here(1))
+
+
+def test_decoding(measure: Measure, photos: Path) -> None:
+    """What a live step needs of the CPUs, which must keep up with a GPU."""
+    stage = training(photos, 1, "live")
+    rows, random = np.arange(BATCH), np.random.default_rng(0)
+    views = measure("decoding a batch", lambda: stage.source.training_views(rows, random, 2), rounds=3)
+    assert len(views.pixels) == 2 * BATCH
 
 
 def test_bank_building(measure: Measure, photos: Path) -> None:
@@ -96,7 +113,7 @@ def test_bank_building(measure: Measure, photos: Path) -> None:
 
 
 def test_bank_step(measure: Measure, photos: Path) -> None:
-    measure_step(measure, "bank step", training(photos, 1), rounds=10)
+    measure_step(measure, "bank step", training(photos, 1), rounds=20)
 
 
 def test_live_step(measure: Measure, photos: Path) -> None:

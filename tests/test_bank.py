@@ -40,7 +40,7 @@ def test_training_on_a_bank_equals_live_training_where_views_cannot_differ(ffn, 
 
 def test_a_batch_pairs_two_stored_views_of_each_image_with_their_own_masks(out):
     trainer = tiny_trainer(out, ffn="consensus", augmentation__crop_fraction=0.1)
-    views = torch.from_numpy(np.stack([view.rows for view in trainer.source.banks[0]])).float()
+    views = torch.from_numpy(np.stack([np.load(view.path) for view in trainer.source.banks[0]])).float()
     batch = next(trainer.batches(0))
     matches = (views[:, batch.images] == batch.inputs.tokens).flatten(2).all(dim=2)
     distinct = matches.sum(dim=0) == 1  # two blank crops of a digit can be equal
@@ -65,7 +65,7 @@ def test_a_view_depends_on_its_image_and_not_on_the_others(out):
     for count in (4, 8):
         view = tiny_run(out, dataset__images_per_class=count).training.source.banks[0][1]
         make(view)
-        by_image.append(dict(zip(view.images.digests, view.rows, strict=True)))
+        by_image.append(dict(zip(view.images.digests, np.load(view.path), strict=True)))
     for digest, tokens in by_image[0].items():
         np.testing.assert_allclose(tokens, by_image[1][digest], rtol=2e-3, atol=1e-4)
 

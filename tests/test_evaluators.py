@@ -8,9 +8,9 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 
 import gcdbench
 from gcdbench import InputError, registry
-from gcdbench.components.clustering import mean_shift, ward
+from gcdbench.components.clustering import kmeans, mean_shift, ward
 from gcdbench.components.clustering.matching import matched
-from gcdbench.components.clustering.semi_supervised import balanced_lloyd, seed_centres
+from gcdbench.components.clustering.semi_supervised import balanced_lloyd, lloyd, seed_centres
 from gcdbench.components.evaluators import mean_shift_ward
 from support import METHODS, blobs, build, tiny_config
 
@@ -113,7 +113,7 @@ def test_ward_equals_scipys_at_every_cut(seed, count, width, copies):
 
 def test_ward_and_the_neighbour_search_do_not_depend_on_their_chunks(monkeypatch):
     points = F.normalize(torch.randn(300, 32))
-    monkeypatch.setattr(ward, "_COSTS_AT_ONCE", 2000)
+    monkeypatch.setattr(ward, "_CPU_TILE", 47)
     monkeypatch.setattr(mean_shift, "_PRODUCTS_AT_ONCE", 2000)
     expected = cut_tree(linkage(points.numpy(), "ward"), 17).flatten()
     assert ward.ward_tree(points).cut(17).tolist() == expected.tolist()
@@ -143,3 +143,21 @@ def test_mean_shift_stops_and_chooses_by_the_labelled_score(scores, rounds, winn
     rows, labels, _ = blobs()
     assert assign("mean-shift-ward", rows, labels, 6) is seen[winner]
     assert len(seen) == rounds
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_devices_kmeans_equals_scikit_learns(seed):
+    points = blobs(300, spread=0.5)[0].double()
+    ours, theirs = kmeans.device_kmeans(points, 9, seed, 3, 300), kmeans.kmeans(points, 9, seed, 3, 300)
+    torch.testing.assert_close(tuple(ours), tuple(theirs))
+
+
+def test_the_inertia_is_the_plain_sum_of_squares(monkeypatch):
+    monkeypatch.setattr(kmeans, "_ROWS_AT_ONCE", 7)
+    rows, labels, _ = blobs(spread=0.5)
+    centres = torch.randn(6, 6)
+    for result in lloyd(rows, labels, centres, iterations=3):
+        assert result.inertia == pytest.approx(
+            float((rows - centres[result.assignments]).square().sum()), rel=1e-5
+        )
+        centres = result.centres

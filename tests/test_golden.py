@@ -262,9 +262,15 @@ def test_golden_sptnet_prompt():
 
     method, without_frame = sptnet_of(given), sptnet_of(given, frame=0.0)
     patch, frame = method.prompt
-    patch.values.data = without_frame.prompt[0].values.data = inputs["patch_prompt"][patch.where]
-    frame.values.data = border[frame.where]
-    assert patch.where[0].int().tolist() == expected["patch_mask"]
+
+    def where(prompt):
+        return (
+            torch.zeros(border.numel(), dtype=torch.bool).index_fill(0, prompt.places, True).view_as(border)
+        )
+
+    patch.values.data = without_frame.prompt[0].values.data = inputs["patch_prompt"][where(patch)]
+    frame.values.data = border[where(frame)]
+    assert where(patch)[0].int().tolist() == expected["patch_mask"]
     assert_meets(without_frame.change_pixels(images, None), expected["patch_only"])
     assert_meets(frame(images), expected["border_only"])
     prompted = method.change_pixels(images, None)
@@ -272,7 +278,7 @@ def test_golden_sptnet_prompt():
 
     (prompted.square().sum() / 2).backward()
     on_patch, on_frame = (
-        torch.zeros_like(border).masked_scatter(each.where, each.values.grad) for each in method.prompt
+        torch.zeros_like(border).masked_scatter(where(each), each.values.grad) for each in method.prompt
     )
     assert_meets(on_patch, expected["grad_patch_prompt"])
     assert_meets(on_frame[:, width:-width, :width], expected["grad_border_left"])

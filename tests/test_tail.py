@@ -77,3 +77,17 @@ def test_ffn_blocks_replaces_the_last_ones_and_never_changes_which_train():
     ]
     trained = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
     assert trained == {name for name, _ in encoder.named_parameters() if name.startswith("tail.blocks.")}
+
+
+def test_the_class_token_block_holds_in_float32_for_tokens_off_centre_or_with_outliers():
+    block = tiny_encoder().tail.blocks[-1]
+    x = torch.randn(6, 1 + PATCHES, WIDTH) + 5
+    x[:, 3, 0], x[:, 4] = 1000, 0
+    torch.testing.assert_close(block.class_token(x)[0], block(x, None)[0][:, :1], atol=1e-4, rtol=1e-4)
+
+
+def test_the_prefix_does_not_depend_on_its_chunks(monkeypatch):
+    prefix, pixels = tiny_encoder().prefix, torch.randn(7, 3, 16, 16)
+    at_once = prefix(pixels)
+    monkeypatch.setattr("gcdbench.components.encoder._PATCHES_AT_ONCE", 2 * PATCHES)
+    torch.testing.assert_close(prefix(pixels), at_once)

@@ -1,5 +1,7 @@
 """The `gcdbench` command. Exit status: 0 done, 1 some runs failed, 2 bad input."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,11 +13,12 @@ from typing import Annotated
 
 import typer
 
-from gcdbench import Outcome, api
-from gcdbench.cli import findings, output, upkeep
-from gcdbench.cli.progress import ProgressDisplay
+import gcdbench
+from gcdbench import cli
 from gcdbench.cli.signals import stopping_on_signals
 from gcdbench.errors import InputError, TrainingError, explain_os_error
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 app = typer.Typer(
     help="A benchmark harness for Generalized Category Discovery.",
@@ -60,20 +63,25 @@ def grid(
     """Run what is missing of a grid on Ray Tune, and write DIR/leaderboard.csv."""
     if dry_run:
         if address is not None:
-            output.warn("A dry run plans for this machine. On the cluster, `precision: auto` may differ.")
+            cli.output.warn("A dry run plans for this machine. On the cluster, `precision: auto` may differ.")
             cpus_per_trial = gpus_per_trial = None
-        plan = api.plan(
+        plan = gcdbench.plan(
             config,
             _folder(config, out),
             overrides=overrides or (),
             cpus_per_trial=cpus_per_trial,
             gpus_per_trial=gpus_per_trial,
         )
-        output.show_runs(plan)
-        output.show_plan(plan)
+        cli.output.show_runs(plan)
+        cli.output.show_plan(plan)
     else:
         _execute(
-            partial(api.run_grid, address=address), config, out, overrides, cpus_per_trial, gpus_per_trial
+            partial(gcdbench.run_grid, address=address),
+            config,
+            out,
+            overrides,
+            cpus_per_trial,
+            gpus_per_trial,
         )
 
 
@@ -86,7 +94,7 @@ def run(
     gpus_per_trial: Gpus = None,
 ) -> None:
     """The same as grid, in this process and without Ray, for debugging."""
-    _execute(api.run, config, out, overrides, cpus_per_trial, gpus_per_trial)
+    _execute(gcdbench.run, config, out, overrides, cpus_per_trial, gpus_per_trial)
 
 
 @app.command()
@@ -94,7 +102,7 @@ def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a grid.")],
 ) -> None:
     """Show the done, running, failed and missing runs."""
-    upkeep.show_status(api.status(folder))
+    cli.upkeep.show_status(gcdbench.status(folder))
 
 
 @cache.callback(invoke_without_command=True)
@@ -106,7 +114,7 @@ def _cache(context: typer.Context) -> None:
 @cache.command("list")
 def list_cache() -> None:
     """Show each entry with its size and its last use."""
-    upkeep.show_cache(api.list_cache())
+    cli.upkeep.show_cache(gcdbench.list_cache())
 
 
 @cache.command()
@@ -118,8 +126,8 @@ def prune(
     everything: Annotated[bool, typer.Option("--all", help="Remove every entry.")] = False,
 ) -> None:
     """Remove entries, and whatever was set aside as damaged. Those in use stay."""
-    upkeep.show_pruned(
-        api.prune_cache(*keys or (), older_than=0 if everything else older_than), api.list_cache()
+    cli.upkeep.show_pruned(
+        gcdbench.prune_cache(*keys or (), older_than=0 if everything else older_than), gcdbench.list_cache()
     )
 
 
@@ -129,9 +137,9 @@ def leaderboard(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as CSV.")] = None,
 ) -> None:
     """Show the runs of some output folders, one row a configuration."""
-    output.show_leaderboard(api.leaderboard(*folders, out=out))
+    cli.output.show_leaderboard(gcdbench.leaderboard(*folders, out=out))
     if out:
-        output.say(f"Wrote {out}")
+        cli.output.say(f"Wrote {out}")
 
 
 @app.command()
@@ -142,9 +150,11 @@ def data(
     download: Annotated[bool, typer.Option(help="Download what is public, if DIR lacks it.")] = True,
 ) -> None:
     """Download a dataset where that is possible, check the copy and show its split."""
-    with _as_typed({"dataset.root": "--root"}), ProgressDisplay() as display:
-        report = api.prepare_data(name, root, overrides=overrides or (), download=download, _watcher=display)
-    findings.show_data(name, report)
+    with _as_typed({"dataset.root": "--root"}), cli.progress.ProgressDisplay() as display:
+        report = gcdbench.prepare_data(
+            name, root, overrides=overrides or (), download=download, _watcher=display
+        )
+    cli.findings.show_data(name, report)
 
 
 @app.command()
@@ -163,9 +173,14 @@ def discover(
 ) -> None:
     """Find the categories in your own images, and write DIR/assignments.csv and DIR/gallery.html."""
     folder = _folder(str(images.absolute()), out)
-    with _as_typed({"dataset.root": "IMAGES", "num_classes": "--classes"}), ProgressDisplay() as display:
-        found = api.discover(images, folder, classes=classes, overrides=overrides or (), _watcher=display)
-    findings.show_discovery(found, folder)
+    with (
+        _as_typed({"dataset.root": "IMAGES", "num_classes": "--classes"}),
+        cli.progress.ProgressDisplay() as display,
+    ):
+        found = gcdbench.discover(
+            images, folder, classes=classes, overrides=overrides or (), _watcher=display
+        )
+    cli.findings.show_discovery(found, folder)
 
 
 @app.command()
@@ -178,9 +193,12 @@ def predict(
     ] = None,
 ) -> None:
     """Assign new images to the categories of a finished run."""
-    with _as_typed({"dataset.root": "IMAGES", "backbone.weights": "--weights"}), ProgressDisplay() as display:
-        found = api.predict(run, images, out, weights=weights, _watcher=display)
-    findings.show_prediction(found, out)
+    with (
+        _as_typed({"dataset.root": "IMAGES", "backbone.weights": "--weights"}),
+        cli.progress.ProgressDisplay() as display,
+    ):
+        found = gcdbench.predict(run, images, out, weights=weights, _watcher=display)
+    cli.findings.show_prediction(found, out)
 
 
 @app.command("list")
@@ -188,7 +206,7 @@ def list_components(
     kind: Annotated[str | None, typer.Argument(help="One kind, such as ffn, to see its parameters.")] = None,
 ) -> None:
     """Show the datasets, backbones, methods, FFN variants, evaluators, estimators and augmentations."""
-    output.show_components(api.list_components(kind), with_parameters=kind is not None)
+    cli.output.show_components(gcdbench.list_components(kind), with_parameters=kind is not None)
 
 
 def _folder(config: str, out: Path | None) -> Path:
@@ -206,7 +224,7 @@ def _as_typed(arguments: Mapping[str, str]) -> Iterator[None]:
 
 
 def _execute(
-    function: Callable[..., Outcome],
+    function: Callable[..., "gcdbench.Outcome"],
     config: str,
     out: Path | None,
     overrides: list[str] | None,
@@ -214,7 +232,7 @@ def _execute(
     gpus: float | None,
 ) -> None:
     folder = _folder(config, out)
-    with ProgressDisplay() as display:
+    with cli.progress.ProgressDisplay() as display:
         outcome = function(
             config,
             folder,
@@ -223,7 +241,7 @@ def _execute(
             gpus_per_trial=gpus,
             _watcher=display,
         )
-    output.show_outcome(outcome, display.labels, folder)
+    cli.output.show_outcome(outcome, display.labels, folder)
     if outcome.failures:
         raise typer.Exit(1)
 
@@ -231,14 +249,17 @@ def _execute(
 def main() -> None:
     # Page faults on fresh tensors take a tenth of a CPU step without huge pages. Trials inherit this.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Searching torch's modules for cycles, as they are imported and at the exit, takes a second.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the table's characters
     try:
         with stopping_on_signals():
             app(prog_name="gcdbench")
     except (InputError, OSError) as error:
-        output.complain("Error", explain_os_error(error) if isinstance(error, OSError) else str(error))
+        cli.output.complain("Error", explain_os_error(error) if isinstance(error, OSError) else str(error))
         sys.exit(2)
     except TrainingError as error:
-        output.complain("Failed", str(error))
+        cli.output.complain("Failed", str(error))
         sys.exit(1)

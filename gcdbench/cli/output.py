@@ -44,11 +44,9 @@ def warn(message: str) -> None:
 
 
 def show_runs(plan: Plan) -> None:
-    for run in plan.runs:
-        say(f"{run.hash}  {'done   ' if run.done else 'missing'}  {run.label}")
-    for task in plan.tasks:
-        if task.kind != "training":
-            say(f"{task.key[:16]}  shared   {task.label}")
+    runs = [f"{run.hash}  {'done   ' if run.done else 'missing'}  {run.label}" for run in plan.runs]
+    shared = [f"{task.key[:16]}  shared   {task.label}" for task in plan.tasks if task.kind != "training"]
+    say("\n".join(runs + shared))
 
 
 def show_plan(plan: Plan) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gcdbench.cli import output
+from gcdbench import cli
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def stopping_on_signals() -> Iterator[None]:
     finally:
         if received:
             with suppress(OSError):  # the terminal may be gone
-                output.complain("Stopped", "finished work is kept. Call the same command again to go on.")
+                cli.output.complain("Stopped", "finished work is kept. Call the same command again to go on.")
         for number, handler in before.items():
             signal.signal(number, handler)
         if received:

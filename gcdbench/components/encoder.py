@@ -16,7 +16,8 @@ from gcdbench.components.primitives import PrimitiveModel
 from gcdbench.components.tail import Encoded, Tail, TailBlock
 from gcdbench.registry import ComponentSpec, Read
 
-_PREFIX_CHUNK = 64
+_PATCHES_AT_ONCE = 1024
+"""On a CPU, so that a block's activations stay in the cache."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Prefix(nn.Module):
         model.blocks = model.blocks[:cut]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return torch.cat([self._tokens(chunk) for chunk in pixels.split(_PREFIX_CHUNK)])
+        if pixels.is_cuda:
+            return self._tokens(pixels)
+        images = max(1, _PATCHES_AT_ONCE // self.model.patch_embed.num_patches)
+        return torch.cat([self._tokens(chunk) for chunk in pixels.split(images)])
 
     def _tokens(self, pixels: Tensor) -> Tensor:
         model = self.model

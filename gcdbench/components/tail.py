@@ -53,26 +53,21 @@ class TailBlock(nn.Module):
 
         # Attention sums to 1, so the value layer can follow the weighted mean in place of preceding it.
         # So can the norm's scale and shift, which spares the gradient of every token.
-        standardised, (weight, bias) = self._standardised(x), self._projection(2)
-        means = (self._class_attention(standardised) @ standardised) * self.norm1.weight + self.norm1.bias
+        weight, bias = self._projection(2)
+        means = _attend(self._class_queries(x), x, self.norm1.eps)[1] * self.norm1.weight + self.norm1.bias
         values = torch.einsum("bhd,hed->bhe", means, weight) + bias
         token = x[:, :1] + self.ls1(self.attn.proj(values.flatten(1)[:, None]))
         output = self.ffn(self.norm2(token), Context(self.prefix_tokens, patch_inputs))
         return token + self.ls2(output.tokens), output
 
     def class_attention(self, x: Tensor) -> Tensor:
-        return self._class_attention(self._standardised(x))
+        return _attend(self._class_queries(x), x, self.norm1.eps)[0]
 
-    def _class_attention(self, standardised: Tensor) -> Tensor:
+    def _class_queries(self, x: Tensor) -> Tensor:
         # The key layer and the norm's scale move to the query's side. Their biases cancel in the softmax.
         (query_weight, query_bias), (key_weight, _) = self._projection(0), self._projection(1)
-        token = standardised[:, 0] * self.norm1.weight + self.norm1.bias
-        query = torch.einsum("bd,hed->bhe", token, query_weight) + query_bias
-        moved = torch.einsum("bhe,hed->bhd", query * self.attn.scale, key_weight) * self.norm1.weight
-        return _attention(moved, standardised)
-
-    def _standardised(self, x: Tensor) -> Tensor:
-        return nn.functional.layer_norm(x, x.shape[-1:], eps=self.norm1.eps)
+        query = torch.einsum("bd,hed->bhe", self.norm1(x[:, 0]), query_weight) + query_bias
+        return torch.einsum("bhe,hed->bhd", query * self.attn.scale, key_weight) * self.norm1.weight
 
     def _projection(self, part: int) -> tuple[Tensor, Tensor]:
         """The query (0), key (1) or value (2) layer, by head."""
@@ -95,8 +90,20 @@ def _is_plain(attention: Any) -> bool:
 
 
 @full_precision
-def _attention(queries: Tensor, tokens: Tensor) -> Tensor:
-    return (queries @ tokens.mT).softmax(dim=-1)
+def _attend(queries: Tensor, x: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    """The attention over the standardised tokens, and their means under it.
+
+    Those tokens are never formed: their centring moves to the queries and the means, and their scale to the
+    attention.
+    """
+    variances = torch.linalg.vector_norm(x, dim=-1).square() / x.shape[-1] - x.mean(dim=-1).square()
+    scales = (variances.clamp_min(0) + epsilon).rsqrt()[:, None]
+    attention = (_centred(queries) @ x.mT * scales).softmax(dim=-1)
+    return attention, _centred((attention * scales) @ x)
+
+
+def _centred(rows: Tensor) -> Tensor:
+    return rows - rows.mean(dim=-1, keepdim=True)
 
 
 class Tail(nn.Module):

@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import Checkpoints, State
 from gcdbench.engine.stage import Progress, Stage
 from gcdbench.errors import TrainingError
@@ -31,25 +29,30 @@ def chunks(count: int, first: int = 0) -> Iterator[Rows]:
         yield np.arange(start, min(start + _ROWS_AT_ONCE, count))
 
 
-def to_device(values: NDArray[Any]) -> Tensor:
-    return torch.from_numpy(values).to(hardware.device()).float()
-
-
 class ArrayStage(Stage, ABC):
     def __init__(self, key: str, path: Path, shape: tuple[int, ...]) -> None:
         self.key, self.path, self.shape = key, path, shape
         self.result, self.files = path.with_suffix(".json"), [path]
         self.bytes_needed = 2 * math.prod(shape)
 
+    def read_row(self, row: int, target: NDArray[np.float16]) -> None:
+        """Not through a memory map, whose pages would count towards the process as it met them."""
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(len(self._header) + row * target.nbytes)
+            if file.readinto(target.data) != target.nbytes:
+                raise TrainingError(f"{self.path} was cut short while in use. Call the command again.")
+
     @cached_property
-    def rows(self) -> NDArray[Any]:
-        return np.load(self.path, mmap_mode="r", allow_pickle=False)
+    def _header(self) -> bytes:
+        header = BytesIO()
+        np.lib.format.write_array_header_1_0(
+            header, {"descr": "<f2", "fortran_order": False, "shape": self.shape}
+        )
+        return header.getvalue()
 
     def write_rows(self, compute: Callable[[Rows], Tensor], about: str, progress: Progress) -> None:
         """As float16, which keeps three more bits than bf16. Goes on where an earlier process stopped."""
         checkpoints, count = Checkpoints(self.checkpoint, self.key), self.shape[0]
-        if not self.checkpoint.exists():
-            self.path.unlink(missing_ok=True)  # a reader that has it mapped must not see it shrink
         self.path.touch()
         with self.path.open("rb+") as file:
             done, digest = self._resume(file, checkpoints, progress)
@@ -83,13 +86,9 @@ class ArrayStage(Stage, ABC):
                 progress(saved["rows"] / self.shape[0], note=f"resumed after {saved['rows']} images")
                 return saved["rows"], digest
             checkpoints.discard(progress)
-        header = BytesIO()
-        np.lib.format.write_array_header_1_0(
-            header, {"descr": "<f2", "fortran_order": False, "shape": self.shape}
-        )
         file.truncate(file.seek(0))
-        file.write(header.getvalue())
-        return 0, hashlib.sha256(header.getvalue())
+        file.write(self._header)
+        return 0, hashlib.sha256(self._header)
 
 
 def _flush(file: BufferedRandom) -> None:

@@ -11,7 +11,7 @@ from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.encoder import Prefix
 from gcdbench.data.split import Images
 from gcdbench.data.views import View, render
-from gcdbench.engine import arrays, hardware
+from gcdbench.engine import hardware
 from gcdbench.engine.arrays import ArrayStage, Rows
 from gcdbench.engine.stage import VERSION, Progress
 from gcdbench.keys import key_of, stream_seed
@@ -24,8 +24,8 @@ def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone
     pictures = [images.pictures[row] for row in rows]
     rendered = render(pictures, views, backbone.params.image_size, torch.get_num_threads())
     images.require_unchanged(rows)
-    batch = arrays.to_device(rendered).flatten(0, 1) / 255
-    mean, std = batch.new_tensor(backbone.architecture.mean), batch.new_tensor(backbone.architecture.std)
+    batch = hardware.upload(torch.from_numpy(rendered)).flatten(0, 1) / 255
+    mean, std = hardware.upload(torch.tensor([backbone.architecture.mean, backbone.architecture.std]))
     return ((batch - mean) / std).permute(0, 3, 1, 2)
 
 

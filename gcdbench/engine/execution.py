@@ -32,7 +32,7 @@ def execute(task: Task, emit: Emit) -> Event:
     """Emits progress, and gives the last event. A failure is an event too, with its traceback in a log."""
     log = OutputFolder(task.out).log(task.key)
     try:
-        with hardware.using(task.size.threads, gpu=task.size.gpus > 0):
+        with hardware.using(task.size.threads, gpu=task.size.gpus):
             known = _stages_by_key(task)
             stages = [known[key] for key in task.stages]
             if not task.waits and is_locked(stages[0].result):

@@ -12,13 +12,16 @@ from typing import Any
 import psutil
 import torch
 from joblib import cpu_count
+from torch import Tensor
 
 from gcdbench.keys import stream_seed
 from gcdbench.resources import Node, Resources
 from gcdbench.spec import Precision
 
 _LIBRARIES = ("gcdbench", "torch", "timm", "numpy", "pillow", "scikit-learn", "scipy")
-_may_use_a_gpu = True
+_gpu_share = 1.0
+_BANKS_SHARE = 0.5
+"""Of a trial's GPU memory. The rest is for the model and its activations."""
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -27,7 +30,21 @@ def device() -> torch.device:
 
 
 def gpus() -> int:
-    return torch.cuda.device_count() if _may_use_a_gpu and torch.cuda.is_available() else 0
+    return torch.cuda.device_count() if _gpu_share and torch.cuda.is_available() else 0
+
+
+def upload(values: Tensor) -> Tensor:
+    """To the device. A copy from unpinned memory would wait for all the work that a GPU has queued."""
+    return values.pin_memory().to(device(), non_blocking=True) if gpus() else values
+
+
+def room_for_a_bank() -> int:
+    """In bytes of GPU memory, so that the trials that share a GPU all fit."""
+    if not gpus():
+        return 0
+    torch.cuda.empty_cache()  # what an earlier trial of this process left
+    free, total = torch.cuda.mem_get_info()
+    return int(_BANKS_SHARE * min(free, _gpu_share * total))
 
 
 def cpus() -> int:
@@ -65,17 +82,17 @@ def autocast(precision: Precision) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def using(threads: int, *, gpu: bool) -> Iterator[None]:
-    """Ray hides no GPU from a trial that asked for none."""
-    global _may_use_a_gpu
-    before = torch.get_num_threads(), _may_use_a_gpu
+def using(threads: int, *, gpu: float) -> Iterator[None]:
+    """`gpu` is the trial's share of one. Ray hides no GPU from a trial that asked for none."""
+    global _gpu_share
+    before = torch.get_num_threads(), _gpu_share
     torch.set_num_threads(threads)
-    _may_use_a_gpu = gpu
+    _gpu_share = gpu
     try:
         yield
     finally:
         torch.set_num_threads(before[0])
-        _may_use_a_gpu = before[1]
+        _gpu_share = before[1]
 
 
 @contextmanager

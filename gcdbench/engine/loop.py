@@ -11,6 +11,7 @@ from torch import Tensor
 from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import State
 from gcdbench.engine.curves import scalars
+from gcdbench.engine.feeding import prefetched
 from gcdbench.engine.model import Model, steps_an_epoch
 from gcdbench.engine.optimisers import Optimisers, learning_rate
 from gcdbench.engine.sources import Source
@@ -48,7 +49,8 @@ class Trainer:
             logs: defaultdict[str, list[Tensor]] = defaultdict(list)
             with hardware.torch_stream(self.seed, "method", epoch):
                 self.model.method.before_epoch(self.epoch(epoch))
-                for batch in self.batches(epoch):
+                # On a CPU, reading ahead would only take cores from the step.
+                for batch in prefetched(self.batches(epoch)) if hardware.gpus() else self.batches(epoch):
                     for name, value in self.step(batch).items():
                         logs[name].append(value.detach())
                     progress((epoch + (batch.step + 1) / self.steps) / epochs)
@@ -103,8 +105,8 @@ class Trainer:
             images = torch.from_numpy(rows).repeat(len(method.views))
             yield Batch(
                 self.source.training_views(rows, views, len(method.views)),
-                images.to(hardware.device()),
-                self.labels[images].to(hardware.device()),
+                hardware.upload(images),
+                hardware.upload(self.labels[images]),
                 epoch,
                 step,
             )

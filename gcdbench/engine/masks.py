@@ -1,5 +1,6 @@
 """The stages that train a primitive model and store its masks beside a bank."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from gcdbench.engine import arrays, hardware
 from gcdbench.engine.arrays import ArrayStage, Rows
 from gcdbench.engine.bank import BankView
 from gcdbench.engine.checkpoints import Checkpoints
+from gcdbench.engine.feeding import Shelf
 from gcdbench.engine.model import new_primitives
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.engine.tensors import save_tensors
@@ -19,6 +21,11 @@ from gcdbench.errors import TrainingError
 from gcdbench.integrity import digests
 from gcdbench.keys import key_of, stream
 from gcdbench.records import PrimitivesRecord
+
+
+def patch_reader(bank: BankView) -> Callable[[Rows], Tensor]:
+    shelf, first = Shelf({bank.key: bank}), bank.backbone.architecture.prefix_tokens
+    return lambda rows: shelf.take([(bank.key, row) for row in rows])[:, first:]
 
 
 class Primitives(Stage):
@@ -35,7 +42,6 @@ class Primitives(Stage):
         self.result = cache / "primitives" / self.key / "primitives.json"
         self._weights = self.result.with_name("weights.safetensors")
         self.files = [self._weights]
-        self._prefix_tokens = centre_crops.backbone.architecture.prefix_tokens
 
     def __str__(self) -> str:
         return f"primitives, K={self.slots}"
@@ -49,6 +55,7 @@ class Primitives(Stage):
         model = new_primitives(self.bank.backbone, self.params)
         optimiser = torch.optim.Adam(model.parameters(), settings.lr)
         checkpoints, losses = Checkpoints(self.checkpoint, self.key), []
+        patches_of = patch_reader(self.bank)
         if saved := checkpoints.load(progress):
             model.load_state_dict(saved["model"])
             optimiser.load_state_dict(saved["optimiser"])
@@ -61,7 +68,7 @@ class Primitives(Stage):
                 for start in range(0, count, settings.batch_size):
                     rows = order[start : start + settings.batch_size]
                     with hardware.autocast(self.bank.precision):
-                        loss = model.loss(self._patches(self.bank, rows))
+                        loss = model.loss(patches_of(rows))
                     optimiser.zero_grad()
                     loss.backward()
                     optimiser.step()
@@ -74,7 +81,9 @@ class Primitives(Stage):
             )
             progress((epoch + 1) / settings.epochs, metrics={"epoch": epoch, "loss": losses[-1]})
 
-        peaks = [self.masks(model, self.bank, rows).amax(dim=-1).mean(dim=1) for rows in arrays.chunks(count)]
+        peaks = [
+            self.masks(model, patches_of(rows)).amax(dim=-1).mean(dim=1) for rows in arrays.chunks(count)
+        ]
         save_tensors(self._weights, model.state_dict())
         PrimitivesRecord(
             files=digests(self.files),
@@ -89,12 +98,9 @@ class Primitives(Stage):
         model.load_state_dict(load_file(self._weights))
         return model
 
-    def masks(self, model: PrimitiveModel, bank: BankView, rows: Rows) -> Tensor:
-        with hardware.autocast(bank.precision):
-            return model.masks(self._patches(bank, rows))
-
-    def _patches(self, bank: BankView, rows: Rows) -> Tensor:
-        return arrays.to_device(bank.rows[rows, self._prefix_tokens :])
+    def masks(self, model: PrimitiveModel, patches: Tensor) -> Tensor:
+        with hardware.autocast(self.bank.precision):
+            return model.masks(patches)
 
 
 class MaskView(ArrayStage):
@@ -113,5 +119,5 @@ class MaskView(ArrayStage):
         return self.source
 
     def make(self, progress: Progress) -> None:
-        model = self.source.load()
-        self.write_rows(lambda rows: self.source.masks(model, self.bank, rows), self.source.about, progress)
+        model, patches_of = self.source.load(), patch_reader(self.bank)
+        self.write_rows(lambda rows: self.source.masks(model, patches_of(rows)), self.source.about, progress)

@@ -36,7 +36,10 @@ class Optimisers:
             for scale, weights in by_scale
             for is_matrix in (True, False)
         ]
-        self.model = torch.optim.SGD(groups, lr=settings.lr, momentum=settings.momentum)
+        self.model = torch.optim.SGD(groups, lr=settings.lr, momentum=settings.momentum, fused=True)
+        # The fused step cannot start the momentum of a weight whose first gradient comes later than the rest.
+        for weight in _weights(self.model):
+            self.model.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
         self.by_name = {Turn().optimiser: self.model, **own}
         self.steps_taken = dict.fromkeys(self.by_name, 0)
 

@@ -174,8 +174,8 @@ def _warnings(runs: Sequence[Evaluation], memory: int, resources: Resources) -> 
             "training.batch_size or backbone.image_size."
         )
     specs = [run.spec for run in runs]
-    for run in runs:
-        yield from (f"{run.spec.dataset.name}: {warning}" for warning in run.split.warnings().values())
+    for split, name in {run.split: run.spec.dataset.name for run in runs}.items():
+        yield from (f"{name}: {warning}" for warning in split.warnings().values())
     if any(isinstance(spec.ffn, MaskParams) and not mask_params(spec) for spec in specs):
         yield (
             "With the FFN of one block replaced, masks cannot reach the class token: those runs train no "

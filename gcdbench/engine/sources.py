@@ -1,20 +1,19 @@
 """Where a batch's views come from: fresh pixels, or the token bank."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
 from gcdbench import registry
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.encoder import Inputs
 from gcdbench.components.ffn.base import MaskParams
 from gcdbench.data.split import Images
-from gcdbench.engine import arrays
-from gcdbench.engine.arrays import ArrayStage, Rows
+from gcdbench.engine.arrays import Rows
 from gcdbench.engine.bank import BankView, pixels
+from gcdbench.engine.feeding import Shelf
 from gcdbench.engine.masks import MaskView, Primitives
 from gcdbench.engine.model import mask_params
 from gcdbench.engine.stage import Stage
@@ -53,9 +52,10 @@ class BankSource(Source):
         self, centre: BankView, banks: Sequence[Sequence[BankView]], primitives: Primitives | None
     ) -> None:
         self.centre, self.banks = centre, banks
-        self._tokens = {view.key: view for bank in ([centre], *banks) for view in bank}
-        self._masks = {key: MaskView(primitives, view) for key, view in self._tokens.items() if primitives}
-        self.needs = [*self._tokens.values(), *self._masks.values()]
+        tokens = {view.key: view for bank in ([centre], *banks) for view in bank}
+        masks = {key: MaskView(primitives, view) for key, view in tokens.items() if primitives}
+        self.needs = [*tokens.values(), *masks.values()]
+        self._tokens, self._masks = Shelf(tokens), Shelf(masks) if masks else None
 
     def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
         # One permutation an image, so that its views in a batch are never the same crop.
@@ -72,12 +72,7 @@ class BankSource(Source):
         return self._read([(self.centre.key, row) for row in rows])
 
     def _read(self, picks: Sequence[tuple[str, int]]) -> Inputs:
-        def gathered(stages: Mapping[str, ArrayStage]) -> Tensor | None:
-            return (
-                arrays.to_device(np.stack([stages[key].rows[row] for key, row in picks])) if stages else None
-            )
-
-        return Inputs(tokens=gathered(self._tokens), masks=gathered(self._masks))
+        return Inputs(tokens=self._tokens.take(picks), masks=self._masks.take(picks) if self._masks else None)
 
 
 class Sources:

@@ -1,12 +1,16 @@
-"""Plain k-means, and the two steps that its semi-supervised forms share."""
+"""Plain k-means, and the steps that the other clusterers share."""
 
+import math
 import warnings
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 2048
+_TOLERANCE = 1e-4
+"""scikit-learn's, as a share of the mean variance."""
 
 
 class Clustering(NamedTuple):
@@ -16,7 +20,9 @@ class Clustering(NamedTuple):
 
 
 def kmeans(points: Tensor, clusters: int, seed: int, restarts: int = 10, iterations: int = 300) -> Clustering:
-    """scikit-learn's."""
+    """scikit-learn's, or on a GPU its equal."""
+    if points.is_cuda:
+        return device_kmeans(points, clusters, seed, restarts, iterations)
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
     from threadpoolctl import threadpool_limits
@@ -24,22 +30,65 @@ def kmeans(points: Tensor, clusters: int, seed: int, restarts: int = 10, iterati
     with threadpool_limits(torch.get_num_threads()), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # duplicate points leave clusters empty
         fitted = KMeans(clusters, n_init=restarts, max_iter=iterations, random_state=seed)
-        fitted.fit(points.cpu().numpy())
+        fitted.fit(points.numpy())
     return Clustering(
-        torch.from_numpy(fitted.labels_).long().to(points.device),
+        torch.from_numpy(fitted.labels_).long(),
         torch.from_numpy(fitted.cluster_centers_).to(points),
         fitted.inertia_,
     )
 
 
+def device_kmeans(points: Tensor, clusters: int, seed: int, restarts: int, iterations: int) -> Clustering:
+    """With scikit-learn's draws and stopping rule. Unlike there, an empty cluster stays where it is."""
+    random, tolerance = np.random.RandomState(seed), _TOLERANCE * points.var(dim=0, correction=0).mean()
+
+    def attempt() -> Clustering:
+        centres = _greedy_seeds(points, clusters, random)
+        for _ in range(iterations):
+            previous, centres = centres, cluster_means(points, nearest_centre(points, centres)[1], centres)[0]
+            if (centres - previous).square().sum() <= tolerance:
+                break
+        distances, assignments = nearest_centre(points, centres)
+        return Clustering(assignments, centres, float(distances.sum()))
+
+    return min((attempt() for _ in range(restarts)), key=lambda result: result.inertia)
+
+
+def _greedy_seeds(points: Tensor, clusters: int, random: np.random.RandomState) -> Tensor:
+    """k-means++ that draws a few candidates for each centre, and keeps the one of lowest inertia."""
+    chosen = [int(random.choice(len(points), p=np.full(len(points), 1 / len(points))))]
+    distances = torch.cdist(points[chosen], points)[0].square()
+    for _ in range(clusters - 1):
+        totals = distances.cumsum(dim=0, dtype=torch.float64)
+        draws = totals.new_tensor(random.uniform(size=2 + int(math.log(clusters)))) * totals[-1]
+        candidates = torch.searchsorted(totals, draws)
+        with_each = torch.cdist(points[candidates], points).square().minimum(distances)
+        best = with_each.sum(dim=1).argmin()
+        chosen.append(int(candidates[best]))
+        distances = with_each[best]
+    return points[chosen]
+
+
 def nearest_centre(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's squared distance to its nearest centre, and that centre."""
-    squared_norms = centres.square().sum(dim=1)
-    parts = [
-        squared_norms.addmm(rows, centres.T, alpha=-2).min(dim=1) for rows in points.split(_ROWS_AT_ONCE)
-    ]
-    distances = torch.cat([part.values for part in parts]) + points.square().sum(dim=1)
-    return distances.clamp_min(0), torch.cat([part.indices for part in parts])
+    norms = squared_norms(centres)
+    parts = [row_minima(norms.addmm(rows, centres.T, alpha=-2)) for rows in points.split(_ROWS_AT_ONCE)]
+    distances, nearest = (torch.cat(each) for each in zip(*parts, strict=True))
+    return (distances + squared_norms(points)).clamp_min(0), nearest
+
+
+def squared_norms(rows: Tensor) -> Tensor:
+    """Without the copy that squaring every entry would make."""
+    return torch.linalg.vector_norm(rows, dim=1).square()
+
+
+def row_minima(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's smallest value, and the first place that has it."""
+    if values.is_cuda:
+        places = values.argmin(dim=1)
+    else:  # NumPy's is vectorised, and seven times faster than torch's
+        places = torch.from_numpy(values.detach().numpy().argmin(axis=1))
+    return values.gather(1, places[:, None])[:, 0], places
 
 
 def cluster_means(points: Tensor, assignments: Tensor, fallback: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gcdbench.components.precision import full_precision
 
-_PRODUCTS_AT_ONCE = 2**23
+_PRODUCTS_AT_ONCE = 2**24
 
 
 @full_precision

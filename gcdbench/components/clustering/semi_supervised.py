@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcdbench.components.clustering.kmeans import Clustering, cluster_means, nearest_centre
+from gcdbench.components.clustering.kmeans import Clustering, cluster_means, nearest_centre, squared_norms
 
 TOLERANCE = 1e-4
 
@@ -35,14 +35,14 @@ def seed_centres(points: Tensor, labels: Tensor, clusters: int, random: np.rando
     zeros = points.new_zeros(clusters, points.shape[1])
     centres, sizes = cluster_means(points[labelled], labels[labelled], zeros)
     candidates = points[~labelled]
-    squared_norms = candidates.square().sum(dim=1)
+    norms = squared_norms(candidates)
     distances = nearest_centre(candidates, centres[sizes > 0])[0] if labelled.any() else None
     for cluster in (sizes == 0).nonzero().flatten().tolist():
         weights = np.zeros(len(candidates)) if distances is None else distances.double().cpu().numpy()
         # Every weight is 0 where all candidates repeat a centre.
         drawn = int(random.choice(len(weights), p=weights / weights.sum() if weights.any() else None))
         centres[cluster] = candidates[drawn]
-        to_new = (squared_norms - 2 * candidates @ candidates[drawn] + squared_norms[drawn]).clamp_min(0)
+        to_new = (norms - 2 * (candidates @ candidates[drawn]) + norms[drawn]).clamp_min(0)
         distances = to_new if distances is None else distances.minimum(to_new)
     return centres
 
@@ -64,9 +64,12 @@ def lloyd(
     """
     free = labels < 0
     free_points, held_points, held_labels = points[free], points[~free], labels[~free]
+    # The held points' inertia is their spread about their class means, plus that of the means.
+    held_means, held_sizes = cluster_means(held_points, held_labels, centres)
+    spread = squared_norms(held_points.sub_(held_means[held_labels])).sum()
     for iteration in range(iterations):
         distances, nearest = nearest_centre(free_points, centres)
-        inertia = float(distances.sum() + (held_points - centres[held_labels]).square().sum())
+        inertia = float(distances.sum() + spread + (held_sizes * squared_norms(held_means - centres)).sum())
         if room is not None:
             nearest = _balanced(free_points, centres, nearest, distances, room, rounds=iteration)
         assignments = labels.masked_scatter(free, nearest)

@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_COSTS_AT_ONCE = 2**23
+from gcdbench.components.clustering.kmeans import row_minima, squared_norms
+
+_CPU_TILE, _GPU_TILE = 768, 8192
+"""The side of a square of costs: on a CPU, one that stays in the cache."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,22 @@ def ward_tree(points: Tensor) -> Tree:
 
 def _cost(centroids: Tensor, sizes: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """How much merging each pair adds to the inertia."""
-    return (centroids[a] - centroids[b]).square().sum(dim=1) / (1 / sizes[a] + 1 / sizes[b])
+    return squared_norms(centroids[a].sub_(centroids[b])) / (1 / sizes[a] + 1 / sizes[b])
 
 
 def _cheapest_partners(centroids: Tensor, sizes: Tensor, clusters: Tensor) -> Tensor:
-    squared_norms = centroids.square().sum(dim=1)
+    side, norms, inverses = _GPU_TILE if centroids.is_cuda else _CPU_TILE, squared_norms(centroids), 1 / sizes
     partners = []
-    for rows in clusters.split(max(1, _COSTS_AT_ONCE // len(centroids))):
-        costs = squared_norms.addmm(centroids[rows], centroids.T, alpha=-2).add_(squared_norms[rows, None])
-        costs /= 1 / sizes[rows, None] + 1 / sizes
-        partners.append(costs.scatter_(1, rows[:, None], torch.inf).argmin(dim=1))
+    for rows in clusters.split(side):
+        own, tiles = centroids[rows], []
+        for start in range(0, len(centroids), side):
+            others = slice(start, start + side)
+            costs = (norms[rows, None] + norms[others]).addmm_(own, centroids[others].T, alpha=-2)
+            costs /= inverses[rows, None] + inverses[others]
+            inside = (rows >= start) & (rows < start + side)
+            costs[inside, rows[inside] - start] = torch.inf
+            tiles.append(row_minima(costs))
+        lowest, places = (torch.stack(each, dim=1) for each in zip(*tiles, strict=True))
+        tile = lowest.argmin(dim=1, keepdim=True)
+        partners.append((tile * side + places.gather(1, tile))[:, 0])
     return torch.cat(partners)
