@@ -53,7 +53,7 @@ def in_order(file: Path, column: str = "category", path: str = "path") -> np.nda
 
 
 def score(categories: np.ndarray, split: Split) -> str:
-    scores = scoring.accuracy(*scoring.unlabelled_part(pd.factorize(categories)[0], split))
+    scores = gcdbench.metrics.accuracy(*scoring.unlabelled_part(pd.factorize(categories)[0], split))
     return ", ".join(f"{name} {value:.1f}" for name, value in scores)
 
 

@@ -1,48 +1,60 @@
-from .api import (
-    ComponentInfo,
-    discover,
-    leaderboard,
-    list_cache,
-    list_components,
-    plan,
-    predict,
-    prepare_data,
-    prune_cache,
-    run,
-    run_grid,
-    status,
-)
+from . import cluster, congcd, extend, losses, metrics, testing
+from .api.components import ComponentInfo, check, config_schema, list_components, new_component
+from .api.grids import make_specs, plan, run, run_grid
+from .api.images import discover, load_model, predict, prepare_data
+from .api.results import leaderboard, list_cache, load_results, prune_cache, status
 from .caches import CacheEntry
+from .checks.contract import CheckResult
 from .data.report import DataReport
 from .discovery.findings import Findings
-from .errors import InputError, TrainingError
+from .discovery.trained import TrainedModel
+from .errors import InputError, PluginWarning, TrainingError
 from .grid.ledger import Outcome
 from .plans import Plan
+from .plugins import load_plugins
 from .records import RunRecord
+from .registry import register
 from .results.status import RunStatus
 from .spec import RunSpec
 
 __all__ = [
     "CacheEntry",
+    "CheckResult",
     "ComponentInfo",
     "DataReport",
     "Findings",
     "InputError",
     "Outcome",
     "Plan",
+    "PluginWarning",
     "RunRecord",
     "RunSpec",
     "RunStatus",
+    "TrainedModel",
     "TrainingError",
+    "check",
+    "cluster",
+    "config_schema",
+    "congcd",
     "discover",
+    "extend",
     "leaderboard",
     "list_cache",
     "list_components",
+    "load_model",
+    "load_plugins",
+    "load_results",
+    "losses",
+    "make_specs",
+    "metrics",
+    "new_component",
     "plan",
     "predict",
     "prepare_data",
     "prune_cache",
+    "register",
     "run",
     "run_grid",
     "status",
+    "testing",
 ]

@@ -13,6 +13,18 @@ class DamagedError(InputError):
     """A stored file is not what was written."""
 
 
+class DuplicateError(InputError):
+    """Two components of one kind have the same name."""
+
+    def __init__(self, message: str, key: tuple[str, str] = ("", "")) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class PluginWarning(UserWarning):
+    """A plugin failed to load, or is not what a run was made with."""
+
+
 class TrainingError(Exception):
     """A stage cannot go on, for a reason that its message explains."""
 

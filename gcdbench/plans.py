@@ -1,6 +1,6 @@
 """What a config asks for, set against what an output folder already has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,4 +28,10 @@ class Plan:
     warnings: Sequence[str]
     tasks: Sequence[Task]
     inputs: Sequence[Path]
-    """Some of the files that the tasks read. Like `tasks`, not public."""
+    """Some of the files that the tasks read. Like `tasks` and the next two, not public."""
+    hashes: Sequence[str]
+    """Of each spec that was asked for."""
+    plugins: Mapping[str, str]
+    """The digest of each plugin's code, by kind and name."""
+    later_runs: int = 0
+    """Under `select`, while `runs` are the candidates': about how many follow on the whole split."""

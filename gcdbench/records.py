@@ -28,6 +28,11 @@ class OutputFolder:
         return self.root / "leaderboard.csv"
 
     @property
+    def validation(self) -> "OutputFolder":
+        """The candidates' runs, which must never rank beside the others."""
+        return OutputFolder(self.root / "validation")
+
+    @property
     def discovery(self) -> Path:
         return self.root / "discovery.json"
 
@@ -191,6 +196,8 @@ class AskedRun(BaseModel):
 
 class PlanRecord(Stored):
     runs: list[AskedRun]
+    plugins: dict[str, str] = {}
+    """The digest of each plugin's code, by kind and name."""
 
 
 class FailureRecord(Stored):

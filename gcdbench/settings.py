@@ -1,13 +1,24 @@
 """The strict base of all settings, and what of them enters a stage's key."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from enum import Enum, EnumType
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, PydanticCustomError
 
@@ -37,11 +48,13 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+    def _read_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 raise problem(f"unknown key. {suggest(key, cls.model_fields)}", str(key))
-        return data
+        return data | {name: read(data[name]) for name, read in _readers(cls).items() if name in data}
 
     def identity(self) -> dict[str, Any]:
         """The values that a result depends on, as JSON."""
@@ -76,6 +89,36 @@ def _key_marks(model: type[Settings]) -> dict[str, list[NotInKey | AddedLater]]:
     return {
         name: [mark for mark in field.metadata if isinstance(mark, NotInKey | AddedLater)]
         for name, field in fields
+    }
+
+
+@cache
+def _readers(model: type[Settings]) -> dict[str, Callable[[Any], Any]]:
+    """For the types that YAML writes as something else, and that strict validation would refuse."""
+
+    def is_written_otherwise(annotation: Any) -> bool:
+        if get_origin(annotation) in (Union, UnionType):
+            return any(map(is_written_otherwise, get_args(annotation)))
+        return (
+            annotation in (tuple, Path) or get_origin(annotation) is tuple or isinstance(annotation, EnumType)
+        )
+
+    def read(name: str, adapter: TypeAdapter[Any], value: Any) -> Any:
+        try:
+            typed = (
+                value
+                if isinstance(value, Enum)
+                else adapter.validate_json(json.dumps(value, default=str), strict=True)
+            )
+        except ValidationError as error:
+            raise problem(str(explain(error)), name) from None
+        return absolute(typed) if isinstance(typed, Path) else typed
+
+    return {
+        name: partial(read, name, TypeAdapter(field.annotation or Any))
+        for name, field in model.model_fields.items()
+        if is_written_otherwise(field.annotation)
+        and not any(isinstance(mark, BeforeValidator) for mark in field.metadata)
     }
 
 
@@ -161,4 +204,4 @@ def telling_apart(rows: Iterable[Mapping[str, Any]]) -> list[str]:
 def short_name(path: str) -> str:
     """A dotted key without its section, for labels and headings."""
     section, _, rest = path.partition(".")
-    return section if rest in ("", "name") else path if rest == "version" else rest
+    return section if rest in ("", "name") else path if rest in ("version", "code") else rest

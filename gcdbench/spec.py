@@ -1,6 +1,6 @@
 """The spec of one run: its components and training settings, with every default resolved."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,10 +15,12 @@ from pydantic import (
 
 from gcdbench import registry
 from gcdbench.errors import InputError, nearest, suggest
+from gcdbench.keys import key_of
 from gcdbench.parents import INHERITED, ChildParams, Parent
 from gcdbench.recipes import DEFAULT_COMPONENTS, as_mappings, component_spec, overlay, with_recipes
 from gcdbench.registry import KINDS, ComponentSpec
-from gcdbench.settings import NotInKey, Seed, Settings, explain, problem, validated
+from gcdbench.settings import AddedLater, NotInKey, Seed, Settings, explain, problem, validated
+from gcdbench.validation import Selection, Validation
 
 Precision = Literal["auto", "float32", "bf16"]
 _DEFAULT_FFN_BLOCKS = 2
@@ -70,10 +72,16 @@ class RunSpec(Settings):
     evaluator: SerializeAsAny[ComponentSpec]
     augmentation: SerializeAsAny[ComponentSpec]
     training: TrainingSpec = TrainingSpec()
-    num_classes: Annotated[int | Literal["given", "estimate"], BeforeValidator(_check_num_classes)] = "given"
+    num_classes: Annotated[int | Literal["given", "estimate"], BeforeValidator(_check_num_classes)] = Field(
+        "given", description="known and novel together: the true count, an estimate, or a number"
+    )
     estimator: SerializeAsAny[ComponentSpec]
-    held_out: bool = False
+    held_out: bool = Field(False, description="also score the test split, which training never sees")
     seed: Seed = 0
+    validation: Annotated[Validation | None, AddedLater(None)] = None
+    """Set by `select`, for a candidate's run on the labelled images alone."""
+    selection: Annotated[Selection | None, AddedLater(None)] = None
+    """Set by `select`, for a winner's run on the whole split."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -177,6 +185,18 @@ class RunSpec(Settings):
                 "ffn.blocks",
             )
         return self
+
+
+def distinct(specs: Iterable[RunSpec]) -> list[RunSpec]:
+    runs: dict[str, RunSpec] = {}
+    for spec in specs:
+        runs.setdefault(spec_key(spec), spec)
+    return list(runs.values())
+
+
+def spec_key(spec: RunSpec) -> str:
+    """Tells specs apart before their data is read."""
+    return key_of([spec.identity(), list(map(str, spec.locations()))])
 
 
 def _require_output(kind: str, reader: ComponentSpec, method: str) -> None:

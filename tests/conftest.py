@@ -8,8 +8,9 @@ from hypothesis import settings
 from PIL import Image
 
 import support  # noqa: F401 (registers the tiny backbones)
-from gcdbench import registry
+from gcdbench import plugins, registry
 from gcdbench.cli.main import main
+from gcdbench.provenance import modules
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -31,13 +32,19 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def register(monkeypatch):
-    """Register components for one test."""
+    """Whatever a test registers or loads as a plugin ends with it."""
     for kind in registry.KINDS:
         registry.names(kind)
     monkeypatch.setattr(registry, "_components", {k: dict(v) for k, v in registry._components.items()})
-    return registry.register
+    for name in ("_plugins", "_contested", "broken"):
+        monkeypatch.setattr(registry, name, {})
+    monkeypatch.setattr(plugins, "_loaded", {})
+    yield registry.register
+    for name in modules._importer.modules:
+        sys.modules.pop(name, None)
+    modules.serve({})
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,10 @@ class TinyWithRegisters(Tiny):
     """The same with two register tokens."""
 
     architecture = Architecture(patch_size=4, width=WIDTH, depth=3, prefix_tokens=3)
+
+
+# As built-ins, so that an edit of this file changes no key in tests/stored.
+registry._plugins.clear()
 
 
 @torch.no_grad()
@@ -184,3 +189,18 @@ def golden(name):
     if folder and not path.exists():
         pytest.skip(f"GCDBENCH_GOLDEN has no {path.name}")
     return json.loads(path.read_text())
+
+
+def tiny_overrides():
+    """Shrinks a config that is written for DINOv2."""
+    return [
+        "backbone=tiny",
+        "backbone.image_size=16",
+        "dataset.images_per_class=6",
+        "training.epochs=2",
+        "seeds=0",
+    ]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import types
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 
 import gcdbench
 from gcdbench import InputError
-from gcdbench.api import Watcher
+from gcdbench.api.watcher import Watcher
 from gcdbench.engine import execution
 from gcdbench.grid.launch import (
     end_session,
@@ -20,6 +21,7 @@ from gcdbench.grid.launch import (
     session_members,
     trial_environment,
 )
+from support import code_blocks
 
 CONFIG = {
     "dataset": {"name": "digits", "images_per_class": 4},
@@ -63,6 +65,7 @@ def test_a_grid_runs_on_two_nodes_and_finishes_after_one_is_removed(cluster, out
         def planned(self, plan):
             self.trainings = {task.key for task in plan.tasks if task.kind == "training"}
             self.events, self.raylets = [], set()
+            Path("mine.py").unlink()
 
         def happened(self, event):
             self.events.append(event)
@@ -74,10 +77,12 @@ def test_a_grid_runs_on_two_nodes_and_finishes_after_one_is_removed(cluster, out
                 print(file=cluster.stdin, flush=True)
 
     assert cluster.address.startswith("127.0.0.1:")
-    remover = Remover()
+    # No node can import this file: it is gone once the grid is planned.
+    Path("mine.py").write_text(code_blocks("docs/tutorial.md", "python")[0])
+    remover, mine = Remover(), {"plugins": "mine.py", "overrides": ["method=sinkhorn"]}
     with monkeypatch.context() as patch:
         patch.setattr(execution, "execute", lambda *_: pytest.fail("a stage ran on the driver"))
-        outcome = gcdbench.run_grid(CONFIG, out, address=cluster.address, _watcher=remover)
+        outcome = gcdbench.run_grid(CONFIG, out, address=cluster.address, _watcher=remover, **mine)
     states = [event.state for event in remover.events]
     assert (outcome.failures, len(outcome.records), len(remover.raylets)) == ({}, 2, 2)
     assert (states.count("done"), states.count("lost")) == (3 + 2, 1)
@@ -88,7 +93,14 @@ def test_a_grid_runs_on_two_nodes_and_finishes_after_one_is_removed(cluster, out
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
-def test_a_path_that_a_node_cannot_see_fails_at_once(cluster, out, monkeypatch):
+def test_a_plugin_or_a_path_that_a_node_lacks_fails_at_once(cluster, out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "only_here", types.ModuleType("only_here"))
+    Path("mine.py").write_text("import only_here\n" + code_blocks("docs/tutorial.md", "python")[0])
+    with pytest.raises(InputError, match=r"does not load.*\n  on .*mine\.py, line 1: ModuleNotFoundError"):
+        gcdbench.run_grid(
+            CONFIG, out, address=cluster.address, plugins="mine.py", overrides=["method=sinkhorn"]
+        )
+
     # The nodes share this disk, but /proc/self is another folder in every process.
     from gcdbench.engine import planning
 

@@ -200,12 +200,24 @@ def test_the_quickstart_covers_every_variant_and_two_values_of_k_r_and_eta():
         assert len({getattr(ffn, setting) for ffn in ffns if ffn.name == "consensus"}) == 2
 
 
-SECTIONS = [*registry.KINDS, "training", "seeds", "grid", "format", "num_classes", "held_out"]
+SECTIONS = [
+    *registry.KINDS,
+    "training",
+    "seeds",
+    "grid",
+    "format",
+    "select",
+    "plugins",
+    "extends",
+    "num_classes",
+    "held_out",
+]
 keys = st.sampled_from(
     [
         *SECTIONS,
         "name",
         "K",
+        "select.over",
         "ffn.K",
         "ffn.name",
         "ffn.primitives",
@@ -236,4 +248,5 @@ values = st.recursive(
 def test_any_config_gives_runs_or_a_message(configs, overrides):
     for config in configs:
         with contextlib.suppress(InputError):
-            assert GridSpec.load(BASE | config, overrides).runs()
+            grid = GridSpec.load(BASE | config, overrides)
+            assert grid.contests() or grid.runs()

@@ -13,7 +13,7 @@ import pytest
 import gcdbench
 import trees
 from gcdbench import registry
-from gcdbench.api import Watcher
+from gcdbench.api.watcher import Watcher
 from gcdbench.data import download
 from gcdbench.data.datasets import cars
 from gcdbench.data.datasets.benchmark import Archive

@@ -5,12 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from gcdbench import metrics
 from gcdbench.components import hierarchy, wide_head
 from gcdbench.components.clustering.matching import matched
 from gcdbench.components.clustering.mean_shift import mean_shift, nearest_rows
 from gcdbench.components.clustering.semi_supervised import best_of, seed_centres
 from gcdbench.components.tail import Encoded
-from gcdbench.engine import scoring
 from gcdbench.methods.base import Batch
 from gcdbench.methods.selex import soft_weights
 from support import bare_method, build, golden
@@ -291,7 +291,7 @@ def test_golden_sptnet_prompt():
 
 @pytest.mark.parametrize(
     ("form", "measure"),
-    [("v2", scoring.accuracy), ("v2b", scoring.balanced_accuracy), ("v1", scoring.v1_accuracy)],
+    [("v2", metrics.accuracy), ("v2b", metrics.balanced_accuracy), ("v1", metrics.v1_accuracy)],
 )
 def test_golden_accuracy(form, measure):
     file = golden("accuracy")

@@ -46,19 +46,19 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
     store(out, 60, ffn="consensus")
     best, other = rows_of(out)
     assert ",".join(best) == (
-        "dataset,backbone,method,ffn,K,r,eta,evaluator,views,num_classes,seeds,"
+        "dataset,backbone,method,ffn,K,r,eta,evaluator,views,num_classes,select,seeds,"
         "all,all_sd,known,known_sd,novel,novel_sd,"
         "class_count,class_count_sd,class_count_origin,class_count_error,class_count_error_sd,nmi,nmi_sd,"
         "seeds_asked,trained_parameters,warnings,format"
     )
     assert (
         ",".join(best.values())
-        == "digits,tiny,simgcd,consensus,8,0.5,0.5,classifier,3,given,1,60.0,,70.0,,,,"
+        == "digits,tiny,simgcd,consensus,8,0.5,0.5,classifier,3,given,,1,60.0,,70.0,,,,"
         "10.0,,given,0.0,,30.0,,1,7,,1"
     )
     assert (
         ",".join(other.values())
-        == "digits,tiny,simgcd,standard,,,,classifier,3,given,3,53.0,3.61,63.0,3.61,,,"
+        == "digits,tiny,simgcd,standard,,,,classifier,3,given,,3,53.0,3.61,63.0,3.61,,,"
         "10.0,0.0,given,0.0,0.0,26.5,1.8,3,7,,1"
     )
 
@@ -104,7 +104,7 @@ def test_text_stays_text_and_numbers_stay_numbers(out):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "leaderboards").glob("*.csv")), ids=lambda path: path.name)
 def test_a_committed_leaderboard_has_a_row_for_each_configuration_of_its_config(path):
-    specs = gcdbench.api.GridSpec.load(path.stem).runs()
+    specs = gcdbench.make_specs(path.stem)
     with path.open() as file:
         rows = list(csv.DictReader(file))
     listed = [(row["method"], row["ffn"], row["evaluator"]) for row in rows for _ in range(int(row["seeds"]))]

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import gcdbench
-from gcdbench.api import Watcher
+from gcdbench.api.watcher import Watcher
 from gcdbench.engine import hardware
 from gcdbench.grid.launch import private_environment, private_home
 from support import ROOT

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import gcdbench
 from gcdbench import InputError, integrity
-from gcdbench.api import Watcher
+from gcdbench.api.watcher import Watcher
 from gcdbench.engine import checkpoints
 from gcdbench.engine.loop import Trainer
 from support import METHODS, tiny_config

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import gcdbench
-from gcdbench.api import Watcher
+from gcdbench.api.watcher import Watcher
 from gcdbench.components.evaluators.kmeans import KMeans
 from gcdbench.engine.loop import Trainer
 from support import ROOT, tiny_config

@@ -113,3 +113,34 @@ def cars(root, layout):
         inner = "devkit" if layout == "devkit" else ""
         save_cars_annotations(folder / inner / "cars_test_annos_withlabels.mat", classes["test"])
     return folder
+
+
+def small_copy(name):
+    """A few different images of each of some classes, in a layout that the dataset reads."""
+    if name in ("folder", "table", "herbarium19"):
+        classes = ["0", "1", "2"]
+    else:
+        classes = [each.replace("/", "-") if name == "cars" else each for each in class_names(name)]
+    classes = classes if name == "imagenet100" else classes[:3]
+    files = {f"{each}/{index}{copy}.jpg": index for index, each in enumerate(classes) for copy in range(2)}
+    if name == "aircraft":
+        files = {Path(file).name: index for file, index in files.items()}
+    folder = Path(
+        "copy", {"cub": "images", "aircraft": "images", "folder": "", "table": ""}.get(name, "train")
+    )
+    for seed, file in enumerate(files):
+        write(folder / file, encoded(noise(seed), "JPEG"))
+    lists = {
+        "cub": {
+            "images.txt": [f"{row} {file}" for row, file in enumerate(files, 1)],
+            "image_class_labels.txt": [f"{row} {index + 1}" for row, index in enumerate(files.values(), 1)],
+            "train_test_split.txt": [f"{row + 1} 1" for row in range(len(files))],
+        },
+        "aircraft": {
+            "images_variant_trainval.txt": [f"{file[:-4]} {classes[index]}" for file, index in files.items()]
+        },
+        "table": {"table.csv": ["path,label", *(f"{file},{index}" for file, index in files.items())]},
+    }
+    for file, rows in lists.get(name, {}).items():
+        write(f"copy/{file}", "\n".join(rows) + "\n")
+    return "copy/table.csv" if name == "table" else "copy"

@@ -1,3 +1,3 @@
-from . import findings, output, progress, upkeep
+from . import components, findings, output, progress, upkeep
 
-__all__ = ["findings", "output", "progress", "upkeep"]
+__all__ = ["components", "findings", "output", "progress", "upkeep"]

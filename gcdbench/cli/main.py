@@ -1,22 +1,24 @@
-"""The `gcdbench` command. Exit status: 0 done, 1 some runs failed, 2 bad input."""
+"""The `gcdbench` command. Exit status: 0 done, 1 some runs or checks failed, 2 bad input."""
 
 import atexit
 import gc
 import io
+import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import gcdbench
 from gcdbench import cli
 from gcdbench.cli.signals import stopping_on_signals
-from gcdbench.errors import InputError, TrainingError, explain_os_error
+from gcdbench.errors import InputError, PluginWarning, TrainingError, explain_os_error
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
@@ -39,6 +41,12 @@ Out = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
 ]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin", metavar="FILE", help="A Python file or module with components. May be repeated."
+    ),
+]
 Cpus = Annotated[
     float | None,
     typer.Option(help="CPUs for each run, such as 4 or 0.5.", show_default="by cores and memory"),
@@ -53,6 +61,7 @@ def grid(
     config: Config,
     out: Out = None,
     overrides: Overrides = None,
+    plugins: Plugins = None,
     cpus_per_trial: Cpus = None,
     gpus_per_trial: Gpus = None,
     address: Annotated[
@@ -69,6 +78,7 @@ def grid(
             config,
             _folder(config, out),
             overrides=overrides or (),
+            plugins=plugins or (),
             cpus_per_trial=cpus_per_trial,
             gpus_per_trial=gpus_per_trial,
         )
@@ -80,6 +90,7 @@ def grid(
             config,
             out,
             overrides,
+            plugins,
             cpus_per_trial,
             gpus_per_trial,
         )
@@ -90,11 +101,12 @@ def run(
     config: Config,
     out: Out = None,
     overrides: Overrides = None,
+    plugins: Plugins = None,
     cpus_per_trial: Cpus = None,
     gpus_per_trial: Gpus = None,
 ) -> None:
     """The same as grid, in this process and without Ray, for debugging."""
-    _execute(gcdbench.run, config, out, overrides, cpus_per_trial, gpus_per_trial)
+    _execute(gcdbench.run, config, out, overrides, plugins, cpus_per_trial, gpus_per_trial)
 
 
 @app.command()
@@ -147,12 +159,13 @@ def data(
     name: Annotated[str, typer.Argument(help="A dataset, such as cub.")],
     root: Annotated[Path | None, typer.Option(metavar="DIR", help="Where it is, or is to go.")] = None,
     overrides: Overrides = None,
+    plugins: Plugins = None,
     download: Annotated[bool, typer.Option(help="Download what is public, if DIR lacks it.")] = True,
 ) -> None:
     """Download a dataset where that is possible, check the copy and show its split."""
     with _as_typed({"dataset.root": "--root"}), cli.progress.ProgressDisplay() as display:
         report = gcdbench.prepare_data(
-            name, root, overrides=overrides or (), download=download, _watcher=display
+            name, root, overrides=overrides or (), plugins=plugins or (), download=download, _watcher=display
         )
     cli.findings.show_data(name, report)
 
@@ -170,6 +183,7 @@ def discover(
         typer.Option(metavar="N", min=1, help="Known and novel classes together.", show_default="estimated"),
     ] = None,
     overrides: Overrides = None,
+    plugins: Plugins = None,
 ) -> None:
     """Find the categories in your own images, and write DIR/assignments.csv and DIR/gallery.html."""
     folder = _folder(str(images.absolute()), out)
@@ -178,7 +192,12 @@ def discover(
         cli.progress.ProgressDisplay() as display,
     ):
         found = gcdbench.discover(
-            images, folder, classes=classes, overrides=overrides or (), _watcher=display
+            images,
+            folder,
+            classes=classes,
+            overrides=overrides or (),
+            plugins=plugins or (),
+            _watcher=display,
         )
     cli.findings.show_discovery(found, folder)
 
@@ -191,22 +210,62 @@ def predict(
     weights: Annotated[
         Path | None, typer.Option(help="The run's backbone weights, if they have moved.")
     ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Assign new images to the categories of a finished run."""
     with (
         _as_typed({"dataset.root": "IMAGES", "backbone.weights": "--weights"}),
         cli.progress.ProgressDisplay() as display,
     ):
-        found = gcdbench.predict(run, images, out, weights=weights, _watcher=display)
+        found = gcdbench.predict(run, images, out, weights=weights, plugins=plugins or (), _watcher=display)
     cli.findings.show_prediction(found, out)
 
 
 @app.command("list")
 def list_components(
     kind: Annotated[str | None, typer.Argument(help="One kind, such as ffn, to see its parameters.")] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Show the datasets, backbones, methods, FFN variants, evaluators, estimators and augmentations."""
-    cli.output.show_components(gcdbench.list_components(kind), with_parameters=kind is not None)
+    cli.components.show_list(
+        gcdbench.list_components(kind, plugins=plugins or ()), with_parameters=kind is not None
+    )
+
+
+@app.command()
+def new(
+    kind: Annotated[str, typer.Argument(help="What to write, such as method or ffn.")],
+    name: Annotated[str, typer.Argument(help="Its name in configs.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
+) -> None:
+    """Write NAME.py, a small working component, and NAME.yaml, which compares it with a baseline."""
+    cli.components.show_new(*gcdbench.new_component(kind, name, out))
+
+
+@app.command()
+def check(
+    name: Annotated[str, typer.Argument(help="A component, such as simgcd.")],
+    plugins: Plugins = None,
+    kind: Annotated[str | None, typer.Option(help="If several kinds have that name.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Run a component's contract on tiny made-up data."""
+    results = gcdbench.check(name, kind=kind, plugins=plugins or (), overrides=overrides or ())
+    cli.components.show_checks(results)
+    if any(result.state == "failed" for result in results):
+        raise typer.Exit(1)
+
+
+@app.command()
+def schema(
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it there, in place of printing it.")
+    ] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Give the JSON Schema of a config, with which an editor completes and checks YAML."""
+    content = gcdbench.config_schema(plugins=plugins or (), out=out)
+    print(f"Wrote {out}" if out else json.dumps(content, indent=1))
 
 
 def _folder(config: str, out: Path | None) -> Path:
@@ -228,6 +287,7 @@ def _execute(
     config: str,
     out: Path | None,
     overrides: list[str] | None,
+    plugins: list[str] | None,
     cpus: float | None,
     gpus: float | None,
 ) -> None:
@@ -237,6 +297,7 @@ def _execute(
             config,
             folder,
             overrides=overrides or (),
+            plugins=plugins or (),
             cpus_per_trial=cpus,
             gpus_per_trial=gpus,
             _watcher=display,
@@ -244,6 +305,20 @@ def _execute(
     cli.output.show_outcome(outcome, display.labels, folder)
     if outcome.failures:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _plugin_warnings_shown() -> Iterator[None]:
+    def show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if isinstance(message, PluginWarning):
+            cli.output.warn(str(message))
+        else:
+            usual(message, *details, **more)
+
+    usual = warnings.showwarning
+    with warnings.catch_warnings(action="always", category=PluginWarning):
+        warnings.showwarning = show
+        yield
 
 
 def main() -> None:
@@ -255,7 +330,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the table's characters
     try:
-        with stopping_on_signals():
+        with stopping_on_signals(), _plugin_warnings_shown():
             app(prog_name="gcdbench")
     except (InputError, OSError) as error:
         cli.output.complain("Error", explain_os_error(error) if isinstance(error, OSError) else str(error))

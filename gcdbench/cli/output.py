@@ -1,10 +1,9 @@
 """Tables and messages. Nothing is read as markup, so users' text stays text."""
 
 import itertools
-import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from gcdbench.api import ComponentInfo
 from gcdbench.grid.ledger import Outcome
 from gcdbench.plans import Plan
 from gcdbench.records import SUBSETS, OutputFolder
@@ -51,7 +49,10 @@ def show_runs(plan: Plan) -> None:
 
 def show_plan(plan: Plan) -> None:
     done, tasks = sum(run.done for run in plan.runs), Counter(task.kind for task in plan.tasks)
-    say(f"{counted(len(plan.runs), 'run')}: {done} done, {len(plan.runs) - done} to run.")
+    runs = counted(len(plan.runs), "validation run" if plan.runs[0].spec.validation else "run")
+    say(f"{runs}: {done} done, {len(plan.runs) - done:,} to run.")
+    if plan.later_runs:
+        say(f"Then the winners train on the whole split: about {counted(plan.later_runs, 'run')}.")
     if plan.cache_bytes or tasks["primitives"]:
         say(
             f"Shared stages to make: {counted(tasks['bank'], 'token bank view')} and "
@@ -85,7 +86,9 @@ def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
     settings = list(itertools.takewhile(lambda name: name != "all", leaderboard.columns))
     values = {name: {str(row[name]) for row in rows if row[name] is not None} for name in settings}
     shared = {
-        name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in ("method", "ffn")
+        name: min(seen)
+        for name, seen in values.items()
+        if len(seen) == 1 and name not in ("method", "ffn", "select")
     }
     hidden = _of_recipes(rows, settings)
     shown = [name for name in settings if values[name] and name not in shared and name not in hidden]
@@ -122,37 +125,9 @@ def _of_recipes(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> s
         for row in rows
     ]
     sections = ("method.", "evaluator.", "estimator.", "training.")
-    kept = {*telling_apart(dotted), "training.epochs", "estimator.name"}
+    chosen = {word for row in rows for word in (row["select"] or "").split()}
+    kept = {*telling_apart(dotted), *chosen, "training.epochs", "estimator.name"}
     return {name for name in settings if name.startswith(sections)} - kept
-
-
-def show_components(components: Sequence[ComponentInfo], *, with_parameters: bool) -> None:
-    if with_parameters:
-        for component in components:
-            console.print(Text.assemble((component.name, "bold"), f": {component.description}"))
-            console.print(f"({component.citation})", style="dim")
-            _show_pairs(
-                (f"{name} = {_default(value)}", text) for name, (value, text) in component.parameters.items()
-            )
-        return
-    for kind, group in itertools.groupby(components, key=lambda component: component.kind):
-        console.print(kind, style="bold")
-        _show_pairs((component.name, component.description) for component in group)
-
-
-def _show_pairs(pairs: Iterable[tuple[str, str]]) -> None:
-    table = Table.grid(padding=(0, 2), pad_edge=True)
-    table.add_column(no_wrap=True)
-    for pair in pairs:
-        table.add_row(*pair)
-    console.print(table)
-    say("")
-
-
-def _default(value: Any) -> str:
-    return (
-        "(required)" if value is ... else value if isinstance(value, str) else json.dumps(value, default=str)
-    )
 
 
 def _score(mean: float, deviation: float) -> str:

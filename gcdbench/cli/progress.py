@@ -7,7 +7,7 @@ from typing import Self
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from gcdbench.api import Watcher
+from gcdbench.api.watcher import Watcher
 from gcdbench.cli import output
 from gcdbench.cli.forecast import Forecast
 from gcdbench.plans import Plan
@@ -46,6 +46,9 @@ class ProgressDisplay(Watcher):
         output.show_plan(plan)
         self.labels = {run.hash: run.label for run in plan.runs}
         self._tasks = {task.key: task for task in plan.tasks}
+        self._finished = 0
+        for bar in self._bars.task_ids:  # under `select` a second plan follows the first
+            self._bars.remove_task(bar)
         self._totals = {
             kind: self._bars.add_task(_HEADINGS[kind], total=count, remark="")
             for kind, count in Counter(task.kind for task in plan.tasks).items()

@@ -102,6 +102,12 @@ class Encoder(nn.Module):
             object.__setattr__(twin, name, module)
         return twin.requires_grad_(False)
 
+    @torch.no_grad()
+    def follow(self, student: "Encoder", momentum: float) -> None:
+        """Move a teacher's weights towards the student's, as a moving average."""
+        for own, other in zip(self.tail.parameters(), student.tail.parameters(), strict=True):
+            own.lerp_(other, 1 - momentum)
+
 
 def _pools_the_class_token(model: Any) -> bool:
     alone = model.global_pool == "token" and not hasattr(model, "dist_token")

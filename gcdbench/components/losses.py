@@ -14,12 +14,18 @@ from gcdbench.components.precision import full_precision
 
 
 def other_view(rows: Tensor) -> Tensor:
+    """In each row's place, the other view of its image."""
     return rows.roll(len(rows) // 2, dims=0)
 
 
 def image_numbers(rows: Tensor) -> Tensor:
     """Groups that hold the two views of an image."""
     return torch.arange(len(rows) // 2, device=rows.device).repeat(2)
+
+
+def view_pairs(rows: Tensor) -> Tensor:
+    """1 where two rows are the two views of an image."""
+    return other_view(torch.eye(len(rows), device=rows.device))
 
 
 def distances(dot_products: Tensor) -> Tensor:
@@ -64,6 +70,7 @@ def info_nce(projections: Tensor, temperature: float) -> Tensor:
 
 @full_precision
 def labelled_cross_entropy(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """The mean over the labelled rows, or 0 if there is none."""
     per_row = F.cross_entropy(logits / temperature, labels, ignore_index=-1, reduction="none")
     return mean_where(per_row, labels >= 0)
 
@@ -80,3 +87,11 @@ def entropy_deficit(logits: Tensor, temperature: float) -> Tensor:
     """How far the entropy of the batch's mean prediction is below its maximum."""
     log_mean = (logits / temperature).log_softmax(dim=1).logsumexp(dim=0) - math.log(len(logits))
     return math.log(logits.shape[1]) + (log_mean.exp() * log_mean).sum()
+
+
+@full_precision
+def decoupled_nce(v: Tensor, temperature: float) -> Tensor:
+    """CMS's InfoNCE of unit rows, whose denominator leaves out the positive."""
+    similarity, images = v @ v.T / temperature, image_numbers(v)
+    negatives = similarity.masked_fill(images[:, None] == images, -torch.inf)
+    return (negatives.logsumexp(dim=1) - other_view(similarity).diagonal()).mean()

@@ -134,7 +134,11 @@ class Tail(nn.Module):
             x, output = block(x, masks)
             outputs.append(output)
         attention = last.class_attention(x) if "attention" in self.reads else None
-        whole = "patch_outputs" in self.reads or self.pool is not None or not last.has_plain_attention
+        whole = (
+            "patch_outputs" in {*self.reads, *last.ffn.reads}
+            or self.pool is not None
+            or not last.has_plain_attention
+        )
         x, output = last(x, masks) if whole else last.class_token(x)
         outputs.append(output)
 

@@ -3,21 +3,22 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from gcdbench import registry
-from gcdbench.config.paths import Assignments, assignments, check_path, kind_of, lacks, nest, owners
-from gcdbench.config.reading import find_config, parse_override, read_config
+from gcdbench import plugins, registry
+from gcdbench.config.layers import FORMAT, as_setting, placing, read_layers
+from gcdbench.config.paths import TOP_KEYS, Assignments, assignments, check_path, kind_of, lacks, nest, owners
+from gcdbench.config.reading import parse_override
+from gcdbench.config.selection import Contest, Point, Select, contests
 from gcdbench.errors import InputError, suggest
-from gcdbench.keys import key_of
+from gcdbench.plugins import Plugins
 from gcdbench.recipes import with_recipes
-from gcdbench.registry import KINDS, ComponentSpec
-from gcdbench.spec import RunSpec
+from gcdbench.registry import KINDS
+from gcdbench.settings import validated
+from gcdbench.spec import RunSpec, distinct
 
-FORMAT = 1
 MOST_RUNS = 100_000
 """Before axes collapse."""
 
@@ -34,46 +35,80 @@ class GridSpec:
     products: list[Product]
     places: Mapping[str, str] = field(default_factory=dict)
     """Where in its file each setting stands."""
+    select: Mapping[str, Any] = field(default_factory=dict)
+    inherited: frozenset[str] = frozenset()
+    """The settings of a config that this one extends. They may be for components that it no longer runs."""
 
     @classmethod
-    def load(cls, config: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Self:
-        """From a file, a bundled config's name or a mapping, with `KEY=VALUE` overrides."""
-        values, lines = (
-            (dict(config), {}) if isinstance(config, Mapping) else read_config(find_config(config))
+    def load(
+        cls,
+        config: str | Path | Mapping[str, Any],
+        overrides: Iterable[str] = (),
+        extra_plugins: Plugins = (),
+    ) -> Self:
+        """From a file, a bundled config's name or a mapping, with `KEY=VALUE` overrides. Loads plugins."""
+        base, *heirs = layers = read_layers(config)
+        parsed = [parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+        plugins.load(
+            [*(place for layer in layers for place in layer.plugins), *plugins.locate(extra_plugins)]
         )
-        parsed = [parse_override(text) for text in overrides]
-        places = {_as_setting(key): f"{config}, line {line}" for key, line in reversed(lines.items())}
+
+        with placing(base.places):
+            grid = cls._of(dict(base.values))
+        for heir in heirs:
+            grid = replace(grid, inherited=frozenset(filter(kind_of, grid.settings)))
+            with placing(heir.places):
+                assignments(
+                    {key: value for key, value in heir.values.items() if _section(key) not in TOP_KEYS}
+                )
+                # As in one file, its axes win over its shared settings.
+                grid = grid._with(sorted(heir.values.items(), key=lambda pair: _section(pair[0]) == "grid"))
+        places = {key: place for layer in layers for key, place in layer.places.items()}
         for key, _ in parsed:
-            places.pop(_as_setting(key), None)
-        with _placing(places):
-            return cls._of(values, parsed, places)
+            places.pop(as_setting(key), None)
+        with placing(places):
+            return replace(grid._with(parsed), places=places)
 
     @classmethod
-    def _of(cls, values: dict[str, Any], overrides: list[tuple[str, Any]], places: Mapping[str, str]) -> Self:
-        if (version := values.pop("format", FORMAT)) != FORMAT:
-            fix = (
-                "Upgrade gcdbench."
-                if type(version) is int and version > FORMAT
-                else f"Write `format: {FORMAT}`."
-            )
-            raise InputError(
-                f"format: this gcdbench reads configs of format {FORMAT}, not {version!r}. {fix}"
-            )
+    def _of(cls, values: dict[str, Any]) -> Self:
         seeds, products = _listed("seeds", values.pop("seeds", 0)), _products(values.pop("grid", None))
-        grid = cls(assignments(values), seeds, products, places)
+        select = {key: values.pop(key) for key in list(values) if _section(key) == "select"}
+        return cls(assignments(values), seeds, products)._with(select.items())
+
+    def _with(self, overrides: Iterable[tuple[Any, Any]]) -> Self:
+        grid = self
         # Names go first: a new component drops what the config set for the old one, not what is set here.
-        for key, value in sorted(overrides, key=lambda pair: pair[0].removesuffix(".name") not in KINDS):
-            grid = grid._overridden(key, value)
+        for key, value in sorted(overrides, key=lambda pair: str(pair[0]).removesuffix(".name") not in KINDS):
+            grid = grid._overridden(str(key), value)
         return grid
 
     @staticmethod
     def config_of(spec: RunSpec) -> dict[str, Any]:
         """A config of just this run."""
-        unused = {"seed"} if spec.num_classes == "estimate" else {"seed", "estimator"}
+        unused = {
+            "seed",
+            "validation",
+            "selection",
+            *(() if spec.num_classes == "estimate" else ["estimator"]),
+        }
         return {"format": FORMAT, **spec.model_dump(mode="json", exclude=unused), "seeds": [spec.seed]}
 
     def runs(self) -> list[RunSpec]:
         """Every distinct run, validated. A setting collapses for a component that lacks it."""
+        return distinct(spec for point in self._checked_points() for spec in point.runs)
+
+    def contests(self) -> list[Contest]:
+        """Under `select`, the runs in groups that each have one winner. Otherwise none."""
+        if not self.select:
+            return []
+        points, axes = (
+            self._checked_points(),
+            {path for product in self.products for path in _paths_in(product)},
+        )
+        with placing(self.places):
+            return contests(points, axes, validated(Select, dict(self.select), "select"))
+
+    def _checked_points(self) -> list[Point]:
         count = sum(
             math.prod(map(len, product.values())) * (1 if "seeds" in product else len(self.seeds))
             for product in self.products
@@ -83,10 +118,10 @@ class GridSpec:
                 f"grid: its axes and seeds make {count:,} runs, over the limit of {MOST_RUNS:,}. Vary one "
                 "factor at a time, with a list under `grid`, or split the config."
             )
-        with _placing(self.places):
-            return self._runs()
+        with placing(self.places):
+            return self._resolved_points()
 
-    def _runs(self) -> list[RunSpec]:
+    def _resolved_points(self) -> list[Point]:
         points: list[Assignments] = []
         chosen_anywhere: set[tuple[str, str]] = set()
         for product in self.products:
@@ -94,18 +129,21 @@ class GridSpec:
             points += [self._collapsed(point, chosen) for point in self._points(product)]
             _require_used(_paths_in(product), chosen)
             chosen_anywhere |= chosen
-        _require_used(self.settings, chosen_anywhere)  # first, or a mistyped key would pass for a missing one
+        own = [path for path in self.settings if not (path in self.inherited and owners(path))]
+        _require_used(own, chosen_anywhere)  # first, or a mistyped key would pass for a missing one
 
-        runs: dict[str, RunSpec] = {}
-        estimators: set[ComponentSpec] = set()
+        resolved = []
         for point in points:
-            for seed in [point.pop("seeds")] if "seeds" in point else self.seeds:
-                spec = RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)})
-                runs.setdefault(key_of([spec.identity(), list(map(str, spec.locations()))]), spec)
-            estimators |= {spec.estimator} - {spec.recipe_for("estimator")}
-        if estimators and all(spec.num_classes != "estimate" for spec in runs.values()):
+            seeds = [point.pop("seeds")] if "seeds" in point else self.seeds
+            resolved.append(
+                Point(point, [RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)}) for seed in seeds])
+            )
+        specs = [point.runs[0] for point in resolved]
+        if all(spec.num_classes != "estimate" for spec in specs) and any(
+            spec.estimator != spec.recipe_for("estimator") for spec in specs
+        ):
             raise InputError("estimator: no run estimates the class count. Add `num_classes: estimate`.")
-        return list(runs.values())
+        return resolved
 
     def _points(self, product: Product) -> Iterator[Assignments]:
         for values in itertools.product(*product.values()):
@@ -130,11 +168,20 @@ class GridSpec:
         if key.startswith("grid."):
             axes = _product({key.removeprefix("grid."): value})
             return replace(self, products=[{**product, **axes} for product in self.products])
+        if key == "select":
+            chosen = value if isinstance(value, Mapping) else {"by": value}
+            return replace(self, select={} if value in (None, "none") else {"by": "validation", **chosen})
+        if key.startswith("select."):
+            return replace(
+                self, select={"by": "validation", **self.select, key.removeprefix("select."): value}
+            )
+        if key == "plugins":
+            raise InputError("--set plugins: give each as --plugin FILE.")
         if key == "seeds":
             return replace(self._without({"seeds"}), seeds=_listed(key, value))
         assigned = assignments({key: value})
         grid = self._without({*assigned, *self._made_idle_by(assigned)})
-        return replace(grid, settings=grid.settings | assigned)
+        return replace(grid, settings=grid.settings | assigned, inherited=self.inherited - assigned.keys())
 
     def _made_idle_by(self, assigned: Assignments) -> Iterator[str]:
         """What the config sets for a component that an override replaces, and the new one lacks."""
@@ -157,24 +204,8 @@ class GridSpec:
         return replace(self, settings=kept(self.settings), products=products)
 
 
-def _as_setting(key: str) -> str:
-    return key.removeprefix("grid.").replace("η", "eta")
-
-
-@contextmanager
-def _placing(places: Mapping[str, str]) -> Iterator[None]:
-    """Put the file and the line before each complaint that starts with a setting."""
-
-    def placed(complaint: str) -> str:
-        path = complaint.removeprefix("grid: ").partition(": ")[0].removesuffix(" is given twice. Keep one.")
-        inner = (place for key, place in places.items() if key.startswith(f"{path}."))
-        place = places.get(path) or places.get(path.removesuffix(".name")) or next(inner, None)
-        return f"{place}: {complaint}" if place else complaint
-
-    try:
-        yield
-    except InputError as error:
-        raise InputError("\n".join(map(placed, str(error).split("\n")))) from None
+def _section(key: object) -> str:
+    return str(key).partition(".")[0]
 
 
 def _products(grid: Any) -> list[Product]:

@@ -11,7 +11,8 @@ from gcdbench.spec import TrainingSpec
 
 Assignments = dict[str, Any]
 
-_SECTIONS = (*KINDS, "training", "num_classes", "held_out")
+SECTIONS = (*KINDS, "training", "num_classes", "held_out")
+TOP_KEYS = ("seeds", "grid", "select", "plugins", "extends", "format")
 
 
 def assignments(values: Mapping[Any, Any]) -> Assignments:
@@ -24,7 +25,7 @@ def assignments(values: Mapping[Any, Any]) -> Assignments:
         except RecursionError:
             raise InputError(f"{key}: it contains itself. Remove the alias.") from None
         for typed, value in flat.items():
-            if typed in _SECTIONS and value is None:
+            if typed in SECTIONS and value is None:
                 continue  # a heading with nothing under it
             path = f"{typed}.name" if typed in KINDS else typed.replace("η", "eta")
             if path in assigned:
@@ -39,15 +40,15 @@ def assignments(values: Mapping[Any, Any]) -> Assignments:
 def check_path(path: str) -> str:
     """Refuse a path that starts outside every section."""
     section = path.partition(".")[0]
-    if section in _SECTIONS:
+    if section in SECTIONS:
         return path
     homes = [f"{kind}.{path}" for kind in KINDS if owners(f"{kind}.{path}")]
     homes += [f"training.{path}"] if path in TrainingSpec.model_fields else []
     if homes and section not in ("seed", "name"):
         raise InputError(f"{path}: unknown key. Did you mean {' or '.join(map(repr, homes))}?")
-    if section in ("seeds", "grid", "format"):
+    if section in TOP_KEYS:
         raise InputError(f"{path}: cannot be set here. Give `{section}` whole, at the top of the config.")
-    raise InputError(f"{section}: unknown key. {suggest(section, (*_SECTIONS, 'seeds', 'grid', 'format'))}")
+    raise InputError(f"{section}: unknown key. {suggest(section, (*SECTIONS, *TOP_KEYS))}")
 
 
 def nest(assigned: Assignments) -> dict[str, Any]:

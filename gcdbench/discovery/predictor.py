@@ -1,9 +1,11 @@
 """A finished run, read back from its output folder, that names the category of any image."""
 
 import csv
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -17,10 +19,10 @@ from gcdbench.data.images import Picture
 from gcdbench.data.split import Images
 from gcdbench.discovery.findings import category_names
 from gcdbench.engine import hardware
-from gcdbench.engine.model import new_model
+from gcdbench.engine.model import Model, new_model
 from gcdbench.engine.sources import LiveSource
 from gcdbench.engine.stage import Progress
-from gcdbench.errors import InputError, first_few
+from gcdbench.errors import InputError, PluginWarning, first_few
 from gcdbench.records import DiscoveryRecord, OutputFolder, RunRecord, TrainingRecord
 from gcdbench.spec import RunSpec
 
@@ -54,11 +56,14 @@ class Predictor:
 
     def of_new_images(self, pictures: Sequence[Picture], progress: Progress) -> pd.DataFrame:
         backbone = registry.build("backbone", self.spec.backbone)
+        source = LiveSource(Images(pictures, digests=()), backbone, augmentations=[])
+        rows = self.model().embed(len(pictures), source.centre_crops, progress)[self.evaluator.output].cpu()
+        return self._table(pictures, rows, self.evaluator.assign_new(rows, self.rows, self.clusters))
+
+    def model(self) -> Model:
         model = new_model(self.spec, len(self.rows), self._known_count, self.record.class_count.value)
         model.load(self._stored("weights"))
-        source = LiveSource(Images(pictures, digests=()), backbone, augmentations=[])
-        rows = model.embed(len(pictures), source.centre_crops, progress)[self.evaluator.output].cpu()
-        return self._table(pictures, rows, self.evaluator.assign_new(rows, self.rows, self.clusters))
+        return model
 
     def require_backbone(self) -> None:
         backbone = registry.build("backbone", self.spec.backbone)
@@ -123,12 +128,27 @@ def _find_record(run: Path) -> tuple[Path, list[str]]:
 
 
 def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:
+    for kind in registry.KINDS:
+        _require_plugin(kind, record.identity.get(kind, {}))
     values = dict(record.spec)
     if weights:
         values["backbone"] = values["backbone"] | {"weights": weights}
     if hardware.best_precision() == "float32":
         values["training"] = values["training"] | {"precision": "float32"}
     return RunSpec.parse(values)
+
+
+def _require_plugin(kind: str, stored: Mapping[str, Any]) -> None:
+    """A record is data, so it never says which file to run."""
+    if "code" not in stored:
+        return
+    if (name := stored["name"]) not in registry.names(kind):
+        raise InputError(
+            f"The run's {kind} '{name}' is a plugin. Give its file as --plugin.{registry.breakage()}"
+        )
+    if registry.code_digest(kind, name) != stored["code"]:
+        message = f"the code of the {kind} '{name}' has changed since this run, so its outputs may differ."
+        warnings.warn(message, PluginWarning, stacklevel=1)
 
 
 def _read_assignments(path: Path) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gcdbench import registry
 from gcdbench.data.split import Split, load_split
+from gcdbench.data.validation import validation_split
 from gcdbench.engine import scoring
 from gcdbench.engine.counts import Count, Estimate, FixedCount
 from gcdbench.engine.evaluation import Evaluation
@@ -15,6 +16,7 @@ from gcdbench.errors import InputError
 from gcdbench.parents import INHERITED, ChildParams
 from gcdbench.records import OutputFolder, RunRecord
 from gcdbench.spec import Precision, RunSpec
+from gcdbench.validation import Validation
 
 _UNSET_IT = "Unset it, and the right parent is trained or reused."
 
@@ -23,12 +25,14 @@ def bind(
     specs: list[RunSpec], out: OutputFolder, cache: Path, auto: Precision = "float32"
 ) -> list[Evaluation]:
     """The last stage of each run. Reads each dataset once. `auto` is what that precision means."""
-    chains: dict[tuple[str, bool], _Chain] = {}
+    chains: dict[tuple[str, bool, Validation | None], _Chain] = {}
     runs = []
     for spec in specs:
-        wanted = spec.dataset.model_dump_json(), spec.held_out
+        wanted = spec.dataset.model_dump_json(), spec.held_out, spec.validation
         if wanted not in chains:
             split = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
+            if spec.validation:
+                split = validation_split(split.visible, split.known_names, spec.validation)
             chains[wanted] = _Chain(split, out, auto, Sources(cache, split.visible.images))
         runs.append(chains[wanted].evaluation(spec))
     return runs

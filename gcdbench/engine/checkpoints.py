@@ -40,10 +40,12 @@ class Checkpoints:
         return self._earlier_seconds + time.monotonic() - self._started
 
     def save_if_due(self, state: Callable[[], State]) -> None:
-        if (now := time.monotonic()) < self._due:
-            return
-        tensors: dict[str, Tensor] = {}
-        text = json.dumps({"key": self.key, "seconds": self.seconds, "state": _packed(state(), tensors)})
+        if time.monotonic() >= self._due:
+            self.save(state())
+
+    def save(self, state: State) -> None:
+        now, tensors = time.monotonic(), dict[str, Tensor]()
+        text = json.dumps({"key": self.key, "seconds": self.seconds, "state": _packed(state, tensors)})
         save_tensors(
             self.path, tensors, {"format": str(FORMAT), "values": text, "sha256": _digest(text, tensors)}
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from gcdbench import registry
 from gcdbench.engine import hardware
 from gcdbench.engine.binding import bind
 from gcdbench.engine.stage import Stage
@@ -108,4 +109,4 @@ def _cause(error: Exception) -> str:
         return "Memory ran out. Lower training.batch_size, or give each trial more CPUs or GPU."
     if isinstance(error, OSError):
         return explain_os_error(error)
-    return f"{type(error).__name__}: {error}."
+    return registry.blame(error)

@@ -70,6 +70,11 @@ class Model:
         if strangers := state.keys() - own.keys():
             raise TrainingError(f"The stored weights do not fit this model: it has no {min(strangers)}.")
         for name, value in state.items():
+            if value.shape != own[name].shape:
+                raise TrainingError(
+                    f"The stored weights do not fit this model: {name} is stored as {tuple(value.shape)}, "
+                    f"and starts as {tuple(own[name].shape)}."
+                )
             own[name].copy_(value)
 
 
@@ -105,7 +110,8 @@ def mask_params(spec: RunSpec) -> MaskParams | None:
     """None unless the run has masks that matter: they reach the class token only through a later block."""
     if not isinstance(spec.ffn, MaskParams):
         return None
-    return spec.ffn if spec.ffn.blocks > 1 or "patch_outputs" in spec.component("method").reads else None
+    reads = {*spec.component("method").reads, *spec.component("ffn").reads}
+    return spec.ffn if spec.ffn.blocks > 1 or "patch_outputs" in reads else None
 
 
 def steps_an_epoch(images: int, settings: TrainingSpec) -> int:

@@ -68,6 +68,13 @@ def make_plan(specs: list[RunSpec], out: Path, resources: Resources, *, fetch: b
             )
             for run in runs
         ],
+        hashes=[run.key for run in bound],
+        plugins={
+            f"{kind} {own['name']}": own["code"]
+            for run in runs
+            for kind in registry.KINDS
+            if "code" in (own := run.identity.get(kind, {}))
+        },
         cache_bytes=sum(stage.bytes_needed for stage in stages),
         warnings=list(dict.fromkeys(_warnings(runs, memory, resources))),
         tasks=_tasks(missing, training_labels, out, cache, resources.trial_size(memory)),
@@ -116,7 +123,7 @@ def _prepare(runs: Sequence[Evaluation], *, fetch: bool) -> list[Path]:
         if fetch:
             require_readable(pictures)
         files += [each.source for each in (pictures[0], pictures[-1]) if isinstance(each.source, Path)]
-    for backbone in {run.spec.backbone: run.training.backbone for run in runs}.values():
+    for backbone in {repr(run.spec.backbone): run.training.backbone for run in runs}.values():
         backbone.prepare(download=fetch)
         files += backbone.files()
     return files

@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 
 from gcdbench import registry
-from gcdbench.components.clustering.matching import matched
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.data.split import Split, Visible
 from gcdbench.engine import hardware
 from gcdbench.keys import stream
 from gcdbench.methods.base import Outputs
+from gcdbench.metrics import accuracy, balanced_accuracy, v1_accuracy
 from gcdbench.records import Scores
 from gcdbench.spec import RunSpec
 
@@ -60,25 +60,6 @@ def measure_held_out(clusters: Labels, split: Split) -> dict[str, float | None]:
     return prefixed("held_out", accuracy(truth, clusters, truth < split.visible.num_known))
 
 
-def accuracy(truth: Labels, clusters: Labels, is_known: Mask) -> Scores:
-    """The "v2" accuracy of Vaze et al.: one Hungarian matching over all images, read off for each subset."""
-    return _by_subset(matched(truth, clusters), is_known)
-
-
-def balanced_accuracy(truth: Labels, clusters: Labels, is_known: Mask) -> Scores:
-    """The same matching, with every class counting alike."""
-    _, first, classes, sizes = np.unique(truth, return_index=True, return_inverse=True, return_counts=True)
-    return _by_subset(np.bincount(classes, matched(truth, clusters)) / sizes, is_known[first])
-
-
-def v1_accuracy(truth: Labels, clusters: Labels, is_known: Mask) -> Scores:
-    """A matching for each subset, so that one cluster can count twice."""
-    correct = np.zeros(len(truth), dtype=bool)
-    for subset in (is_known, ~is_known):
-        correct[subset] = matched(truth[subset], clusters[subset])
-    return _by_subset(correct, is_known)
-
-
 def other_metrics(
     truth: Labels, clusters: Labels, is_known: Mask, *, names_known_classes: bool
 ) -> dict[str, float | None]:
@@ -101,12 +82,6 @@ def effective_clusters(assignments: Labels) -> float:
     """How many clusters of equal size would have the same entropy."""
     shares = np.unique(assignments, return_counts=True)[1] / len(assignments)
     return float(np.exp(-(shares * np.log(shares)).sum()))
-
-
-def _by_subset(correct: NDArray[Any], is_known: Mask) -> Scores:
-    return Scores(
-        all=100 * correct.mean(), known=_percent(correct[is_known]), novel=_percent(correct[~is_known])
-    )
 
 
 def _percent(correct: NDArray[Any]) -> float | None:

@@ -58,7 +58,7 @@ class Training(Stage):
             *(count.stages if count else ()),
         ]
 
-        unused = {"dataset", "evaluator", "held_out"}  # the dataset enters by its content
+        unused = {"dataset", "validation", "evaluator", "held_out", "selection"}  # the first two, by content
         if count is None or spec.num_classes in ("given", data.num_classes):
             unused |= {"num_classes", "estimator"}
         if not spec.trains:

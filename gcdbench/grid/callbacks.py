@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import cloudpickle
+
 from gcdbench.errors import InputError
 
 
@@ -26,11 +28,11 @@ def require_portable(callbacks: Sequence[Any]) -> None:
 
 
 def pack(objects: Sequence[Any]) -> list[str]:
-    return [base64.b64encode(_pickler().dumps(each)).decode() for each in objects]
+    return [base64.b64encode(cloudpickle.dumps(each)).decode() for each in objects]
 
 
 def unpack(texts: Sequence[str]) -> list[Any]:
-    return [_pickler().loads(base64.b64decode(text)) for text in texts]
+    return [cloudpickle.loads(base64.b64decode(text)) for text in texts]
 
 
 def plain_state(callback: Any) -> dict[str, Any]:
@@ -46,9 +48,3 @@ def plain_state(callback: Any) -> dict[str, Any]:
 def update(callbacks: Sequence[Any], states: Sequence[str]) -> None:
     for callback, state in zip(callbacks, unpack(states), strict=True):
         vars(callback).update(state)
-
-
-def _pickler() -> Any:
-    from ray import cloudpickle
-
-    return cloudpickle

@@ -48,18 +48,21 @@ def main(place: str, folder: str, real_home: str) -> None:
     import ray
 
     from gcdbench.grid import nodes, trials
+    from gcdbench.grid.shipping import Shipment
 
     try:
         while (request := requests.get())["do"] != "execute":
-            reply(
-                answer=nodes.describe()
-                if request["do"] == "describe"
-                else nodes.look(request["nodes"], request["paths"])
-            )
+            if request["do"] == "describe":
+                reply(answer=nodes.describe())
+            elif request["do"] == "look":
+                reply(answer=nodes.look(request["nodes"], request["paths"]))
+            else:
+                reply(answer=nodes.load(request["nodes"], Shipment.model_validate(request["plugins"])))
         callbacks = carried.unpack(request["callbacks"])
         trials.tune_tasks(
             [Task.model_validate(task) for task in request["tasks"]],
             request["environment"],
+            Shipment.model_validate(request["plugins"]),
             request["storage"],
             callbacks,
             lambda event: reply(event=event.model_dump()),

@@ -38,7 +38,9 @@ class Ledger:
         asked = [
             AskedRun(hash=run.hash, label=run.label, row=run.row, training=run.training) for run in plan.runs
         ]
-        PlanRecord(runs=asked).write(self.folder.plan(key_of(sorted(run.hash for run in asked))))
+        PlanRecord(runs=asked, plugins=dict(plan.plugins)).write(
+            self.folder.plan(key_of(sorted(run.hash for run in asked)))
+        )
         for run in plan.runs:
             self.folder.failure(run.hash).unlink(missing_ok=True)
 

@@ -9,6 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gcdbench.errors import InputError
+from gcdbench.grid.shipping import Shipment
 
 _SECONDS_TO_ANSWER = 180
 
@@ -38,6 +39,13 @@ def look(names: Sequence[str], paths: Sequence[str]) -> dict[str, list[str]]:
     """The paths that each node cannot read."""
     nodes = {name: node for name, node in _working_nodes().items() if name in names}
     return _ask(nodes, lambda: [path for path in paths if not os.access(path, os.R_OK)])
+
+
+def load(names: Sequence[str], plugins: Shipment) -> dict[str, list[str]]:
+    """Why plugins do not load on each node."""
+    return _ask(
+        {name: node for name, node in _working_nodes().items() if name in names}, lambda: plugins.faults()
+    )
 
 
 def _working_nodes() -> dict[str, Any]:

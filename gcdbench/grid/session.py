@@ -24,6 +24,7 @@ from gcdbench.grid.launch import (
     private_home,
     trial_environment,
 )
+from gcdbench.grid.shipping import Shipment
 from gcdbench.plans import Plan
 from gcdbench.records import OutputFolder
 from gcdbench.resources import Node
@@ -61,7 +62,18 @@ class Session:
                 f"shared disk, under the same paths. These cannot be seen:\n{first_few(lines)}"
             )
 
-    def execute(self, plan: Plan, callbacks: Sequence[Any], emit: Callable[[Event], None]) -> None:
+    def require_loadable(self, plugins: Shipment, nodes: Sequence[Node]) -> None:
+        request = {"do": "load", "nodes": [node.name for node in nodes], "plugins": plugins.model_dump()}
+        found = self._answer(request) if plugins.needed else {}
+        if lines := [f"on {node}, {fault}" for node, faults in found.items() for fault in faults]:
+            raise InputError(
+                "--address: a plugin does not load. Install what it imports on every "
+                f"node.\n{first_few(lines)}"
+            )
+
+    def execute(
+        self, plan: Plan, plugins: Shipment, callbacks: Sequence[Any], emit: Callable[[Event], None]
+    ) -> None:
         """A task with no final event did not finish."""
         with ExitStack() as stack:
             storage = self._home
@@ -76,6 +88,7 @@ class Session:
                 "do": "execute",
                 "tasks": [task.model_dump(mode="json") for task in plan.tasks],
                 "callbacks": carried.pack(callbacks),
+                "plugins": plugins.model_dump(),
                 "storage": str(storage),
                 "environment": trial_environment(local=not self._address),
             }

@@ -10,6 +10,7 @@ import ray
 from ray import tune
 
 from gcdbench.files import write_text
+from gcdbench.grid.shipping import Shipment
 from gcdbench.records import OutputFolder
 from gcdbench.settings import flatten
 from gcdbench.tasks import Event, Schedule, Task
@@ -20,6 +21,7 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 def tune_tasks(
     tasks: Sequence[Task],
     environment: Mapping[str, str],
+    plugins: Shipment,
     storage: str,
     callbacks: Sequence[tune.Callback],
     emit: Callable[[Event], None],
@@ -27,7 +29,9 @@ def tune_tasks(
     size, by_key = tasks[0].size, {task.key: task for task in tasks}
     # More than a node offers just now would never be scheduled.
     memory = min(size.memory, max(node["Resources"].get("memory", 0) for node in ray.nodes()))
-    trial = tune.with_parameters(_trial, tasks=by_key, environment=environment, tracked=bool(callbacks))
+    trial = tune.with_parameters(
+        _trial, tasks=by_key, environment=environment, plugins=plugins, tracked=bool(callbacks)
+    )
     tune.Tuner(
         tune.with_resources(trial, {"cpu": size.cpus, "gpu": size.gpus, "memory": int(memory)}),
         tune_config=tune.TuneConfig(
@@ -44,11 +48,16 @@ def tune_tasks(
 
 
 def _trial(
-    config: dict[str, Any], tasks: Mapping[str, Task], environment: Mapping[str, str], tracked: bool
+    config: dict[str, Any],
+    tasks: Mapping[str, Task],
+    environment: Mapping[str, str],
+    plugins: Shipment,
+    tracked: bool,
 ) -> None:
     os.environ.update(environment)
     from gcdbench.engine.execution import execute
 
+    plugins.unpack()
     last_report, step = -_SECONDS_BETWEEN_REPORTS, 0
 
     def report(event: Event) -> None:

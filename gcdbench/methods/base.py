@@ -1,6 +1,6 @@
 """What a method declares, is given and gives. The engine owns the loop, the device and the model's SGD."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -84,6 +84,7 @@ class Turn(NamedTuple):
 class Method(Component, nn.Module):
     """Keeps all its state in parameters and buffers."""
 
+    kind = "method"
     trains: ClassVar[bool] = True
     uses_class_count: ClassVar[bool] = True
     """If not, the count is withheld from training, and an estimate of it comes from the trained model."""
@@ -105,10 +106,17 @@ class Method(Component, nn.Module):
         """Defaults for any part of a spec on this dataset."""
         return {}
 
+    @classmethod
+    def uses(cls) -> Iterable[tuple[str, str]]:
+        augmentations = [("augmentation", view["name"]) for view in cls.views.values() if view]
+        return [*augmentations, *([("method", cls.parent_method)] if cls.parent_method else [])]
+
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
+        """The named terms of a step's loss."""
         raise NotImplementedError(f"{type(self).__name__} trains, so it must define loss().")
 
     def predict(self, encoded: Encoded, inputs: Inputs) -> Mapping[str, Tensor]:
+        """What evaluators read: one row an image, under each name in `outputs`."""
         return {"features": encoded.features}
 
     def sampling_weights(self, labelled: Tensor) -> Tensor:
@@ -124,10 +132,11 @@ class Method(Component, nn.Module):
         return {}
 
     def turn(self, batch: Batch) -> Turn:
+        """The optimiser that takes this step."""
         return Turn()
 
     def before_epoch(self, epoch: Epoch) -> None:
-        pass
+        """For what is rebuilt every epoch, such as pseudo-labels."""
 
     def after_step(self, encoder: Encoder) -> None:
-        pass
+        """For what follows the weights, such as a teacher."""

@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
 from gcdbench.components import losses
 from gcdbench.components.clustering.mean_shift import mean_shift
 from gcdbench.components.encoder import Inputs
-from gcdbench.components.precision import full_precision
 from gcdbench.components.tail import Encoded
 from gcdbench.components.wide_head import WideHead
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
@@ -60,17 +58,9 @@ class CMS(Method):
         p, z = self.params, self.head(encoded.features)
         v = mean_shift(z, self.bank, p.neighbours, p.strength)
         return {
-            "mean_shift": Term(1 - p.supervised_weight, decoupled_nce(v, p.temperature)),
+            "mean_shift": Term(1 - p.supervised_weight, losses.decoupled_nce(v, p.temperature)),
             "supcon": Term(p.supervised_weight, losses.supcon(z, batch.labels, p.supcon_temperature)),
         }
 
     def predict(self, encoded: Encoded, inputs: Inputs) -> Mapping[str, Tensor]:
         return {"features": encoded.features, "projections": self.head(encoded.features)}
-
-
-@full_precision
-def decoupled_nce(v: Tensor, temperature: float) -> Tensor:
-    """InfoNCE whose denominator leaves out the positive."""
-    similarity, images = v @ v.T / temperature, losses.image_numbers(v)
-    negatives = similarity.masked_fill(images[:, None] == images, -torch.inf)
-    return (negatives.logsumexp(dim=1) - losses.other_view(similarity).diagonal()).mean()

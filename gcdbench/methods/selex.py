@@ -56,9 +56,8 @@ class SelEx(Method):
         self.head = WideHead(setup.width, params.hidden_width, params.projection_width, params.output_width)
         self.known, self.classes, self.epochs = setup.num_known, setup.num_classes, setup.epochs
         scheduled_levels = math.ceil(round(1 / params.level_interval, 6))
-        self.groups = list(hierarchy.group_counts(self.known, self.classes - self.known))[
-            : scheduled_levels - 1
-        ]
+        coarser_levels = list(hierarchy.group_counts(self.known, self.classes - self.known))
+        self.groups = coarser_levels[: scheduled_levels - 1]
         self.slices = [max(1, params.output_width // 2 ** (i + 1)) for i in range(1 + len(self.groups))]
         for rebuilt_every_epoch in ("pseudo_labels", "radii"):
             self.register_buffer(rebuilt_every_epoch, None, persistent=False)
@@ -96,7 +95,7 @@ class SelEx(Method):
         products = self.head.dot_products(encoded.features, self.slices[:active])
         similarity, *slices = (-losses.distances(each) for each in products)
 
-        positives = losses.other_view(torch.eye(len(similarity), device=similarity.device))
+        positives = losses.view_pairs(similarity)
         targets = (1 - p.smoothing) * positives + p.smoothing * soft_weights(encoded.features.detach(), radii)
         supervised = p.supervised_weight / 2
         terms = {

@@ -1,18 +1,17 @@
 """Run records into one row a configuration, over its seeds."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gcdbench.errors import DamagedError
 from gcdbench.files import csv_cell, write_text
 from gcdbench.keys import key_of
-from gcdbench.records import SUBSETS, AskedRun, OutputFolder, RunRecord, row_settings
-from gcdbench.results.status import asked_runs
+from gcdbench.records import SUBSETS, RunRecord, row_settings
+from gcdbench.results.runs import Runs
 from gcdbench.settings import varying
 
 FORMAT = 1
@@ -44,32 +43,17 @@ _PROTOCOL = (
 
 
 def read_leaderboard(folders: Iterable[Path]) -> pd.DataFrame | None:
-    """A run that several folders hold counts once. Damaged records are left out, and listed in `attrs`."""
-    records: dict[str, RunRecord] = {}
-    asked: list[AskedRun] = []
-    damaged = []
-    for folder in map(OutputFolder, folders):
-        asked += asked_runs(folder)
-        for path in folder.records():
-            try:
-                record = RunRecord.read(path)
-                records.setdefault(record.hash, record)
-            except DamagedError:
-                damaged.append(path)
-            except FileNotFoundError:
-                continue  # another command has just set it aside
-    if not records:
+    """Damaged records are left out, and listed in `attrs`."""
+    if not (runs := Runs.read(folders)).records:
         return None
-    lacking = Counter({run.hash: run.row for run in asked if run.hash not in records}.values())
-    table = make_leaderboard(records.values(), lacking)
-    table.attrs["damaged"] = damaged
+    table = make_leaderboard(runs)
+    table.attrs["damaged"] = runs.damaged
     return table
 
 
-def make_leaderboard(records: Iterable[RunRecord], lacking: Mapping[str, int]) -> pd.DataFrame:
-    """`lacking` counts, by a row's key, the seeds that were asked for and are not done."""
+def make_leaderboard(runs: Runs) -> pd.DataFrame:
     groups: defaultdict[str, list[RunRecord]] = defaultdict(list)
-    for record in sorted(records, key=lambda record: record.identity["seed"]):
+    for record in sorted(runs.records.values(), key=lambda record: record.identity["seed"]):
         groups[key_of(_configuration(record))].append(record)
 
     def place(key: str) -> tuple[Any, ...]:
@@ -80,11 +64,14 @@ def make_leaderboard(records: Iterable[RunRecord], lacking: Mapping[str, int]) -
     ordered = [groups[key] for key in sorted(groups, key=place)]
     configurations = [_configuration(group[0]) for group in ordered]
     metrics = list(dict.fromkeys(name for group in ordered for name in group[0].metrics))
-    others = sorted(set(varying(configurations)) - set(_ALWAYS_SHOWN.values()))
+    chosen = {path for settings in configurations for path in settings.get("selection.over", ())}
+    told = {*_ALWAYS_SHOWN.values(), "selection.over", "selection.candidates"}
+    others = sorted({*varying(configurations), *chosen} - told)
     rows = [
         {column: settings.get(name) for column, name in _ALWAYS_SHOWN.items()}
+        | {"select": _how_chosen(settings)}
         | {name: settings.get(name) for name in others}
-        | _summary(group, metrics, lacking.get(key_of(settings), 0))
+        | _summary(group, metrics, runs, runs.lacking[key_of(settings)])
         for settings, group in zip(configurations, ordered, strict=True)
     ]
     # As objects first, or a column of whole numbers with gaps would turn into fractions.
@@ -103,6 +90,12 @@ def _configuration(record: RunRecord) -> dict[str, Any]:
     return row_settings(record.identity, record.fingerprints)
 
 
+def _how_chosen(settings: Mapping[str, Any]) -> str | None:
+    if over := settings.get("selection.over"):
+        return f"validation: best of {settings['selection.candidates']} in {' '.join(over)}"
+    return "candidate" if "validation.split_seed" in settings else None
+
+
 def _over_seeds(name: str, values: Iterable[float | None]) -> dict[str, float | None]:
     known = [value for value in values if value is not None]
     return {
@@ -111,7 +104,9 @@ def _over_seeds(name: str, values: Iterable[float | None]) -> dict[str, float | 
     }
 
 
-def _summary(records: Sequence[RunRecord], metrics: Sequence[str], lacking: int) -> dict[str, Any]:
+def _summary(
+    records: Sequence[RunRecord], metrics: Sequence[str], runs: Runs, lacking: int
+) -> dict[str, Any]:
     summary: dict[str, Any] = {"seeds": len(records)}
     for subset in SUBSETS:
         summary |= _over_seeds(subset, (getattr(record.scores, subset, None) for record in records))
@@ -120,7 +115,7 @@ def _summary(records: Sequence[RunRecord], metrics: Sequence[str], lacking: int)
     summary |= _over_seeds("class_count_error", (record.class_count.error for record in records))
     for name in metrics:
         summary |= _over_seeds(name, (record.metrics.get(name) for record in records))
-    warnings = {name for record in records for name in record.warnings} | (
+    warnings = {name for record in records for name in runs.warnings(record)} | (
         {"missing-seeds"} if lacking else set()
     )
     return summary | {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -23,20 +23,25 @@ class RunStatus:
     log: Path | None = None
 
 
-def asked_runs(folder: OutputFolder) -> Iterator[AskedRun]:
+def plans_of(folder: OutputFolder) -> Iterator[PlanRecord]:
     """Of every config that was run into the folder, the latest last."""
     for path in sorted(folder.plans(), key=lambda path: path.stat().st_mtime_ns):
         with suppress(DamagedError):  # the next call of its config writes it again
-            yield from PlanRecord.read(path).runs
+            yield PlanRecord.read(path)
 
 
 def read_status(root: Path) -> list[RunStatus]:
     folder = OutputFolder(root)
-    asked: dict[str, AskedRun | None] = {run.hash: run for run in asked_runs(folder)}
+    candidates = [replace(run, label=f"validation: {run.label}") for run in _statuses(folder.validation)]
+    if runs := candidates + _statuses(folder):
+        return runs
+    state = "holds no run" if root.exists() else "does not exist"
+    raise InputError(f"{root} {state}. Give a folder that `gcdbench grid --out` wrote.")
+
+
+def _statuses(folder: OutputFolder) -> list[RunStatus]:
+    asked: dict[str, AskedRun | None] = {run.hash: run for plan in plans_of(folder) for run in plan.runs}
     asked |= {path.parent.name: None for path in folder.records() if path.parent.name not in asked}
-    if not asked:
-        state = "holds no run" if root.exists() else "does not exist"
-        raise InputError(f"{root} {state}. Give a folder that `gcdbench grid --out` wrote.")
     return [_status(folder, key, run) for key, run in asked.items()]
 
 

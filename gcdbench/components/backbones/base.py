@@ -40,7 +40,9 @@ class BackboneParams(ComponentSpec):
 class Backbone(Component, ABC):
     """A pretrained timm ViT. Making one is cheap: weights are read by `load` alone."""
 
+    kind = "backbone"
     Params: ClassVar[type[BackboneParams]] = BackboneParams
+    least_params = BackboneParams
     architecture: Architecture
 
     def __init__(self, params: BackboneParams) -> None:

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import Tensor
 
 from gcdbench.components.backbones.base import Backbone, BackboneParams
 from gcdbench.components.backbones.checkpoints import fit_positions, misfits, to_timm_names
@@ -55,6 +56,10 @@ class Pretrained(Backbone, ABC):
 
     def load(self) -> "VisionTransformer":
         model = self.unloaded()
+        model.load_state_dict(self.state_for(model), assign=True)
+        return model.eval()
+
+    def state_for(self, model: Any) -> dict[str, Tensor]:
         try:
             stored = {name: tensor.float() for name, tensor in load_file(self.weights.path()).items()}
         except SafetensorError as error:
@@ -68,8 +73,7 @@ class Pretrained(Backbone, ABC):
                 f"backbone.weights: {self.weights} is of another architecture than '{self.params.name}' "
                 f"({self.timm_name}). Choose the backbone that it was trained as.\n{first_few(wrong, 3)}"
             )
-        model.load_state_dict({name: value.clone() for name, value in state.items()}, assign=True)
-        return model.eval()
+        return {name: value.clone() for name, value in state.items()}
 
     def unloaded(self) -> Any:
         return skeleton(self.timm_name, self.params.image_size)

@@ -5,13 +5,13 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
-from torch import nn
 
 from gcdbench.components.backbones.base import Architecture, BackboneParams
 from gcdbench.components.backbones.dinov2 import gentle_rates
 from gcdbench.components.backbones.pretrained import Pretrained, PretrainedParams, skeleton
 from gcdbench.components.backbones.rotary import as_plain_vit
 from gcdbench.components.backbones.weights import HubWeights
+from gcdbench.components.ffn.base import obstacle_to_variants
 from gcdbench.errors import InputError, nearest
 from gcdbench.registry import register
 
@@ -60,7 +60,7 @@ class TimmViT(Pretrained):
 def _describe(name: str) -> tuple[Architecture, str]:
     """With the hub's repository, if there is one."""
     import timm
-    from timm.layers import Mlp, PatchEmbed
+    from timm.layers import PatchEmbed
     from timm.models.eva import EvaBlock
     from timm.models.vision_transformer import Block
 
@@ -77,15 +77,6 @@ def _describe(name: str) -> tuple[Architecture, str]:
             f"backbone.model: {name!r} is not built of patches, and attention and an FFN in turn, each "
             "after a norm. It cannot be cut into a prefix and a tail, so choose another."
         )
-    obstacle = ""
-    if model.cls_token is None:
-        obstacle = "it has no class token"
-    elif (
-        type(block.mlp) is not Mlp
-        or not isinstance(block.mlp.norm, nn.Identity)
-        or block.mlp.fc1.bias is None
-    ):
-        obstacle = "its FFN is not two plain layers"
     settings = model.pretrained_cfg
     architecture = Architecture(
         patch_size=model.patch_embed.patch_size[0],
@@ -94,6 +85,6 @@ def _describe(name: str) -> tuple[Architecture, str]:
         prefix_tokens=model.num_prefix_tokens,
         mean=tuple(settings["mean"]),
         std=tuple(settings["std"]),
-        obstacle_to_variants=obstacle,
+        obstacle_to_variants=obstacle_to_variants(model),
     )
     return architecture, settings.get("hf_hub_id") or ""

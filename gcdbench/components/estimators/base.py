@@ -16,7 +16,9 @@ class EstimatorParams(EmbeddingParams):
 
 
 class Estimator(Reader, ABC):
+    kind = "estimator"
     Params: ClassVar[type[ComponentSpec]] = EstimatorParams
+    least_params = EstimatorParams
 
     @abstractmethod
     def scores(

@@ -15,6 +15,7 @@ _TEMPERATURE = 0.05
 
 
 class Evaluator(Reader, ABC):
+    kind = "evaluator"
     names_known_classes: ClassVar[bool] = False
     """Whether cluster c stands for known class c, so that it can be scored without a matching."""
 

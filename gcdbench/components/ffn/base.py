@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -59,8 +59,11 @@ class FFN(Component, nn.Module, ABC):
     Parameters of that MLP which it keeps train at the backbone's rate, and all others at the FFN's.
     """
 
+    kind = "ffn"
     Params: ClassVar[type[ComponentSpec]] = FFNParams
+    least_params = FFNParams
     reads: ClassVar[frozenset[Read]] = frozenset()
+    """With `patch_outputs`, its input is every token in the last block too."""
 
     def __init__(self, params: ComponentSpec, mlp: "Mlp") -> None:
         super().__init__()
@@ -68,3 +71,14 @@ class FFN(Component, nn.Module, ABC):
 
     @abstractmethod
     def forward(self, z: Tensor, context: Context) -> FFNOutput: ...
+
+
+def obstacle_to_variants(vit: Any) -> str:
+    """Why no variant can be built into a timm ViT, or nothing."""
+    from timm.layers import Mlp
+
+    if vit.cls_token is None:
+        return "it has no class token"
+    mlp = vit.blocks[-1].mlp
+    plain = type(mlp) is Mlp and isinstance(mlp.norm, nn.Identity) and mlp.fc1.bias is not None
+    return "" if plain else "its FFN is not two plain layers"

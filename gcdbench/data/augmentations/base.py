@@ -11,6 +11,8 @@ STANDARD_CROP_FRACTION = 224 / 256
 
 
 class Augmentation(Component, ABC):
+    kind = "augmentation"
+
     def __init__(self, params: ComponentSpec) -> None:
         self.params = params
 

@@ -69,7 +69,9 @@ class DatasetParams(ComponentSpec):
 
 
 class Dataset(Component, ABC):
+    kind = "dataset"
     Params: ClassVar[type[DatasetParams]] = DatasetParams
+    least_params = DatasetParams
     recipe: ClassVar[Mapping[str, Any]] = {}
     """Defaults for the rest of a spec."""
 

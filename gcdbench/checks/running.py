@@ -1,0 +1,84 @@
+"""Finds the components of a name, and runs their contracts."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gcdbench import registry
+from gcdbench.checks import backbones, data, readers, rig, training
+from gcdbench.checks.contract import BreachError, CheckResult, NotApplicableError, Subject, in_another_process
+from gcdbench.checks.stand_ins import standing_in
+from gcdbench.config.paths import SECTIONS, assignments
+from gcdbench.config.reading import parse_override
+from gcdbench.engine import hardware
+from gcdbench.errors import InputError, nearest
+
+_CONTRACTS = {
+    "dataset": data.DATASET,
+    "backbone": backbones.BACKBONE,
+    "method": training.METHOD,
+    "ffn": training.FFN,
+    "evaluator": readers.EVALUATOR,
+    "estimator": readers.ESTIMATOR,
+    "augmentation": data.AUGMENTATION,
+}
+
+
+def check_named(name: str, kind: str | None, overrides: Iterable[str]) -> list[CheckResult]:
+    """A key without a section is a parameter of the component."""
+    typed = [parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+    kinds, results = _kinds_of(name, kind), list[CheckResult]()
+    with standing_in(), hardware.using(1, gpu=0), in_another_process(0):
+        for each in kinds:
+            settings = {
+                key if key.partition(".")[0] in SECTIONS else f"{each}.{key}": value for key, value in typed
+            }
+            with tempfile.TemporaryDirectory(prefix="gcdbench-check-") as folder:
+                subject = Subject(each, name, assignments(settings), Path(folder))
+                _require_settings(subject)
+                results += _results(subject)
+    return results
+
+
+def _kinds_of(name: str, kind: str | None) -> list[str]:
+    kinds = [registry.kind_named(kind)] if kind else registry.KINDS
+    if found := [each for each in kinds if name in registry.names(each)]:
+        return found
+    stem = name.removesuffix(".py")
+    guess = nearest(stem, (known for each in kinds for known in registry.names(each)))
+    if Path(f"{stem}.py").is_file() and not (registry.plugins() or registry.broken):
+        hint = f"If it is in {stem}.py, call `gcdbench check {Path(stem).name} --plugin {stem}.py`."
+    else:
+        hint = (
+            f"Did you mean '{guess}'?" if guess else "`gcdbench list` shows them, and --plugin adds a file."
+        )
+    raise InputError(f"There is no {kind or 'component'} {name!r}. {hint}{registry.breakage()}")
+
+
+def _require_settings(subject: Subject) -> None:
+    try:
+        subject.params()
+    except InputError as error:
+        raise InputError(str(error).replace("Add it to the config.", "Give it with --set.")) from None
+    if subject.kind in ("method", "ffn"):
+        rig.spec_of(subject)
+
+
+def _results(subject: Subject) -> Iterator[CheckResult]:
+    blocker = ""
+    for check in _CONTRACTS[subject.kind]:
+        named = subject.kind, subject.name, check.name
+        try:
+            if blocker:
+                raise NotApplicableError(f"mend '{blocker}' first")
+            check.run(subject)
+        except NotApplicableError as reason:
+            yield CheckResult(*named, "skipped", str(reason))
+        except Exception as error:
+            blocker = check.name if check.blocks else ""
+            message = (
+                str(error) if isinstance(error, BreachError) else f"{registry.blame(error)} {check.advice}"
+            )
+            yield CheckResult(*named, "failed", message)
+        else:
+            yield CheckResult(*named, "passed")

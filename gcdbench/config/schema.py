@@ -1,0 +1,146 @@
+"""The JSON Schema of a config. It knows names, keys, types and ranges, but not what goes with what."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
+
+from gcdbench import registry
+from gcdbench.config.layers import FORMAT
+from gcdbench.config.selection import Select
+from gcdbench.settings import Seed, Settings
+from gcdbench.spec import RunSpec, TrainingSpec
+
+Schema = dict[str, Any]
+Leaves = dict[str, Schema]
+"""By dotted key."""
+
+_TEXT: Schema = {"type": "string"}
+
+
+def make_schema() -> Schema:
+    definitions: Leaves = {}
+    leaves = _prefixed("training", _leaves(TrainingSpec))
+    leaves |= {name: _of_field(RunSpec.model_fields[name]) for name in ("num_classes", "held_out")}
+    sections, exact = {"training": _mapping(_leaves(TrainingSpec))}, {}
+    for kind in registry.KINDS:
+        components = {name: registry.get(kind, name) for name in registry.names(kind)}
+        names = {
+            "anyOf": [{"const": name, "description": each.description()} for name, each in components.items()]
+        }
+        own = {name: _leaves(each.Params) | {"name": names} for name, each in components.items()}
+        # A grid lets a setting stand beside a component that lacks it, so any component's may.
+        merged = _merged(own.values())
+        leaves |= _prefixed(kind, merged)
+        definitions[kind] = {"anyOf": [names, _mapping(merged)]}
+        sections[kind] = {"$ref": f"#/definitions/{kind}"}
+        exact[kind] = {
+            "allOf": [_if_named(name, _mapping(each | {"name": _TEXT})) for name, each in own.items()]
+        }
+
+    dotted = _mapping(leaves)
+    seeds = _one_or_more(TypeAdapter(Seed).json_schema())
+    axes = {key: _one_or_more(schema) for key, schema in leaves.items()}
+    product = _mapping(axes | {"seeds": seeds})
+    free = product["patternProperties"] = dotted.get("patternProperties", {})
+    for key, schema in sections.items():
+        product["properties"][key] = {"anyOf": [_one_or_more(schema), product["properties"][key]]}
+    definitions["product"] = product
+    select = _leaves(Select)
+    select |= {"over": _one_or_more(_TEXT) | {"description": select["over"]["description"]}, "seeds": seeds}
+    top = {
+        "format": {"const": FORMAT},
+        "extends": _TEXT | {"description": "a config file or a bundled config, which this one changes"},
+        "plugins": _one_or_more(_TEXT) | {"description": "Python files or modules that register components"},
+        "seeds": seeds | {"description": "each run is repeated with each"},
+        "grid": _one_or_more({"$ref": "#/definitions/product"}) | {"description": "axes, or a list of such"},
+        "select": {"anyOf": [{"enum": ["validation", "none"]}, _mapping(select)]},
+        **_prefixed("select", select),
+        **_prefixed("grid", product["properties"]),
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A gcdbench config",
+        "type": "object",
+        "properties": dotted["properties"] | sections | top,
+        "patternProperties": free | {f"^grid[.]{pattern[1:]}": True for pattern in free},
+        "additionalProperties": False,
+        "if": {"anyOf": [{"required": ["grid"]}, {"required": ["extends"]}]},
+        "else": {"properties": exact},
+        "definitions": definitions,
+    }
+
+
+def _leaves(model: type[Settings]) -> Leaves:
+    leaves = {path: _of_field(field) for path, field in model.leaves().items()}
+    return leaves | ({"η": leaves["eta"]} if "eta" in leaves else {})
+
+
+def _of_field(field: FieldInfo) -> Schema:
+    annotation: Any = Annotated[field.annotation, field]
+    schema = TypeAdapter(annotation).json_schema()
+    return _inlined(schema, schema.pop("$defs", {}))
+
+
+def _inlined(schema: Any, definitions: Mapping[str, Schema]) -> Any:
+    if isinstance(schema, list):
+        return [_inlined(each, definitions) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    rest = {key: _inlined(each, definitions) for key, each in schema.items() if key != "$ref"}
+    others = dict(definitions)
+    return (
+        _inlined(others.pop(schema.get("$ref", "").rpartition("/")[2], {}), others) | rest
+        if "$ref" in schema
+        else rest
+    )
+
+
+def _merged(components: Iterable[Leaves]) -> Leaves:
+    variants: dict[str, list[Schema]] = {}
+    for leaves in components:
+        for path, schema in leaves.items():
+            if schema not in variants.setdefault(path, []):
+                variants[path].append(schema)
+    return {
+        path: first
+        if not others
+        else {"anyOf": [first, *others], "description": first.get("description", "")}
+        for path, (first, *others) in variants.items()
+    }
+
+
+def _mapping(leaves: Leaves) -> Schema:
+    """Keys may be dotted or nested, and a heading may have nothing under it."""
+    properties = dict(leaves)
+    for heading in dict.fromkeys(
+        path[:place] for path in leaves for place, sign in enumerate(path) if sign == "."
+    ):
+        below = {
+            path.removeprefix(f"{heading}."): each
+            for path, each in leaves.items()
+            if path.startswith(f"{heading}.")
+        }
+        properties[heading] = _mapping(below)
+    # A setting that is itself a free mapping, such as a parent's, may be continued with a dot.
+    free = {f"^{path}[.]": True for path, each in leaves.items() if each.get("additionalProperties") is True}
+    return {"type": ["object", "null"], "properties": properties, "additionalProperties": False} | (
+        {"patternProperties": free} if free else {}
+    )
+
+
+def _prefixed(section: str, leaves: Leaves) -> Leaves:
+    return {f"{section}.{path}": schema for path, schema in leaves.items()}
+
+
+def _one_or_more(schema: Schema) -> Schema:
+    described = {"description": schema["description"]} if "description" in schema else {}
+    return {"anyOf": [schema, {"type": "array", "items": schema, "minItems": 1}], **described}
+
+
+def _if_named(name: str, schema: Schema) -> Schema:
+    return {
+        "if": {"type": "object", "required": ["name"], "properties": {"name": {"const": name}}},
+        "then": schema,
+    }

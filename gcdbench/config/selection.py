@@ -1,0 +1,137 @@
+"""`select`: which of a grid's runs compete, what each runs in validation, and who wins."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from gcdbench.config.paths import Assignments
+from gcdbench.errors import InputError, suggest
+from gcdbench.settings import Seed, flatten, varying
+from gcdbench.spec import RunSpec, distinct, spec_key
+from gcdbench.validation import Selection, Validation
+
+_PROTOCOL = (
+    "dataset",
+    "backbone.name",
+    "backbone.model",
+    "backbone.weights",
+    "backbone.image_size",
+    "training.views",
+    "num_classes",
+    "held_out",
+    "seeds",
+)
+"""These say what the problem is, so scores across them do not compare."""
+
+_one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | None) else [value])
+
+
+class Select(Validation):
+    by: Literal["validation"] = Field("validation", description="ranks on the labelled images alone")
+    over: Annotated[list[str] | None, _one_or_more] = Field(
+        None, min_length=1, description="the axes to choose among; unset for the components' settings"
+    )
+    seeds: Annotated[list[Seed] | None, _one_or_more] = Field(
+        None, min_length=1, description="of the candidates' runs; unset for the grid's"
+    )
+
+
+class Point(NamedTuple):
+    """One choice on every axis, with its run for each seed."""
+
+    settings: Assignments
+    runs: list[RunSpec]
+
+
+@dataclass(frozen=True)
+class Contest:
+    candidates: list[list[RunSpec]]
+    """The runs of each on the whole split."""
+    over: list[str]
+    select: Select
+
+    def trials(self) -> list[RunSpec]:
+        """The runs in validation. A lone candidate needs none."""
+        return [trial for runs in self.candidates for trial in self._trials(runs) if len(self.candidates) > 1]
+
+    def winner(self, scores: Mapping[str, float]) -> list[RunSpec]:
+        """From the finished trials' scores by `spec_key`. A candidate with a failed one is out."""
+        if len(self.candidates) == 1:
+            return self.candidates[0]
+        ranked = []
+        for runs in self.candidates:
+            keys = [spec_key(trial) for trial in self._trials(runs)]
+            if all(key in scores for key in keys):
+                ranked.append((statistics.fmean(scores[key] for key in keys), runs))
+        if not ranked:
+            return []
+        score, runs = max(ranked, key=lambda pair: round(pair[0], 9))  # the first of equals
+        selection = Selection(over=self.over, candidates=len(ranked), protocol=self._protocol, score=score)
+        return [spec.model_copy(update={"selection": selection}) for spec in runs]
+
+    @property
+    def _protocol(self) -> Validation:
+        return Validation(**self.select.model_dump(include=set(Validation.model_fields)))
+
+    def _trials(self, runs: Sequence[RunSpec]) -> list[RunSpec]:
+        spec = runs[0]
+        epochs = spec.training.epochs and max(1, round(self.select.epochs_scale * spec.training.epochs))
+        changes = {
+            "validation": self._protocol,
+            "training": spec.training.model_copy(update={"epochs": epochs}),
+            "held_out": False,
+            # A number counts the classes of the whole split.
+            "num_classes": "estimate" if spec.num_classes == "estimate" else "given",
+        }
+        seeds = self.select.seeds or [run.seed for run in runs]
+        return [spec.model_copy(update=changes | {"seed": seed}) for seed in seeds]
+
+
+def contests(points: Sequence[Point], axes: Collection[str], select: Select) -> list[Contest]:
+    """By default each combination of components chooses its own settings. If none has any, they compete."""
+    free = {axis for axis in axes if not _within(axis, _PROTOCOL)}
+    if select.over:
+        choices = [{axis for typed in select.over for axis in _named(typed, axes, free)}]
+    else:
+        choices = [{axis for axis in free if not axis.endswith(".name")}, free]
+    for tuned in choices:
+        found = _grouped(points, tuned, select)
+        if any(len(contest.candidates) > 1 for contest in found):
+            return found
+    raise InputError(
+        "select: the grid leaves nothing to choose. Add an axis such as `training.lr: [0.1, 0.01]`, or "
+        "remove `select`."
+    )
+
+
+def _named(typed: str, axes: Collection[str], free: Collection[str]) -> list[str]:
+    """A component stands for its settings too."""
+    section = typed.replace("η", "eta").removesuffix(".name")
+    if not any(_within(axis, [section]) for axis in axes):
+        raise InputError(f"select.over: '{typed}' is no axis of the grid. {suggest(typed, axes)}")
+    if named := [axis for axis in free if _within(axis, [section])]:
+        return named
+    raise InputError(
+        f"select.over: '{typed}' is part of the problem, so its values do not compete. Remove it."
+    )
+
+
+def _within(path: str, sections: Collection[str]) -> bool:
+    return any(path == section or path.startswith(f"{section}.") for section in sections)
+
+
+def _grouped(points: Sequence[Point], tuned: Collection[str], select: Select) -> list[Contest]:
+    groups: defaultdict[str, defaultdict[str, list[RunSpec]]] = defaultdict(lambda: defaultdict(list))
+    for settings, runs in points:
+        fixed = repr(sorted((path, repr(value)) for path, value in settings.items() if path not in tuned))
+        groups[fixed][spec_key(runs[0].model_copy(update={"seed": 0}))] += runs
+    found = []
+    for group in groups.values():
+        candidates = [distinct(runs) for runs in group.values()]
+        rows: list[dict[str, Any]] = [flatten(runs[0].model_dump(mode="json")) for runs in candidates]
+        found.append(Contest(candidates, sorted(set(varying(rows)) & set(tuned)), select))
+    return found

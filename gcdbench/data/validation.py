@@ -1,0 +1,37 @@
+"""A GCD problem made of the labelled images alone, on which settings can be chosen honestly."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gcdbench.data.datasets.base import UNLABELLED
+from gcdbench.data.split import Images, Split, Visible
+from gcdbench.errors import InputError
+from gcdbench.keys import stream
+from gcdbench.validation import Validation
+
+
+def validation_split(visible: Visible, known_names: Sequence[str], settings: Validation) -> Split:
+    """Some known classes lose every label, and the others some. Those labels are the truth that is scored."""
+    rows, random = np.flatnonzero(visible.labels >= 0).tolist(), stream(settings.split_seed, "validation")
+    classes = random.permutation(np.unique(visible.labels[rows]))
+    if len(classes) < 2:
+        raise InputError(
+            "select: validation hides some known classes, and only one has labelled images. Label a second, "
+            "or remove `select`."
+        )
+    known = len(classes) - int(np.clip(round(settings.hidden_classes * len(classes)), 1, len(classes) - 1))
+    numbers = np.zeros(visible.num_known, dtype=np.int64)
+    numbers[classes] = np.arange(len(classes))
+    truth = numbers[visible.labels[rows]]
+
+    labels = np.full_like(truth, UNLABELLED)
+    for number in range(known):
+        members = random.permutation(np.flatnonzero(truth == number))
+        labels[members[int(settings.hidden_labels * len(members)) :]] = number
+    images = Images(
+        [visible.images.pictures[row] for row in rows], [visible.images.digests[row] for row in rows]
+    )
+    return Split(
+        Visible(images, labels, known, len(classes)), truth, [known_names[each] for each in classes[:known]]
+    )

@@ -1,0 +1,71 @@
+"""All that a plugin builds on: each kind's base class with what it is given, and the built-in methods."""
+
+from pydantic import Field
+
+from gcdbench.components.backbones.base import Architecture, Backbone, BackboneParams
+from gcdbench.components.encoder import Encoder, Inputs
+from gcdbench.components.estimators.base import Estimator, EstimatorParams
+from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams
+from gcdbench.components.heads import Prototypes, projection_mlp
+from gcdbench.components.precision import full_precision
+from gcdbench.components.readers import EmbeddingParams
+from gcdbench.components.tail import Encoded
+from gcdbench.data.augmentations.base import Augmentation
+from gcdbench.data.augmentations.crop import Crop
+from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
+from gcdbench.data.images import Picture
+from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term, Turn
+from gcdbench.methods.cms import CMS
+from gcdbench.methods.gcd import GCD
+from gcdbench.methods.legogcd import LegoGCD
+from gcdbench.methods.selex import SelEx
+from gcdbench.methods.simgcd import SimGCD
+from gcdbench.methods.sptnet import SPTNet
+from gcdbench.parents import ChildParams
+from gcdbench.registry import ComponentSpec, register
+from gcdbench.settings import Location
+
+__all__ = [
+    "CMS",
+    "FFN",
+    "GCD",
+    "Architecture",
+    "Augmentation",
+    "Backbone",
+    "BackboneParams",
+    "Batch",
+    "ChildParams",
+    "ComponentSpec",
+    "Context",
+    "Crop",
+    "Dataset",
+    "DatasetParams",
+    "EmbeddingParams",
+    "Encoded",
+    "Encoder",
+    "Epoch",
+    "Estimator",
+    "EstimatorParams",
+    "Evaluator",
+    "FFNOutput",
+    "FFNParams",
+    "Field",
+    "Inputs",
+    "LegoGCD",
+    "Listing",
+    "Location",
+    "MaskParams",
+    "Method",
+    "Picture",
+    "Prototypes",
+    "SPTNet",
+    "SelEx",
+    "Setup",
+    "SimGCD",
+    "Term",
+    "Turn",
+    "full_precision",
+    "projection_mlp",
+    "register",
+]

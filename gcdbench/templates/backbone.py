@@ -1,0 +1,40 @@
+from typing import Any
+
+import torch
+
+from gcdbench.extend import Architecture, Backbone, BackboneParams, Field, register
+
+
+@register("backbone", "new-component")
+class NewComponent(Backbone):
+    """A small ViT with random weights: what the scores are without pretraining."""
+
+    # For a ViT that timm has, no plugin is needed: use `backbone: {name: timm, model: ..., weights: ...}`.
+    architecture = Architecture(patch_size=14, width=96, depth=4)
+
+    # Each parameter is a config key and can be a grid axis, as backbone.seed.
+    class Params(BackboneParams):
+        seed: int = Field(0, ge=0, description="of the weights")
+
+    params: Params
+
+    def fingerprint(self) -> str:
+        # Must change whenever the weights do. For a file, give its SHA-256.
+        return f"random, seed {self.params.seed}"
+
+    def load(self) -> Any:
+        # A new timm VisionTransformer at each call. The import is slow, so it waits until here.
+        from timm.models.vision_transformer import VisionTransformer
+
+        shape = self.architecture
+        with torch.random.fork_rng():
+            torch.manual_seed(self.params.seed)
+            model = VisionTransformer(
+                img_size=self.params.image_size,
+                patch_size=shape.patch_size,
+                embed_dim=shape.width,
+                depth=shape.depth,
+                num_heads=3,
+                num_classes=0,
+            )
+        return model.eval()

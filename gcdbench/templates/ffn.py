@@ -1,0 +1,28 @@
+from typing import Any
+
+from torch import Tensor, nn
+
+from gcdbench.extend import FFN, Context, FFNOutput, FFNParams, Field, register
+
+
+@register("ffn", "new-component")
+class NewComponent(FFN):
+    """The pretrained FFN with a narrow adapter beside it."""
+
+    # Each parameter is a config key and can be a grid axis, as ffn.rank.
+    class Params(FFNParams):
+        rank: int = Field(16, ge=1, description="the adapter's hidden width")
+
+    params: Params
+
+    def __init__(self, params: Params, mlp: Any) -> None:
+        super().__init__(params, mlp)
+        self.mlp = mlp  # timm's Mlp, with fc1, act and fc2. What is kept of it trains at the backbone's rate.
+        self.down = nn.Linear(mlp.fc1.in_features, params.rank)
+        self.up = nn.Linear(params.rank, mlp.fc2.out_features, bias=False)
+        nn.init.zeros_(self.up.weight)  # so that training starts from the pretrained network
+
+    def forward(self, z: Tensor, context: Context) -> FFNOutput:
+        # z is (images, tokens, width). In the last block it is the class token alone.
+        # FFNOutput also takes a loss of the FFN's own, and values to log.
+        return FFNOutput(self.mlp(z) + self.up(self.down(z).relu()))
