@@ -41,6 +41,12 @@ def ratios(measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
         ("time: grid over the same without Ray", of("grid on Ray", "grid without Ray"), "<=", 1.1),
         ("GB: Ward on 127,000 rows", lambda: measured["Ward, 127,000 x 768"].gigabytes, "<=", 4),
         ("seconds: --help", lambda: measured["--help"].seconds, "<=", 0.5),
+        (
+            "seconds: leaderboard of 10,000 records",
+            lambda: measured["leaderboard of 10,000 records"].seconds,
+            "<=",
+            10,
+        ),
         ("seconds: dry run of 1,000 specs", lambda: measured["dry run of 1,000 specs"].seconds, "<=", 5),
     ]
     found = []

@@ -2,7 +2,7 @@ from . import cluster, congcd, extend, losses, metrics, testing
 from .api.components import ComponentInfo, check, config_schema, list_components, new_component
 from .api.grids import make_specs, plan, run, run_grid
 from .api.images import discover, load_model, predict, prepare_data
-from .api.results import leaderboard, list_cache, load_results, prune_cache, status
+from .api.results import Report, leaderboard, list_cache, load_results, prune_cache, status, write_report
 from .caches import CacheEntry
 from .checks.contract import CheckResult
 from .data.report import DataReport
@@ -27,6 +27,7 @@ __all__ = [
     "Outcome",
     "Plan",
     "PluginWarning",
+    "Report",
     "RunRecord",
     "RunSpec",
     "RunStatus",
@@ -57,4 +58,5 @@ __all__ = [
     "run_grid",
     "status",
     "testing",
+    "write_report",
 ]

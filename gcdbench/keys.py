@@ -12,7 +12,14 @@ if TYPE_CHECKING:
 
 def key_of(content: Any) -> str:
     """A short, stable name for anything that JSON can hold."""
-    text = json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return key_of_text(canonical(content))
+
+
+def canonical(content: Any) -> str:
+    return json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def key_of_text(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

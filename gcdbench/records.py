@@ -11,12 +11,13 @@ from pydantic import BaseModel, ConfigDict
 from gcdbench.errors import DamagedError, InputError
 from gcdbench.files import write_text
 from gcdbench.integrity import is_intact
-from gcdbench.keys import key_of
+from gcdbench.keys import canonical, key_of, key_of_text
 from gcdbench.settings import flatten
 
 FORMAT = 2
 """Format 1 had no checksum, and is otherwise read as it is."""
 SUBSETS = ("all", "known", "novel")
+_HISTORY = '\n "history": ['
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,14 @@ class OutputFolder:
     @property
     def leaderboard(self) -> Path:
         return self.root / "leaderboard.csv"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def figures(self) -> Path:
+        return self.root / "figures"
 
     @property
     def validation(self) -> "OutputFolder":
@@ -86,21 +95,42 @@ class Stored(BaseModel):
 
     def write(self, path: Path) -> None:
         content = json.loads(self.model_dump_json())
+        content["checksum"] = key_of(content)
+        # An epoch a line, as it is hashed, so that a leaderboard can check a history without parsing it.
+        epochs = ",\n".join(f"  {canonical(entry)}" for entry in content.get("history", ()))
+        text = json.dumps(content | ({"history": []} if epochs else {}), indent=1, ensure_ascii=False)
         write_text(
-            path, json.dumps(content | {"checksum": key_of(content)}, indent=1, ensure_ascii=False) + "\n"
+            path, (text.replace(f"{_HISTORY}]", f"{_HISTORY}\n{epochs}\n ]") if epochs else text) + "\n"
         )
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, *, history: bool = True) -> Self:
+        """Without `history` that may come back empty, which is many times quicker."""
         try:
-            content = json.loads(path.read_bytes())
+            stored = path.read_bytes()
+            content = None if history else _without_history(stored.decode())
+            intact, content = content is not None, content or json.loads(stored)
             require_known_format(path, content["format"], FORMAT)
             checksum = content.pop("checksum", None)
-            if checksum == key_of(content) or (checksum is None and content["format"] == 1):
+            if intact or checksum == key_of(content) or (checksum is None and content["format"] == 1):
                 return cls.model_validate(content)
         except (ValueError, KeyError, TypeError, RecursionError):
             pass
         raise _damaged(path)
+
+
+def _without_history(text: str) -> dict[str, Any] | None:
+    """The values of a whole file that is laid out as `write` does it. Otherwise None."""
+    before, found, rest = text.partition(f"{_HISTORY}\n")
+    epochs, _, after = rest.partition("\n ]")
+    if not found:
+        return None
+    content = json.loads(f"{before}{_HISTORY}]{after}")
+    checksum, mark = content.pop("checksum", None), "\0"
+    whole = canonical(content | {"history": mark}).replace(
+        canonical(mark), "[" + epochs.replace("\n  ", "").lstrip() + "]"
+    )
+    return content if key_of_text(whole) == checksum else None
 
 
 class StageRecord(Stored):

@@ -209,9 +209,9 @@ def loading(label: str, module: str) -> Iterator[None]:
 
 
 def blame(error: BaseException) -> str:
-    """An error in words, after the file and line of the plugin that it came from, if it did."""
+    """An error in words, with the file and line of the plugin that it came from, if it did."""
     place = culprit(error, {package_of(plugin.module) for plugin in _plugins.values()})
-    return f"{place}: {_worded(error)}" if place else _worded(error)
+    return f"{_worded(error)} It came from {place}." if place else _worded(error)
 
 
 def kind_named(word: str) -> str:

@@ -62,7 +62,7 @@ class Settings(BaseModel):
         for name, marks in _key_marks(type(self)).items():
             value = getattr(self, name)
             if marks and (NotInKey() in marks or AddedLater(value) in marks):
-                del values[name]
+                values.pop(name, None)
             elif isinstance(values[name], dict) and isinstance(value, Settings):
                 values[name] = value.identity()
         return values

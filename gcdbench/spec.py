@@ -41,6 +41,11 @@ def _check_num_classes(count: Any) -> Any:
     return count
 
 
+def _is_unset(value: object) -> bool:
+    """Left out of a dump, which then is a valid config."""
+    return value is None
+
+
 class TrainingSpec(Settings):
     epochs: int = Field(200, ge=0, description="passes over the images; the last one is scored")
     batch_size: int = Field(128, ge=2, description="images a step, before they are multiplied into views")
@@ -78,9 +83,9 @@ class RunSpec(Settings):
     estimator: SerializeAsAny[ComponentSpec]
     held_out: bool = Field(False, description="also score the test split, which training never sees")
     seed: Seed = 0
-    validation: Annotated[Validation | None, AddedLater(None)] = None
+    validation: Annotated[Validation | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
     """Set by `select`, for a candidate's run on the labelled images alone."""
-    selection: Annotated[Selection | None, AddedLater(None)] = None
+    selection: Annotated[Selection | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
     """Set by `select`, for a winner's run on the whole split."""
 
     @classmethod

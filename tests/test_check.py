@@ -209,7 +209,7 @@ FAULTS = {
     "an error": (
         with_term(lambda self, f, b: f.view(7)),
         "shapes",
-        r"test_check\.py, line \d+: RuntimeError",
+        r"RuntimeError.*test_check\.py, line \d+",
     ),
     "an undeclared output": (
         with_term(lambda self, f, b: size(f), outputs={"logits"}),

@@ -257,7 +257,7 @@ def test_a_broken_plugin_names_its_file_and_line_and_leaves_the_rest(text, messa
 def test_an_error_in_training_names_the_plugins_line(out):
     write("mine.py", source(inside="encoded.features.view(7, 11)"))
     outcome = gcdbench.run(config(), out, plugins="mine.py")
-    assert re.match(r".*mine\.py, line 12: RuntimeError: shape", outcome.failures["mine standard"])
+    assert re.match(r"RuntimeError: shape.*mine\.py, line 12", outcome.failures["mine standard"])
 
 
 @pytest.mark.parametrize(

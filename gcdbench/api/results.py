@@ -1,18 +1,30 @@
 """Reading output folders, and looking after the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gcdbench import caches
 from gcdbench.caches import CacheEntry
 from gcdbench.errors import InputError
-from gcdbench.files import absolute, output_file
+from gcdbench.files import absolute, output_file, require_writable, write_text
+from gcdbench.plugins import Plugins, load_plugins
 from gcdbench.records import OutputFolder
 from gcdbench.results.status import RunStatus, read_status
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gcdbench.results.leaderboard import Leaderboard
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path
+    figures: Path
+    omitted: str
+    """Why the run's network could not be analysed, if it could not."""
 
 
 def status(out: str | Path) -> list[RunStatus]:
@@ -20,18 +32,62 @@ def status(out: str | Path) -> list[RunStatus]:
     return read_status(absolute(out))
 
 
-def leaderboard(*folders: str | Path, out: str | Path | None = None) -> "pd.DataFrame":
-    """One row a configuration over the records of some output folders, also written as CSV to `out`.
+def leaderboard(
+    *folders: str | Path, out: str | Path | None = None, baseline: Iterable[str] = (), published: bool = False
+) -> "pd.DataFrame":
+    """One row a configuration over the records of some output folders.
 
-    Damaged records are left out, and listed in the table's `attrs["damaged"]`.
+    It is also written to `out`: as Markdown if that ends in .md, as LaTeX if in .tex, and otherwise as CSV.
+    `baseline` has `KEY=VALUE` conditions. Damaged records are left out, and listed in `attrs["damaged"]`.
     """
-    from gcdbench.results.leaderboard import read_leaderboard, write_csv
+    from gcdbench.results.latex import as_latex
+    from gcdbench.results.leaderboard import write_csv
+    from gcdbench.results.markdown import as_markdown
+    from gcdbench.results.published import with_published
+    from gcdbench.results.sheet import Sheet
 
-    if (table := read_leaderboard(_with_records(folders))) is None:
-        raise InputError("Every record is damaged. Call the grid again, which will rebuild them.")
-    if out is not None:
-        write_csv(table, output_file(out, "leaderboard.csv"))
+    file = None if out is None else output_file(out, "leaderboard.csv")
+    board = _board(folders, baseline)
+    table = with_published(board) if published else board.table
+    if file and file.suffix.lower() in (".md", ".markdown"):
+        write_text(file, as_markdown(Sheet.of(table, wide=True)))
+    elif file and file.suffix.lower() == ".tex":
+        write_text(file, as_latex(board, published=published))
+    elif file:
+        write_csv(table, file)
     return table
+
+
+def write_report(
+    folder: str | Path,
+    *,
+    baseline: Iterable[str] = (),
+    published: bool = False,
+    run: str | Path | None = None,
+    analyses: bool = True,
+    figures: str = "png",
+    plugins: Plugins = (),
+) -> Report:
+    """Write `report.html` into an output folder, and its figures into `figures/` there, as `png` or `pdf`.
+
+    `run` is the hash of the run whose network is analysed, which needs its images and weights.
+    """
+    if (suffix := figures.lower().lstrip(".")) not in ("png", "pdf"):
+        raise InputError(f"--figures: expected png or pdf, got {figures!r}.")
+    board, out = _board([folder], baseline), OutputFolder(absolute(folder))
+    require_writable(out.figures, "the report", "Copy the folder to where you can write.")
+    load_plugins(plugins)
+    from gcdbench.report import page
+
+    omitted = page.write_report(
+        out,
+        board,
+        published=published,
+        run=None if run is None else str(run),
+        analyses=analyses,
+        suffix=suffix,
+    )
+    return Report(out.report, out.figures, omitted)
 
 
 def load_results(*folders: str | Path) -> "pd.DataFrame":
@@ -52,6 +108,15 @@ def list_cache() -> list[CacheEntry]:
 def prune_cache(*keys: str, older_than: float | None = None) -> int:
     """Remove the named entries, those unused for so many days and all set aside. Gives the bytes freed."""
     return caches.prune(keys, older_than)
+
+
+def _board(folders: Sequence[str | Path], baseline: Iterable[str]) -> "Leaderboard":
+    from gcdbench.results.leaderboard import Leaderboard
+    from gcdbench.results.runs import Runs
+
+    if not (runs := Runs.read(_with_records(folders))).records:
+        raise InputError("Every record is damaged. Call the grid again, which will rebuild them.")
+    return Leaderboard(runs, baseline)
 
 
 def _with_records(folders: Sequence[str | Path]) -> list[Path]:

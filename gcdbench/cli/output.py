@@ -1,11 +1,9 @@
 """Tables and messages. Nothing is read as markup, so users' text stays text."""
 
-import itertools
-import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -15,9 +13,7 @@ from rich.text import Text
 
 from gcdbench.grid.ledger import Outcome
 from gcdbench.plans import Plan
-from gcdbench.records import SUBSETS, OutputFolder
-from gcdbench.registry import KINDS
-from gcdbench.settings import short_name, telling_apart
+from gcdbench.records import OutputFolder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,62 +74,21 @@ def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> N
 
 
 def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
-    """Settings that all rows share go above the table, which keeps it narrow."""
-    rows: list[dict[Any, Any]] = leaderboard.to_dict("records")
-    for row in rows:
-        if row["seeds"] < row["seeds_asked"]:
-            row["seeds"] = f"{row['seeds']} of {row['seeds_asked']}"
-    settings = list(itertools.takewhile(lambda name: name != "all", leaderboard.columns))
-    values = {name: {str(row[name]) for row in rows if row[name] is not None} for name in settings}
-    shared = {
-        name: min(seen)
-        for name, seen in values.items()
-        if len(seen) == 1 and name not in ("method", "ffn", "select")
-    }
-    hidden = _of_recipes(rows, settings)
-    shown = [name for name in settings if values[name] and name not in shared and name not in hidden]
-    shown += ["warnings"] if any(row["warnings"] for row in rows) else []
+    from gcdbench.results.sheet import Sheet
 
-    measures = {"all": "All", "known": "Known", "novel": "Novel"}
-    if any(row["num_classes"] != "given" for row in rows):
-        measures |= {"class_count": "Classes", "class_count_error": "Error %"}
-    measures |= {
-        f"held_out_{name}": f"Held-out {measures[name]}" for name in SUBSETS if "held_out_all" in rows[0]
-    }
-
+    sheet = Sheet.of(leaderboard, wide=False)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    for name in shown:
-        table.add_column(short_name(name))
-    for heading in measures.values():
-        table.add_column(heading, justify="right")
-    for row in rows:
-        scores = (_score(row[name], row[f"{name}_sd"]) for name in measures)
-        table.add_row(*("" if row[name] is None else str(row[name]) for name in shown), *scores)
-    say("\n" + ", ".join(f"{name} {value}" for name, value in shared.items() if value != "given"))
+    for column in sheet.columns:
+        table.add_column(column.heading, justify="right" if column.is_number else "left")
+    for cells in sheet.cells:
+        table.add_row(*(cell.text for cell in cells))
+    say(f"\n{sheet.shared}")
     # A long line is better than a name or a score cut short.
     table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
     console.print(table, crop=False, width=None if table.width <= console.width else table.width)
-    say("")
+    say("\n".join(["", *sheet.notes]))
     for path in leaderboard.attrs["damaged"]:
         warn(f"{path} is damaged, and was left out. The grid that made it will rebuild it.")
-
-
-def _of_recipes(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> set[str]:
-    """Settings that only follow from the method or the evaluator. The CSV has them."""
-    dotted = [
-        {f"{name}.name" if name in KINDS else name: row[name] for name in settings if row[name] is not None}
-        for row in rows
-    ]
-    sections = ("method.", "evaluator.", "estimator.", "training.")
-    chosen = {word for row in rows for word in (row["select"] or "").split()}
-    kept = {*telling_apart(dotted), *chosen, "training.epochs", "estimator.name"}
-    return {name for name in settings if name.startswith(sections)} - kept
-
-
-def _score(mean: float, deviation: float) -> str:
-    if math.isnan(mean):
-        return ""
-    return f"{mean:.1f}" if math.isnan(deviation) else f"{mean:.1f} ± {deviation:.1f}"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

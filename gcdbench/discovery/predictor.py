@@ -42,7 +42,7 @@ class Predictor:
         self.record.require_files(file.parent)
         TrainingRecord.read(self._training).require_files(self._training.parent)
         self.labels, self.clusters = _read_assignments(file.with_name("assignments.csv"))
-        self.rows = self._stored("outputs")[self.evaluator.output]
+        self.rows = self.stored("outputs")[self.evaluator.output]
         self._known_count = self.record.counts["known_classes"] or 0
         self._known_names = names or self.record.known_names or list(map(str, range(self._known_count)))
 
@@ -62,7 +62,7 @@ class Predictor:
 
     def model(self) -> Model:
         model = new_model(self.spec, len(self.rows), self._known_count, self.record.class_count.value)
-        model.load(self._stored("weights"))
+        model.load(self.stored("weights"))
         return model
 
     def require_backbone(self) -> None:
@@ -102,7 +102,7 @@ class Predictor:
         sizes = self.clusters.bincount(minlength=self.record.class_count.value)
         return category_names(sizes.argsort(descending=True, stable=True).tolist(), self._known)
 
-    def _stored(self, name: str) -> dict[str, Tensor]:
+    def stored(self, name: str) -> dict[str, Tensor]:
         return load_file(self._training.with_name(f"{name}.safetensors"))
 
 

@@ -7,6 +7,7 @@ import torch
 
 from gcdbench import registry
 from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.components.spectrum import spectrum_measures
 from gcdbench.data.split import Split
 from gcdbench.engine import scoring
 from gcdbench.engine.counts import Count
@@ -101,7 +102,9 @@ class Evaluation(Stage):
             metrics=metrics,
             trained_parameters=trained.trained_parameters,
             history=trained.history,
-            diagnostics=trained.diagnostics | {"effective_clusters": filled},
+            diagnostics=trained.diagnostics
+            | {"effective_clusters": filled}
+            | (spectrum_measures(outputs["features"]) if "features" in outputs else {}),
             warnings=warnings,
             timings=trained.timings | {"evaluation": time.perf_counter() - started},
             libraries=trained.libraries,

@@ -34,7 +34,7 @@ class Ledger:
         # A newer format would stop the leaderboard, so it is refused before the work.
         for path in self.folder.records():
             with suppress(DamagedError, FileNotFoundError):
-                RunRecord.read(path)
+                RunRecord.read(path, history=False)
         asked = [
             AskedRun(hash=run.hash, label=run.label, row=run.row, training=run.training) for run in plan.runs
         ]
@@ -57,7 +57,8 @@ class Ledger:
                         FailureRecord(cause=event.note, log=event.log).write(self.folder.failure(run.hash))
 
     def close(self) -> Outcome:
-        from gcdbench.results.leaderboard import read_leaderboard, write_csv
+        from gcdbench.results.leaderboard import Leaderboard, write_csv
+        from gcdbench.results.runs import Runs
 
         for key in list(self._open):
             self.enter(Event(task=key, state="failed", note="Ray stopped before it finished.", log="ray"))
@@ -67,7 +68,8 @@ class Ledger:
                 records.append(RunRecord.read(self.folder.record(run.hash)))
         # Under a lock, or a command that shares the folder could put an older table over this one.
         with lock_of(self.folder.leaderboard):
-            if (table := read_leaderboard([self.plan.out])) is None:
+            runs = Runs.read([self.plan.out])
+            if (table := Leaderboard(runs).table if runs.records else None) is None:
                 self.folder.leaderboard.unlink(missing_ok=True)
             else:
                 write_csv(table, self.folder.leaderboard)

@@ -1,93 +1,130 @@
 """Run records into one row a configuration, over its seeds."""
 
+import itertools
+import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gcdbench.files import csv_cell, write_text
-from gcdbench.keys import key_of
-from gcdbench.records import SUBSETS, RunRecord, row_settings
+from gcdbench.records import SUBSETS
+from gcdbench.results.baselines import find_baselines
+from gcdbench.results.inference import compare
+from gcdbench.results.rows import SHORT_NAMES, Row, rows_of
 from gcdbench.results.runs import Runs
 from gcdbench.settings import varying
 
 FORMAT = 1
-
-_ALWAYS_SHOWN = {
-    "dataset": "dataset.name",
-    "backbone": "backbone.name",
-    "method": "method.name",
-    "ffn": "ffn.name",
-    "K": "ffn.K",
-    "r": "ffn.r",
-    "eta": "ffn.eta",
-    "evaluator": "evaluator.name",
-    "views": "training.views",
-    "num_classes": "num_classes",
-}
-# Rows are ordered by score only where all of these agree.
-_PROTOCOL = (
-    "dataset.name",
-    "fingerprint.data",
-    "fingerprint.split",
-    "backbone.name",
-    "fingerprint.weights",
-    "backbone.image_size",
-    "training.views",
-    "num_classes",
-    "estimator.name",
-)
+DIAGNOSTICS = ("entropy", "log_rank")
+_DIFFERENCE = ("delta", "delta_low", "delta_high", "p_holm")
 
 
-def read_leaderboard(folders: Iterable[Path]) -> pd.DataFrame | None:
-    """Damaged records are left out, and listed in `attrs`."""
-    if not (runs := Runs.read(folders)).records:
-        return None
-    table = make_leaderboard(runs)
-    table.attrs["damaged"] = runs.damaged
-    return table
+def difference_column(name: str, subset: str) -> str:
+    return name if subset == "all" else f"{subset}_{name}"
 
 
-def make_leaderboard(runs: Runs) -> pd.DataFrame:
-    groups: defaultdict[str, list[RunRecord]] = defaultdict(list)
-    for record in sorted(runs.records.values(), key=lambda record: record.identity["seed"]):
-        groups[key_of(_configuration(record))].append(record)
+class Leaderboard:
+    def __init__(self, runs: Runs, baseline: Iterable[str] = ()) -> None:
+        self.runs, self.rows = runs, rows_of(runs.records.values())
+        self.baselines = find_baselines(self.rows, baseline)
 
-    def place(key: str) -> tuple[Any, ...]:
-        settings = _configuration(groups[key][0])
-        protocol = [str(settings.get(name, "")) for name in _PROTOCOL]
-        return protocol, -statistics.fmean(each.scores.all if each.scores else 0 for each in groups[key]), key
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """In the order of `rows`. Damaged records are left out, and listed in `attrs`."""
+        metrics = list(dict.fromkeys(name for row in self.rows for name in row.records[0].metrics))
+        chosen = {path for row in self.rows for path in row.settings.get("selection.over", ())}
+        told = {*SHORT_NAMES.values(), "selection.over", "selection.candidates"}
+        others = sorted({*varying(row.settings for row in self.rows), *chosen} - told)
+        ranks, differences = self._ranks(), self._differences()
+        cells = [
+            {column: row.settings.get(name) for column, name in SHORT_NAMES.items()}
+            | {"select": _how_chosen(row.settings)}
+            | {name: row.settings.get(name) for name in others}
+            | {"seeds": len(row.records)}
+            | {
+                name: each
+                for subset in SUBSETS
+                for name, each in _spread(subset, row.scores(subset).values()).items()
+            }
+            | {"rank": ranks.get(row)}
+            | differences[row]
+            | self._summary(row, metrics)
+            for row in self.rows
+        ]
+        # As objects first, or a column of whole numbers with gaps would turn into fractions.
+        table = pd.DataFrame(cells, dtype=object)
+        measured = (*SUBSETS, "class_count", "class_count_error", *metrics, *DIAGNOSTICS)
+        fractions = [
+            *(column for name in measured for column in (name, f"{name}_sd")),
+            *(difference_column(name, subset) for name in _DIFFERENCE for subset in SUBSETS),
+            "seconds",
+        ]
+        whole = ("seeds", "seeds_asked", "trained_parameters", "format")
+        table = table.astype(dict.fromkeys(fractions, float) | dict.fromkeys(whole, int))
+        table.attrs["damaged"] = self.runs.damaged
+        return table
 
-    ordered = [groups[key] for key in sorted(groups, key=place)]
-    configurations = [_configuration(group[0]) for group in ordered]
-    metrics = list(dict.fromkeys(name for group in ordered for name in group[0].metrics))
-    chosen = {path for settings in configurations for path in settings.get("selection.over", ())}
-    told = {*_ALWAYS_SHOWN.values(), "selection.over", "selection.candidates"}
-    others = sorted({*varying(configurations), *chosen} - told)
-    rows = [
-        {column: settings.get(name) for column, name in _ALWAYS_SHOWN.items()}
-        | {"select": _how_chosen(settings)}
-        | {name: settings.get(name) for name in others}
-        | _summary(group, metrics, runs, runs.lacking[key_of(settings)])
-        for settings, group in zip(configurations, ordered, strict=True)
-    ]
-    # As objects first, or a column of whole numbers with gaps would turn into fractions.
-    table = pd.DataFrame(rows, dtype=object)
-    measured = (*SUBSETS, "class_count", "class_count_error", *metrics)
-    scores = {column: float for name in measured for column in (name, f"{name}_sd")}
-    return table.astype(scores | dict.fromkeys(("seeds", "seeds_asked", "trained_parameters", "format"), int))
+    def _ranks(self) -> dict[Row, int]:
+        """Within a protocol. Equal means share a rank, and a plugin's replaced code has none."""
+        ranks: dict[Row, int] = {}
+        for _, group in itertools.groupby(self.rows, key=lambda row: row.protocol):
+            first_with: dict[float, int] = {}
+            current = (row for row in group if row.records[0].hash not in self.runs.outdated)
+            for place, row in enumerate(current, 1):
+                if (mean := row.mean("all")) is not None:
+                    ranks[row] = first_with.setdefault(round(mean, 9), place)
+        return ranks
+
+    def _differences(self) -> dict[Row, dict[str, Any]]:
+        columns = [difference_column(name, subset) for subset in SUBSETS for name in _DIFFERENCE]
+        cells: dict[Row, dict[str, Any]] = {
+            row: dict.fromkeys(["baseline", "paired_seeds", *columns, "seeds_needed"]) for row in self.rows
+        }
+        for subset in SUBSETS:
+            family = [_paired(row, baseline.row, subset) for row, baseline in self.baselines.items()]
+            for (row, baseline), pairs, found in zip(
+                self.baselines.items(), family, compare(family), strict=True
+            ):
+                p = None if found.p_holm is None else float(f"{found.p_holm:.4g}")
+                values = (*map(_rounded, (found.delta, found.low, found.high)), p)
+                cells[row] |= {
+                    difference_column(name, subset): each
+                    for name, each in zip(_DIFFERENCE, values, strict=True)
+                }
+                if subset == "all":
+                    cells[row] |= {
+                        "baseline": baseline.told,
+                        "paired_seeds": len(pairs),
+                        "seeds_needed": found.seeds_needed,
+                    }
+        return cells
+
+    def _summary(self, row: Row, metrics: Sequence[str]) -> dict[str, Any]:
+        records, lacking = row.records, self.runs.lacking[row.key]
+        summary: dict[str, Any] = _spread("class_count", (record.class_count.value for record in records))
+        summary["class_count_origin"] = records[0].class_count.origin
+        summary |= _spread("class_count_error", (record.class_count.error for record in records))
+        for name in metrics:
+            summary |= _spread(name, (record.metrics.get(name) for record in records))
+        for name in DIAGNOSTICS:
+            summary |= _spread(name, (record.diagnostics.get(name) for record in records))
+        warnings = {name for record in records for name in self.runs.warnings(record)}
+        return summary | {
+            "seeds_asked": len(records) + lacking,
+            "trained_parameters": records[0].trained_parameters,
+            "seconds": _spread("", (record.timings.get("training") for record in records))[""],
+            "warnings": " ".join(sorted(warnings | ({"missing-seeds"} if lacking else set()))),
+            "format": FORMAT,
+        }
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     cells = table.astype(object).apply(lambda column: pd.Series(map(csv_cell, column), dtype=object))
     write_text(path, cells.rename(columns=csv_cell).to_csv(index=False, lineterminator="\n"))
-
-
-def _configuration(record: RunRecord) -> dict[str, Any]:
-    return row_settings(record.identity, record.fingerprints)
 
 
 def _how_chosen(settings: Mapping[str, Any]) -> str | None:
@@ -96,31 +133,20 @@ def _how_chosen(settings: Mapping[str, Any]) -> str | None:
     return "candidate" if "validation.split_seed" in settings else None
 
 
-def _over_seeds(name: str, values: Iterable[float | None]) -> dict[str, float | None]:
+def _paired(row: Row, baseline: Row, subset: str) -> list[float]:
+    theirs = baseline.scores(subset)
+    return [score - theirs[seed] for seed, score in row.scores(subset).items() if seed in theirs]
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 2) + 0.0  # no negative zero
+
+
+def _spread(name: str, values: Iterable[float | None]) -> dict[str, float | None]:
+    """The mean and the sample deviation. `statistics.stdev` works in fractions, which is slow."""
     known = [value for value in values if value is not None]
-    return {
-        name: round(statistics.fmean(known), 2) if known else None,
-        f"{name}_sd": round(statistics.stdev(known), 2) if len(known) > 1 else None,
-    }
-
-
-def _summary(
-    records: Sequence[RunRecord], metrics: Sequence[str], runs: Runs, lacking: int
-) -> dict[str, Any]:
-    summary: dict[str, Any] = {"seeds": len(records)}
-    for subset in SUBSETS:
-        summary |= _over_seeds(subset, (getattr(record.scores, subset, None) for record in records))
-    summary |= _over_seeds("class_count", (record.class_count.value for record in records))
-    summary["class_count_origin"] = records[0].class_count.origin
-    summary |= _over_seeds("class_count_error", (record.class_count.error for record in records))
-    for name in metrics:
-        summary |= _over_seeds(name, (record.metrics.get(name) for record in records))
-    warnings = {name for record in records for name in runs.warnings(record)} | (
-        {"missing-seeds"} if lacking else set()
+    mean = statistics.fmean(known) if known else None
+    deviation = (
+        math.dist(known, [mean or 0] * len(known)) / math.sqrt(len(known) - 1) if len(known) > 1 else None
     )
-    return summary | {
-        "seeds_asked": len(records) + lacking,
-        "trained_parameters": records[0].trained_parameters,
-        "warnings": " ".join(sorted(warnings)),
-        "format": FORMAT,
-    }
+    return {name: _rounded(mean), f"{name}_sd": _rounded(deviation)}

@@ -9,6 +9,7 @@ from typing import Self
 import pandas as pd
 
 from gcdbench.errors import DamagedError
+from gcdbench.keys import key_of
 from gcdbench.records import SUBSETS, OutputFolder, RunRecord
 from gcdbench.results.status import plans_of
 from gcdbench.settings import flatten
@@ -16,7 +17,7 @@ from gcdbench.settings import flatten
 
 @dataclass
 class Runs:
-    """By hash. A run that several folders hold counts once."""
+    """By hash. A run that several folders hold counts once. The records have no history."""
 
     records: dict[str, RunRecord] = field(default_factory=dict)
     folders: dict[str, Path] = field(default_factory=dict)
@@ -61,14 +62,17 @@ class Runs:
 
     def _add(self, path: Path, latest: Mapping[str, str]) -> None:
         try:
-            record = RunRecord.read(path)
+            record = RunRecord.read(path, history=False)
         except DamagedError:
             self.damaged.append(path)
             return
         except FileNotFoundError:
             return  # another command has just set it aside
-        self.records.setdefault(record.hash, record)
-        self.folders.setdefault(record.hash, path.parent)
+        # Two machines may round a run differently. Neither the folders' order nor the score picks the one.
+        if record.hash not in self.records or key_of(record.timings) < key_of(
+            self.records[record.hash].timings
+        ):
+            self.records[record.hash], self.folders[record.hash] = record, path.parent
         for kind, own in record.identity.items():
             if isinstance(own, dict) and latest.get(f"{kind} {own.get('name')}") not in (
                 None,

@@ -48,7 +48,7 @@ def _statuses(folder: OutputFolder) -> list[RunStatus]:
 def _status(folder: OutputFolder, key: str, run: AskedRun | None) -> RunStatus:
     path, label, detail = folder.record(key), run.label if run else "", ""
     try:
-        record = RunRecord.read(path)
+        record = RunRecord.read(path, history=False)
         return RunStatus(
             key, label or f"{record.identity['method']['name']} seed={record.identity['seed']}", "done"
         )

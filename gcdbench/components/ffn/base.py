@@ -72,6 +72,10 @@ class FFN(Component, nn.Module, ABC):
     @abstractmethod
     def forward(self, z: Tensor, context: Context) -> FFNOutput: ...
 
+    def received(self, z: Tensor, context: Context) -> Mapping[str, Tensor]:
+        """For the report: by a name, how much of each patch some of its units get, as (images, patches)."""
+        return {}
+
 
 def obstacle_to_variants(vit: Any) -> str:
     """Why no variant can be built into a timm ViT, or nothing."""

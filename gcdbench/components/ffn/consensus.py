@@ -1,7 +1,10 @@
 """ConGCD's consensus FFN (Eq. 6-10), and the three ablations of its Table 4."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
@@ -79,6 +82,23 @@ class ConsensusFFN(FFN):
         realised = whole_rank(patches * ratios, patches) / patches
         logs = {"gate": gates[:, 0].mean(dim=0), "ratio": realised.mean(dim=0)}
         return FFNOutput(self.units(z, projections, gates), logs=logs)
+
+    def received(self, z: Tensor, context: Context) -> Mapping[str, Tensor]:
+        """The mean length of the selected activations, before any mask."""
+        assert context.patch_inputs is not None
+        patches, scores = context.patch_inputs, self._scores(context.patch_inputs)
+        ranked, ranks = (
+            sort_descending(scores),
+            whole_rank(patches.shape[1] * self._schedule(z)[1], patches.shape[1]),
+        )
+        lengths = defaultdict(list)
+        for unit in range(self.count):
+            threshold = ranked[range(len(z)), :, ranks[:, unit] - 1][:, None]
+            name, chosen = (
+                ("dominant", scores >= threshold) if unit < self.dominant else ("weak", scores <= threshold)
+            )
+            lengths[name].append((patches * chosen).norm(dim=-1))
+        return {name: torch.stack(each).mean(dim=0) for name, each in lengths.items()}
 
     def _schedule(self, z: Tensor) -> tuple[Tensor, Tensor, float]:
         """A unit's weight for each token, its ratio R*/N for each image, and the gradient's window."""

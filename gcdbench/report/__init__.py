@@ -1,0 +1,1 @@
+"""One page about an output folder, with its figures."""

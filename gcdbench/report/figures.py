@@ -1,0 +1,61 @@
+"""What all figures share: their style, and the ways that they are stored."""
+
+import base64
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from gcdbench.files import atomic
+
+_STYLE = {
+    "text.parse_math": False,  # a dollar in a name is a dollar
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "legend.frameon": False,
+    "savefig.dpi": 130,
+    "pdf.fonttype": 42,
+}
+
+
+class Plot(NamedTuple):
+    name: str
+    """Of its file."""
+    title: str
+    caption: str
+    figure: Figure
+
+    def stored(self, folder: Path, suffix: str) -> str:
+        """Writes its file, and gives it as a PNG in base64."""
+        picture = io.BytesIO()
+        self.figure.savefig(picture, format="png")
+        with atomic(folder / f"{self.name}.{suffix}") as partial:
+            if suffix == "png":
+                partial.write_bytes(picture.getvalue())
+            else:
+                self.figure.savefig(partial, format=suffix, metadata={"CreationDate": None})
+        return base64.b64encode(picture.getvalue()).decode()
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def wrapped(text: str, width: int = 40) -> str:
+    return "\n".join(textwrap.wrap(text, width, max_lines=3, placeholder=" ..."))

@@ -1,0 +1,98 @@
+"""Looks inside a finished run's network, on some of its images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gcdbench import registry
+from gcdbench.components.encoder import Inputs
+from gcdbench.components.spectrum import eigenvalues
+from gcdbench.data.augmentations.base import centre_crop
+from gcdbench.data.split import Split, load_split
+from gcdbench.data.validation import validation_split
+from gcdbench.discovery.predictor import Predictor
+from gcdbench.engine.bank import pixels
+from gcdbench.errors import InputError
+
+IMAGES = 6
+_SHOWN_SIZE = 160
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A run's split, and the first few of its unlabelled images. Their order says nothing of class."""
+
+    split: Split
+    rows: Array
+
+    @classmethod
+    def of(cls, run: Path) -> "Sample":
+        predictor = Predictor(run)
+        split = load_split(registry.build("dataset", predictor.spec.dataset))
+        if predictor.spec.validation:
+            split = validation_split(split.visible, split.known_names, predictor.spec.validation)
+        if (
+            split.fingerprint != predictor.record.fingerprints["split"]
+            or split.visible.images.fingerprint != predictor.record.fingerprints["data"]
+        ):
+            raise InputError("The dataset has changed since the run. Run the grid again.")
+        return cls(split, np.flatnonzero(split.visible.labels < 0)[:IMAGES])
+
+    @property
+    def pictures(self) -> list[Array]:
+        return [
+            np.asarray(centre_crop(self.split.visible.images.pictures[row].open(), _SHOWN_SIZE))
+            for row in self.rows
+        ]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Maps are (images, side, side), and None or empty where the network has no such thing."""
+
+    features: Array
+    """Of every image."""
+    eigenvalues: Array
+    clusters: Array
+    attention: Array | None
+    masks: Array | None
+    """With K as the last axis."""
+    received: dict[str, Array]
+
+
+@torch.no_grad()
+def probe(run: Path, sample: Sample) -> Probe:
+    predictor = Predictor(run)
+    predictor.require_backbone()
+    model, backbone = predictor.model(), registry.build("backbone", predictor.spec.backbone)
+    model.set_training(False)
+    encoder, last = model.encoder, model.encoder.tail.blocks[-1]
+    side, first = backbone.params.image_size // backbone.architecture.patch_size, encoder.prefix_tokens
+
+    def as_maps(values: Tensor) -> Array:
+        return values.unflatten(1, (side, side)).cpu().numpy()
+
+    batch = pixels(sample.split.visible.images, sample.rows, [[None]] * len(sample.rows), backbone)
+    if last.has_plain_attention and first:
+        encoder.tail.reads |= {"attention"}
+    received: dict[str, Tensor] = {}
+    last.ffn.register_forward_pre_hook(lambda ffn, given: received.update(ffn.received(*given)))
+    tokens: list[Tensor] = []
+    encoder.prefix.register_forward_hook(lambda prefix, given, output: tokens.append(output))
+    attention = model.encode(Inputs(pixels=batch)).attention
+    features = predictor.stored("outputs").get("features", predictor.rows)
+    return Probe(
+        features.numpy(),
+        eigenvalues(features).numpy(),
+        predictor.clusters.numpy(),
+        None if attention is None else as_maps(attention.mean(dim=1)[:, first:]),
+        None if encoder.primitives is None else as_maps(encoder.primitives.masks(tokens[0][:, first:])),
+        {name: as_maps(values) for name, values in received.items()},
+    )

@@ -1,0 +1,101 @@
+"""Scores from papers and their authors' repositories, to set beside measured ones."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+
+from gcdbench.records import SUBSETS
+from gcdbench.results.leaderboard import Leaderboard
+from gcdbench.results.rows import Row
+
+_PUBLISHED_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Published:
+    backbone: str
+    scores: dict[str, float]
+    source: str
+    note: str
+    """The source's own caveat, and what sets the measured row's protocol apart."""
+    gap: float | None
+    """The measured All less the published one."""
+
+
+def published_for(row: Row) -> list[Published]:
+    """Of its dataset, method and FFN: on its backbone, or else on any."""
+    settings, mean = row.settings, row.mean("all")
+    entries = _entries()[settings["dataset.name"], settings["method.name"], settings["ffn.name"]]
+    own = [entry for entry in entries if entry["backbone"] == settings["backbone.name"]]
+    return [
+        Published(
+            entry["backbone"],
+            {subset: float(entry[subset]) for subset in SUBSETS},
+            entry["source"],
+            "; ".join(filter(None, [entry["note"], _departures(row, entry["backbone"])])),
+            None if mean is None else round(mean - float(entry["all"]), 2),
+        )
+        for entry in ([] if "validation.split_seed" in settings else own or entries)
+    ]
+
+
+def with_published(board: Leaderboard) -> pd.DataFrame:
+    """Each below its measured row. They have their own columns, so that no mean of `all` can take one in."""
+
+    def lines() -> Iterator[dict[Any, Any]]:
+        for row, measured in zip(board.rows, board.table.to_dict("records"), strict=True):
+            yield {"origin": "measured"} | measured
+            for each in published_for(row):
+                names = {name: measured[name] for name in ("dataset", "method", "ffn", "format")}
+                scores = {f"published_{subset}": score for subset, score in each.scores.items()}
+                yield (
+                    names
+                    | scores
+                    | {
+                        "origin": "published",
+                        "backbone": each.backbone,
+                        "gap": each.gap,
+                        "source": each.source,
+                        "note": each.note,
+                    }
+                )
+
+    numbers = [*(f"published_{subset}" for subset in SUBSETS), "gap"]
+    columns = ["origin", *board.table.columns, *numbers, "source", "note"]
+    table = pd.DataFrame([dict.fromkeys(columns) | line for line in lines()], dtype=object)
+    table = table.astype(dict.fromkeys([*board.table.select_dtypes(float).columns, *numbers], float))
+    table.attrs = board.table.attrs
+    return table
+
+
+@cache
+def _entries() -> defaultdict[tuple[str, str, str], list[dict[str, str]]]:
+    entries = defaultdict(list)
+    for entry in csv.DictReader(
+        files("gcdbench.results").joinpath("published.csv").read_text("utf-8").splitlines()
+    ):
+        entries[entry["dataset"], entry["method"], entry["ffn"]].append(entry)
+    return entries
+
+
+def _departures(row: Row, backbone: str) -> str:
+    settings = row.settings
+    draw = [
+        settings.get(f"dataset.{name}")
+        for name in ("known_classes", "labelled_fraction", "split_seed", "max_classes")
+    ]
+    differs = {
+        "backbone": settings["backbone.name"] != backbone,
+        "split": draw != [None, 0.5, 0, None] or "non-reference" in row.records[0].warnings,
+        "image size": settings["backbone.image_size"] != _PUBLISHED_SIZE,
+        "views": settings.get("training.views") != "live",
+        "class count": settings["num_classes"] != "given",
+    }
+    named = [name for name, value in differs.items() if value]
+    return f"not comparable, as the measured row differs in {', '.join(named)}" if named else ""
