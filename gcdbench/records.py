@@ -70,7 +70,7 @@ class OutputFolder:
         return self.root / "runs" / run_hash / "record.json"
 
     def records(self) -> list[Path]:
-        return sorted(self.root.glob("runs/*/record.json"))
+        return sorted(self.root.glob("runs/*/record.json"), key=str)
 
     def log(self, name: str) -> Path:
         return self.root / "logs" / f"{name}.log"

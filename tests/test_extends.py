@@ -60,6 +60,7 @@ def test_a_chain_keeps_each_files_plugins_and_set_comes_last():
     [
         ("extends: variant.yaml", r"variant\.yaml, line 1: extends: .* would extend itself"),
         ("\nextends: basis.yaml", r"line 2: extends: 'basis\.yaml' is neither"),
+        ("extends:", "extends: expected one"),
         ("extends: [a, b]", "extends: expected one"),
         ("extends: ../base.yaml\nffn.r: 7", r"variant\.yaml, line 2: ffn\.r: 7 is too large"),
         ("extends: ../base.yaml\ntrainig: {}", r"variant\.yaml, line 2: trainig: unknown key"),

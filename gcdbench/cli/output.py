@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Table
 from rich.text import Text
 
 from gcdbench.grid.ledger import Outcome
@@ -77,16 +76,18 @@ def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
     from gcdbench.results.sheet import Sheet
 
     sheet = Sheet.of(leaderboard, wide=False)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    for column in sheet.columns:
-        table.add_column(column.heading, justify="right" if column.is_number else "left")
-    for cells in sheet.cells:
-        table.add_row(*(cell.text for cell in cells))
+    # Laid out here, since rich's tables take seconds for a large grid, and cut cells short to fit.
+    columns = []
+    for column, cells in zip(sheet.columns, zip(*sheet.cells, strict=True), strict=True):
+        texts = [column.heading, *(" ".join(cell.text.split()) for cell in cells)]
+        width = max(map(cell_len, texts))
+        padded = [(" " * (width - cell_len(text)), text) for text in texts]
+        columns.append([gap + text if column.is_number else text + gap for gap, text in padded])
+    heading, *rows = map("  ".join, zip(*columns, strict=True))
     say(f"\n{sheet.shared}")
-    # A long line is better than a name or a score cut short.
-    table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
-    console.print(table, crop=False, width=None if table.width <= console.width else table.width)
-    say("\n".join(["", *sheet.notes]))
+    console.print(heading, style="bold", soft_wrap=True)
+    rule = ("-" if console.options.ascii_only else "─") * cell_len(heading)
+    say("\n".join([rule, *map(str.rstrip, rows), "", *sheet.notes]))
     for path in leaderboard.attrs["damaged"]:
         warn(f"{path} is damaged, and was left out. The grid that made it will rebuild it.")
 

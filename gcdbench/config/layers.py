@@ -62,8 +62,7 @@ def _layers(
     with placing(places):
         _require_format(values.pop("format", FORMAT))
         own = plugins.locate(values.pop("plugins", None) or (), folder)
-        name = values.pop("extends", None)
-        base = None if name is None else _find_base(name, folder, files)
+        base = _find_base(values.pop("extends"), folder, files) if "extends" in values else None
     return [*(_of_file(base, str(base), files) if base else ()), Layer(values, places, own)]
 
 

@@ -126,7 +126,8 @@ def _tsne(probes: Mapping[str, Probe], sample: Sample) -> Plot:
                 s=12,
                 linewidths=0,
             )
-        ax.set(title=wrapped(name), xticks=[], yticks=[], frame_on=False)
+        ax.set(title=wrapped(name), xticks=[], yticks=[])
+        ax.spines[:].set(visible=True, color="lightgrey")
     said = "cluster" if truth is None else "true class, with novel classes as triangles"
     caption = f"{len(rows):,} images, coloured by {said}. Colours repeat after 20."
     return Plot("tsne", "t-SNE of the features (Figure 6)", caption, figure)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from gcdbench.results.sheet import Sheet
 
+_RANKS = "Means ± sample deviations over seeds. The rank starts again with each protocol."
+
 
 def as_markdown(sheet: Sheet) -> str:
     table = [
@@ -13,9 +15,8 @@ def as_markdown(sheet: Sheet) -> str:
         _line("--:" if column.is_number else "---" for column in sheet.columns),
         *(_line(_escaped(cell.text) for cell in cells) for cells in sheet.cells),
     ]
-    return (
-        "\n\n".join([_escaped(sheet.shared), "\n".join(table), *map(_escaped, sheet.notes)]).lstrip() + "\n"
-    )
+    notes = [_RANKS, *map(_escaped, sheet.notes)]
+    return "\n\n".join([_escaped(sheet.shared), "\n".join(table), *notes]).lstrip() + "\n"
 
 
 def _line(cells: Iterable[str]) -> str:
