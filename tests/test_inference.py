@@ -129,6 +129,12 @@ def test_any_setting_can_be_the_baseline(asked, expected, out):
         assert "training.weight_decay=5e-05" in rows.loc[40, "baseline"]
 
 
+def test_a_variant_that_chose_only_its_own_settings_is_compared_with_the_fixed_baseline(out):
+    grid = {"ffn": ["standard", "moe"], "ffn.K": [2, 3]}
+    rows = gcdbench.run(tiny_config(grid=grid, select="validation"), out).leaderboard.set_index("ffn")
+    assert (rows.loc["moe", "baseline"], rows.loc["standard", "select"]) == ("ffn=standard", None)
+
+
 def test_two_equally_near_baselines_give_none(out):
     store(out, 10, ffn="moe", ffn__K=2)
     store(out, 20, ffn="moe", ffn__K=3)

@@ -58,9 +58,8 @@ class GridSpec:
         for heir in heirs:
             grid = replace(grid, inherited=frozenset(filter(kind_of, grid.settings)))
             with placing(heir.places):
-                assignments(
-                    {key: value for key, value in heir.values.items() if _section(key) not in TOP_KEYS}
-                )
+                own = {key: value for key, value in heir.values.items() if _section(key) not in TOP_KEYS}
+                assignments(own)  # refuses a key that is given twice
                 # As in one file, its axes win over its shared settings.
                 grid = grid._with(sorted(heir.values.items(), key=lambda pair: _section(pair[0]) == "grid"))
         places = {key: place for layer in layers for key, place in layer.places.items()}
@@ -85,12 +84,7 @@ class GridSpec:
     @staticmethod
     def config_of(spec: RunSpec) -> dict[str, Any]:
         """A config of just this run."""
-        unused = {
-            "seed",
-            "validation",
-            "selection",
-            *(() if spec.num_classes == "estimate" else ["estimator"]),
-        }
+        unused = {"seed"} if spec.num_classes == "estimate" else {"seed", "estimator"}
         return {"format": FORMAT, **spec.model_dump(mode="json", exclude=unused), "seeds": [spec.seed]}
 
     def runs(self) -> list[RunSpec]:
@@ -101,10 +95,8 @@ class GridSpec:
         """Under `select`, the runs in groups that each have one winner. Otherwise none."""
         if not self.select:
             return []
-        points, axes = (
-            self._checked_points(),
-            {path for product in self.products for path in _paths_in(product)},
-        )
+        points = self._checked_points()
+        axes = {path for product in self.products for path in _paths_in(product)}
         with placing(self.places):
             return contests(points, axes, validated(Select, dict(self.select), "select"))
 

@@ -43,7 +43,7 @@ def find_baselines(rows: Sequence[Row], asked: Iterable[str] = ()) -> dict[Row, 
     items = {row: _items(row, free) for row in rows}
     exact: defaultdict[Items, list[Row]] = defaultdict(list)
     loose: defaultdict[Items, list[Row]] = defaultdict(list)
-    followers = [_FOLLOWS[path] for path in wanted if path in _FOLLOWS]
+    followers = ["selection", *(_FOLLOWS[path] for path in wanted if path in _FOLLOWS)]
     for row in candidates:
         exact[items[row]].append(row)
         loose[_without(items[row], followers)].append(row)

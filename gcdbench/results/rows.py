@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gcdbench.keys import key_of
+from gcdbench.keys import canonical, key_of
 from gcdbench.records import RunRecord, row_settings
 
 PROTOCOL = (
@@ -71,10 +71,10 @@ class Row:
 def rows_of(records: Iterable[RunRecord]) -> list[Row]:
     """By protocol and then from the best. The order of the records plays no part."""
     groups: defaultdict[str, list[RunRecord]] = defaultdict(list)
-    settings: dict[str, dict[str, Any]] = {}
     for record in sorted(records, key=lambda record: (record.identity["seed"], record.hash)):
-        own = row_settings(record.identity, record.fingerprints)
-        settings.setdefault(key := key_of(own), own)
-        groups[key].append(record)
-    rows = [Row(key, settings[key], group) for key, group in groups.items()]
+        groups[canonical([record.identity | {"seed": 0}, record.fingerprints])].append(record)
+    rows = []
+    for group in groups.values():
+        settings = row_settings(group[0].identity, group[0].fingerprints)
+        rows.append(Row(key_of(settings), settings, group))
     return sorted(rows, key=lambda row: (row.protocol, -round(row.mean("all") or 0, 9), row.key))
