@@ -74,7 +74,7 @@ def test_matrix_product(measure: Measure) -> None:
         with hardware.autocast(hardware.best_precision()):
             square @ square
 
-    measure("137 GFLOP of matrix product", multiply, rounds=5)
+    measure("137 GFLOP of matrix product", multiply, rounds=10)
 
 
 @pytest.mark.parametrize(("blocks", "name"), [(1, "plain step"), (2, "plain step, two blocks")])

@@ -58,12 +58,15 @@ class Settings(BaseModel):
 
     def identity(self) -> dict[str, Any]:
         """The values that a result depends on, as JSON."""
-        values = self.model_dump(mode="json")
+        return self._identity_without(set())
+
+    def _identity_without(self, fields: set[str]) -> dict[str, Any]:
+        values = self.model_dump(mode="json", exclude=fields or None)
         for name, marks in _key_marks(type(self)).items():
             value = getattr(self, name)
             if marks and (NotInKey() in marks or AddedLater(value) in marks):
                 values.pop(name, None)
-            elif isinstance(values[name], dict) and isinstance(value, Settings):
+            elif isinstance(values.get(name), dict) and isinstance(value, Settings):
                 values[name] = value.identity()
         return values
 

@@ -106,7 +106,8 @@ class RunSpec(Settings):
 
     def identity(self) -> dict[str, Any]:
         """The settings and component versions that the result depends on."""
-        values = super().identity() | {kind: registry.identity(kind, getattr(self, kind)) for kind in KINDS}
+        values = {kind: registry.identity(kind, getattr(self, kind)) for kind in KINDS}
+        values |= self._identity_without(set(KINDS))
         if self.training.views == "live":
             del values["training"]["bank_seed"]
         if self.num_classes != "estimate":

@@ -1,9 +1,12 @@
 """Handwritten digits that come with scikit-learn."""
 
 from collections.abc import Mapping
+from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
@@ -26,14 +29,24 @@ class Digits(Dataset):
     params: Params
 
     def listing(self) -> Listing:
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        pixels = np.round(digits.images * 255 / _BRIGHTEST).astype(np.uint8)
-        by_class = [np.flatnonzero(digits.target == digit) for digit in range(10)]
+        images, classes = read_digits()
+        pixels = np.round(images * 255 / _BRIGHTEST).astype(np.uint8)
+        by_class = [np.flatnonzero(classes == digit) for digit in range(10)]
         kept = np.sort(np.concatenate([rows[: self.params.images_per_class] for rows in by_class]))
         return Listing(
             pictures=[Picture(f"digit-{row:04d}", pixels[row]) for row in kept],
-            classes=digits.target[kept].tolist(),
+            classes=classes[kept].tolist(),
             standard_known_classes=range(5),
         )
+
+
+def read_digits() -> tuple[NDArray[Any], NDArray[Any]]:
+    """From scikit-learn's file where it can be found, since importing the library takes a second."""
+    file = Path(str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")))
+    if file.is_file():
+        table = np.loadtxt(file, delimiter=",", dtype=np.int64)
+        return table[:, :-1].reshape(-1, 8, 8), table[:, -1]
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return digits.images, digits.target
