@@ -1,7 +1,5 @@
 """The `gcdbench` command. Exit status: 0 done, 1 some runs or checks failed, 2 bad input."""
 
-import atexit
-import gc
 import io
 import json
 import os
@@ -19,8 +17,7 @@ import gcdbench
 from gcdbench import cli
 from gcdbench.cli.signals import stopping_on_signals
 from gcdbench.errors import InputError, PluginWarning, TrainingError, explain_os_error
-
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+from gcdbench.startup import collect_garbage_rarely
 
 app = typer.Typer(
     help="A benchmark harness for Generalized Category Discovery.",
@@ -366,9 +363,7 @@ def _plugin_warnings_shown() -> Iterator[None]:
 def main() -> None:
     # Page faults on fresh tensors take a tenth of a CPU step without huge pages. Trials inherit this.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # Searching torch's modules for cycles, as they are imported and at the exit, takes a second.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the table's characters
     try:

@@ -16,6 +16,7 @@ from gcdbench.errors import InputError
 from gcdbench.grid import callbacks as carried
 from gcdbench.grid.launch import BOOTSTRAP, end_session
 from gcdbench.resources import Node
+from gcdbench.startup import collect_garbage_rarely
 from gcdbench.tasks import Task
 
 _OBJECT_STORE_BYTES = 200 * 2**20
@@ -23,6 +24,7 @@ _SECONDS_TO_JOIN = 60
 
 
 def main(place: str, folder: str, real_home: str) -> None:
+    collect_garbage_rarely()
     scratch, requests = Path.cwd(), queue.SimpleQueue[dict[str, Any]]()
     # Keep the pipe for replies, and send whatever Ray prints to the log.
     pipe = os.dup(sys.stdout.fileno())  # a bare descriptor, since Tune pickles what holds it

@@ -13,6 +13,7 @@ from gcdbench.files import write_text
 from gcdbench.grid.shipping import Shipment
 from gcdbench.records import OutputFolder
 from gcdbench.settings import flatten
+from gcdbench.startup import collect_garbage_rarely
 from gcdbench.tasks import Event, Schedule, Task
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -55,6 +56,7 @@ def _trial(
     tracked: bool,
 ) -> None:
     os.environ.update(environment)
+    collect_garbage_rarely()
     from gcdbench.engine.execution import execute
 
     plugins.unpack()
