@@ -20,6 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 import psutil
 
 import gcdbench
@@ -108,7 +109,8 @@ class Grid:
         runs = [(each.hash, each.scores, each.metrics, each.history, each.files) for each in records]
         listed = [(run.hash, run.state) for run in gcdbench.status(self.folder / "out")]
         require(sorted(listed) == [(run[0], "done") for run in runs], f"the runs are listed as {listed}")
-        return [runs, (self.folder / "out/leaderboard.csv").read_text()]
+        table = pd.read_csv(self.folder / "out/leaderboard.csv", dtype=str)
+        return [runs, table.drop(columns="seconds").to_csv()]
 
 
 def require(condition: object, complaint: str) -> None:

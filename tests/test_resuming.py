@@ -6,6 +6,7 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -51,10 +52,16 @@ def stop_at(folder, config, out, monkeypatch):
 
 
 def contents(top):
-    """Every array, weight and assignment, and every history."""
+    """Every array, weight, assignment and history, and all of the leaderboard but its wall time."""
+
+    def read(path):
+        if path.name == "leaderboard.csv":
+            return pd.read_csv(path, dtype=str).drop(columns="seconds").to_csv()
+        return json.loads(path.read_text())["history"] if path.name == "record.json" else path.read_bytes()
+
     files = {path.relative_to(top): path for path in top.rglob("*") if path.is_file()}
     return {
-        name: json.loads(path.read_text())["history"] if path.name == "record.json" else path.read_bytes()
+        name: read(path)
         for name, path in files.items()
         if path.suffix in (".npy", ".safetensors", ".csv") or path.name == "record.json"
     }
