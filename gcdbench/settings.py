@@ -146,6 +146,11 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def within(path: str, sections: Iterable[str]) -> bool:
+    """Whether a dotted key is one of some others, or lies below one."""
+    return any(path == section or path.startswith(f"{section}.") for section in sections)
+
+
 def explain(error: ValidationError, parent: str = "") -> InputError:
     """One line a mistake, with the field, the value and the fix."""
     return InputError("\n".join(dict.fromkeys(_explain_one(details, parent) for details in error.errors())))

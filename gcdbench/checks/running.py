@@ -9,7 +9,7 @@ from gcdbench.checks import backbones, data, readers, rig, training
 from gcdbench.checks.contract import BreachError, CheckResult, NotApplicableError, Subject, in_another_process
 from gcdbench.checks.stand_ins import standing_in
 from gcdbench.config.paths import SECTIONS, assignments
-from gcdbench.config.reading import parse_override
+from gcdbench.config.reading import parse_overrides
 from gcdbench.engine import hardware
 from gcdbench.errors import InputError, nearest
 
@@ -26,7 +26,7 @@ _CONTRACTS = {
 
 def check_named(name: str, kind: str | None, overrides: Iterable[str]) -> list[CheckResult]:
     """A key without a section is a parameter of the component."""
-    typed = [parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+    typed = parse_overrides(overrides)
     kinds, results = _kinds_of(name, kind), list[CheckResult]()
     with standing_in(), hardware.using(1, gpu=0), in_another_process(0):
         for each in kinds:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from gcdbench import plugins, registry
 from gcdbench.config.layers import FORMAT, as_setting, placing, read_layers
 from gcdbench.config.paths import TOP_KEYS, Assignments, assignments, check_path, kind_of, lacks, nest, owners
-from gcdbench.config.reading import parse_override
+from gcdbench.config.reading import parse_overrides
 from gcdbench.config.selection import Contest, Point, Select, contests
 from gcdbench.errors import InputError, suggest
 from gcdbench.plugins import Plugins
@@ -48,7 +48,7 @@ class GridSpec:
     ) -> Self:
         """From a file, a bundled config's name or a mapping, with `KEY=VALUE` overrides. Loads plugins."""
         base, *heirs = layers = read_layers(config)
-        parsed = [parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+        parsed = parse_overrides(overrides)
         plugins.load(
             [*(place for layer in layers for place in layer.plugins), *plugins.locate(extra_plugins)]
         )

@@ -1,7 +1,7 @@
 """Config files and `KEY=VALUE` text into plain values. YAML is data only."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,10 @@ def read_config(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
     with atomic(path) as partial:
         YAML().dump(dict(config), partial)
+
+
+def parse_overrides(texts: str | Iterable[str]) -> list[tuple[str, Any]]:
+    return [parse_override(text) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
 def parse_override(text: str) -> tuple[str, Any]:

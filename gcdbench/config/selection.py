@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from gcdbench.config.paths import Assignments
 from gcdbench.errors import InputError, suggest
-from gcdbench.settings import Seed, flatten, varying
+from gcdbench.settings import Seed, flatten, varying, within
 from gcdbench.spec import RunSpec, distinct, spec_key
 from gcdbench.validation import Selection, Validation
 
@@ -93,7 +93,7 @@ class Contest:
 
 def contests(points: Sequence[Point], axes: Collection[str], select: Select) -> list[Contest]:
     """By default each combination of components chooses its own settings. If none has any, they compete."""
-    free = {axis for axis in axes if not _within(axis, _PROTOCOL)}
+    free = {axis for axis in axes if not within(axis, _PROTOCOL)}
     if select.over:
         choices = [{axis for typed in select.over for axis in _named(typed, axes, free)}]
     else:
@@ -111,17 +111,13 @@ def contests(points: Sequence[Point], axes: Collection[str], select: Select) -> 
 def _named(typed: str, axes: Collection[str], free: Collection[str]) -> list[str]:
     """A component stands for its settings too."""
     section = typed.replace("η", "eta").removesuffix(".name")
-    if not any(_within(axis, [section]) for axis in axes):
+    if not any(within(axis, [section]) for axis in axes):
         raise InputError(f"select.over: '{typed}' is no axis of the grid. {suggest(typed, axes)}")
-    if named := [axis for axis in free if _within(axis, [section])]:
+    if named := [axis for axis in free if within(axis, [section])]:
         return named
     raise InputError(
         f"select.over: '{typed}' is part of the problem, so its values do not compete. Remove it."
     )
-
-
-def _within(path: str, sections: Collection[str]) -> bool:
-    return any(path == section or path.startswith(f"{section}.") for section in sections)
 
 
 def _grouped(points: Sequence[Point], tuned: Collection[str], select: Select) -> list[Contest]:

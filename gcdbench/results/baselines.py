@@ -8,6 +8,7 @@ from gcdbench.config.reading import parse_override
 from gcdbench.errors import InputError, suggest
 from gcdbench.registry import KINDS
 from gcdbench.results.rows import PROTOCOL, SHORT_NAMES, Row
+from gcdbench.settings import within
 
 _DEFAULT = {"ffn.name": "standard"}
 _FOLLOWS = {
@@ -57,7 +58,7 @@ def find_baselines(rows: Sequence[Row], asked: Iterable[str] = ()) -> dict[Row, 
             apart = {
                 path
                 for path, _ in items[match] - items[row]
-                if path in row.settings and not _within(path, ["fingerprint"])
+                if path in row.settings and not within(path, ["fingerprint"])
             }
             found[row] = Baseline(
                 match, " ".join(_told(wanted | {path: match.settings[path] for path in _telling(apart)}))
@@ -84,10 +85,6 @@ def _condition(text: str, rows: Sequence[Row]) -> tuple[str, Any]:
     return path, value
 
 
-def _within(path: str, sections: Iterable[str]) -> bool:
-    return any(path == section or path.startswith(f"{section}.") for section in sections)
-
-
 def _items(row: Row, free: Sequence[str]) -> Items:
     """Each row may have chosen its own tuned settings, from however many candidates."""
     ignored = (*free, "selection.candidates", "selection.over")
@@ -111,7 +108,7 @@ def _may_compare(row: Row, baseline: Row, free: Sequence[str]) -> bool:
     return row.trains >= baseline.trains and all(
         row.settings.get(path) == baseline.settings.get(path)
         for path in (*PROTOCOL, *names)
-        if not _within(path, excused)
+        if not within(path, excused)
     )
 
 
