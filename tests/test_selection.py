@@ -123,6 +123,15 @@ def test_a_dry_run_counts_both_phases(cli, out):
     assert plan.cache_bytes == 4 * (40 + 160) * 17 * 16 * 2
 
 
+def test_scaled_epochs_reach_everything_that_trains_on_the_smaller_problem():
+    settings = {"method.parent.training.epochs": 4, "training.epochs": 2, "ffn.primitives.epochs": 6}
+    values = {"dataset": "digits", "backbone": "dinov2-vits14", "backbone.trained_blocks": 2, **settings}
+    values |= {"method": "sptnet", "ffn": "consensus", "grid": {"training.lr": RATES}}
+    values |= {"select.epochs_scale": 2.5}
+    trial = GridSpec.load(values).contests()[0].trials()[0]
+    assert (trial.parent().training.epochs, trial.training.epochs, trial.ffn.primitives.epochs) == (10, 5, 15)
+
+
 @pytest.mark.parametrize(
     ("axes", "over", "sizes"),
     [

@@ -78,17 +78,26 @@ class Contest:
         return Validation(**self.select.model_dump(include=set(Validation.model_fields)))
 
     def _trials(self, runs: Sequence[RunSpec]) -> list[RunSpec]:
-        spec = runs[0]
-        epochs = spec.training.epochs and max(1, round(self.select.epochs_scale * spec.training.epochs))
+        spec = RunSpec.parse(_with_scaled_epochs(runs[0].model_dump(), self.select.epochs_scale))
         changes = {
             "validation": self._protocol,
-            "training": spec.training.model_copy(update={"epochs": epochs}),
             "held_out": False,
             # A number counts the classes of the whole split.
             "num_classes": "estimate" if spec.num_classes == "estimate" else "given",
         }
         seeds = self.select.seeds or [run.seed for run in runs]
         return [spec.model_copy(update=changes | {"seed": seed}) for seed in seeds]
+
+
+def _with_scaled_epochs(settings: Mapping[str, Any], scale: float) -> dict[str, Any]:
+    """At any depth, since a parent and a primitive model train on the smaller problem too."""
+    scaled = {
+        name: _with_scaled_epochs(value, scale) if isinstance(value, Mapping) else value
+        for name, value in settings.items()
+    }
+    if type(epochs := scaled.get("epochs")) is int and epochs > 0:
+        scaled["epochs"] = max(1, round(scale * epochs))
+    return scaled
 
 
 def contests(points: Sequence[Point], axes: Collection[str], select: Select) -> list[Contest]:
