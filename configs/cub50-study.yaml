@@ -1,0 +1,22 @@
+# Does ConGCD help, and which part of it? On CUB's first 50 classes. Four to five hours on two cores.
+format: 1
+dataset: {name: cub, root: data/cub, max_classes: 50, known_classes: 25}
+backbone: {name: dinov2-vits14, image_size: 112, trained_blocks: 2}
+method: simgcd
+evaluator: {name: balanced-ss-kmeans, restarts: 10}    # the paper's, for every row
+ffn:
+  primitives: {epochs: 100}
+training: {epochs: 8, views: 8, precision: float32}
+seeds: [0, 1, 2, 3, 4]
+select: {over: [training], seeds: [0], epochs_scale: 3}
+grid:
+  - ffn.name: [standard, moe, consensus, consensus-no-dominant, consensus-no-contextual, consensus-no-scheduler]
+    training: &rates    # of the two blocks, new units included: 0.001, 0.005 and 0.025
+      - {backbone_lr_scale: 0.01, ffn_lr_scale: 0.01}
+      - {backbone_lr_scale: 0.05, ffn_lr_scale: 0.05}
+      - {backbone_lr_scale: 0.25, ffn_lr_scale: 0.25}
+  - {method: [frozen]}
+  - {method: [selex], ffn.name: [standard, consensus], training: *rates}
+  - {ffn.name: [consensus], ffn.K: [4, 12], training: *rates, seeds: [0, 1, 2]}
+  - {ffn.name: [consensus], ffn.r: [0.25, 0.75], training: *rates, seeds: [0, 1, 2]}
+  - {ffn.name: [consensus], ffn.eta: [0.0, 2.0], training: *rates, seeds: [0, 1, 2]}
