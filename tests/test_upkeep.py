@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -153,15 +154,14 @@ def test_two_commands_share_the_work_and_a_dead_owners_lock_does_not_block():
         abandoned = doomed.stdout.readline().strip()
         for process in sharers:
             print(file=process.stdin, flush=True)
-        made = [[process.stdout.readline().strip()] for process in sharers]  # they pass over the held stage
+        # Either may take every free stage, so only the first to begin one is waited for.
+        assert select.select([process.stdout for process in sharers], [], [], 120)[0]
         doomed.kill()
-        for keys, process in zip(made, sharers, strict=True):
-            keys += process.stdout.read().split()
-            assert process.wait() == 0
+        counts = Counter(key for process in sharers for key in process.stdout.read().split())
+        assert [process.wait() for process in sharers] == [0, 0]
     finally:
         for process in processes:
             process.kill()
             process.communicate()
-    counts = Counter(made[0] + made[1])
     assert (len(counts), set(counts.values()), abandoned in counts) == (4 + 4 + 4, {1}, True)
     assert Path("out/leaderboard.csv").read_text() == gcdbench.leaderboard("out").to_csv(index=False)
