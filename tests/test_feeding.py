@@ -13,7 +13,6 @@ from gcdbench.engine.stage import unwatched
 from support import METHODS, VARIANTS, assert_identical, make, tiny_run, tiny_trainer, weights_of
 
 aten = torch.ops.aten
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 PAIRS = [*((method, "standard") for method in METHODS), *(("simgcd", ffn) for ffn in VARIANTS[1:])]
 
 
@@ -24,7 +23,7 @@ def views(out):
     return {stage.key: stage for stage in stages}
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[needs_cuda, pytest.mark.cuda])])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("room", [0, 10**9], ids=["from disk", "resident"])
 def test_a_shelf_gives_the_stored_rows(room, device, views, monkeypatch):
     monkeypatch.setattr(hardware, "room_for_a_bank", lambda: room)
@@ -113,7 +112,6 @@ def test_no_step_reads_a_value_back(method, ffn, out):
     assert len(control.found) == 2
 
 
-@needs_cuda
 @pytest.mark.cuda
 @pytest.mark.parametrize(("method", "ffn"), PAIRS)
 def test_no_step_synchronises_on_cuda(method, ffn, out):

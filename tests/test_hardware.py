@@ -7,8 +7,6 @@ from gcdbench.engine import hardware
 from gcdbench.resources import Node, Resources
 from support import METHODS, VARIANTS, tiny_config, tiny_trainer
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-
 
 @pytest.mark.parametrize(
     ("flags", "precision"),
@@ -67,7 +65,6 @@ def test_a_run_leaves_the_callers_threads_and_random_state(out):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@needs_cuda
 @pytest.mark.cuda
 @pytest.mark.parametrize("views", [3, "live"])
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
@@ -79,7 +76,6 @@ def test_every_variant_and_evaluator_runs_on_cuda(views, precision, out):
     assert {record.hardware["gpu"] for record in outcome.records} == {torch.cuda.get_device_name()}
 
 
-@needs_cuda
 @pytest.mark.cuda
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_and_clusterer_runs_on_cuda(method, out):
@@ -89,7 +85,6 @@ def test_every_method_and_clusterer_runs_on_cuda(method, out):
     assert (len(outcome.records), outcome.failures) == (4, {})
 
 
-@needs_cuda
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_step_on_cuda_equals_one_on_the_cpu(name, out, monkeypatch):
