@@ -10,7 +10,7 @@ import pytest
 import typer.main
 
 import gcdbench
-from gcdbench.cli.main import app
+from gcdbench.cli.commands import app
 from support import ROOT, code_blocks, tiny_config, tiny_overrides
 from trees import encoded, noise, write
 
