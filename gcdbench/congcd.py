@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from gcdbench import registry
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams, obstacle_to_variants
-from gcdbench.components.primitives import PrimitiveModel
+from gcdbench.components.primitives import PrimitiveModel, train_epoch
 from gcdbench.components.tail import TailBlock
 from gcdbench.errors import InputError
-from gcdbench.keys import stream
 from gcdbench.recipes import component_spec
 
 __all__ = ["ConsensusBlocks", "Context", "FFNOutput", "add_consensus", "consensus_ffn"]
@@ -112,12 +111,12 @@ class ConsensusBlocks(nn.Module):
         assert isinstance(self.params, MaskParams)
         settings, model = self.params.primitives, self.primitives.requires_grad_(True)
         optimiser = torch.optim.Adam(model.parameters(), settings.lr)
+
+        def loss_of(rows: Any) -> Tensor:
+            return model.loss(patches[rows].to(model.decoder.position))
+
         for epoch in range(settings.epochs):
-            order = torch.from_numpy(stream(settings.seed, "sampler", epoch).permutation(len(patches)))
-            for rows in order.split(settings.batch_size):
-                model.loss(patches[rows].to(model.decoder.position)).backward()
-                optimiser.step()
-                optimiser.zero_grad()
+            train_epoch(loss_of, optimiser, len(patches), settings, epoch)
         model.requires_grad_(False)
         self._fitted = True
         return self

@@ -1,11 +1,17 @@
 """ConGCD's visual primitives (Eq. 2-5): slots that compete to explain an image's patch tokens."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
 from gcdbench.components.precision import full_precision
+from gcdbench.errors import TrainingError
+from gcdbench.keys import stream
 from gcdbench.settings import Seed, Settings
 
 _EPSILON = 1e-8
@@ -92,6 +98,26 @@ class PrimitiveModel(nn.Module):
         """(images, patches, slots), summing to 1 over slots. Without noise, so that they can be cached."""
         masks, _ = self.decoder(self.slots(_normalised(patches), noise=False))
         return masks.mT
+
+
+def train_epoch(
+    loss_of: Callable[[NDArray[np.int64]], Tensor],
+    optimiser: torch.optim.Optimizer,
+    images: int,
+    settings: PrimitiveSettings,
+    epoch: int,
+) -> float:
+    """Gives the mean loss. `loss_of` takes a batch's row numbers."""
+    order, sums = stream(settings.seed, "sampler", epoch).permutation(images), []
+    for start in range(0, images, settings.batch_size):
+        rows = order[start : start + settings.batch_size]
+        (loss := loss_of(rows)).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        sums.append(loss.detach() * len(rows))
+    if not (total := torch.stack(sums).sum()).isfinite():
+        raise TrainingError("The primitive model's loss is not finite. Lower ffn.primitives.lr.")
+    return float(total) / images
 
 
 def _normalised(patches: Tensor) -> Tensor:

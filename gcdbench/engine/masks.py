@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from gcdbench.components.ffn.base import MaskParams
-from gcdbench.components.primitives import PrimitiveModel
+from gcdbench.components.primitives import PrimitiveModel, train_epoch
 from gcdbench.engine import arrays, hardware
 from gcdbench.engine.arrays import ArrayStage, Rows
 from gcdbench.engine.bank import BankView
@@ -17,9 +17,8 @@ from gcdbench.engine.feeding import Shelf
 from gcdbench.engine.model import new_primitives
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.engine.tensors import save_tensors
-from gcdbench.errors import TrainingError
 from gcdbench.integrity import digests
-from gcdbench.keys import key_of, stream
+from gcdbench.keys import key_of
 from gcdbench.records import PrimitivesRecord
 
 
@@ -61,21 +60,14 @@ class Primitives(Stage):
             optimiser.load_state_dict(saved["optimiser"])
             losses = saved["losses"]
             progress(len(losses) / settings.epochs, note=f"resumed after epoch {len(losses)}")
+
+        def loss_of(rows: Rows) -> Tensor:
+            with hardware.autocast(self.bank.precision):
+                return model.loss(patches_of(rows))
+
         for epoch in range(len(losses), settings.epochs):
-            order = stream(settings.seed, "sampler", epoch).permutation(count)
-            total = torch.zeros((), device=hardware.device())
             with hardware.torch_stream(settings.seed, "slots", epoch):
-                for start in range(0, count, settings.batch_size):
-                    rows = order[start : start + settings.batch_size]
-                    with hardware.autocast(self.bank.precision):
-                        loss = model.loss(patches_of(rows))
-                    optimiser.zero_grad()
-                    loss.backward()
-                    optimiser.step()
-                    total += loss.detach() * len(rows)
-            if not total.isfinite():
-                raise TrainingError("The primitive model's loss is not finite. Lower ffn.primitives.lr.")
-            losses.append(float(total) / count)
+                losses.append(train_epoch(loss_of, optimiser, count, settings, epoch))
             checkpoints.save_if_due(
                 lambda: {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "losses": losses}
             )
