@@ -117,8 +117,10 @@ def every_ffn_variant(subject: Subject) -> None:
 
 
 BACKBONE = [
-    Check("shapes", shapes, "load() must give a timm VisionTransformer for `params.image_size`.", True),
-    Check("repeatability", repeatability, "Mend that line.", True),
+    Check(
+        "shapes", shapes, "load() must give a timm VisionTransformer for `params.image_size`.", blocks=True
+    ),
+    Check("repeatability", repeatability, blocks=True),
     Check("fast and full path", fast_path, "Use timm's own blocks."),
     Check(
         "every FFN variant",

@@ -51,7 +51,7 @@ class Subject:
 class Check(NamedTuple):
     name: str
     run: Callable[[Subject], None]
-    advice: str
+    advice: str = "Mend that line."
     """For an error in the component's own code."""
     blocks: bool = False
     """Whether its failure would make the later checks fail for no reason of their own."""

@@ -101,10 +101,9 @@ def view_repeatability(subject: Subject) -> None:
     )
 
 
-_MEND = "Mend that line."
 DATASET = [
-    Check("shapes", listing_shapes, "Mend the listing, or give the data's place with --set.", True),
-    Check("repeatability", listing_repeatability, _MEND),
+    Check("shapes", listing_shapes, "Mend the listing, or give the data's place with --set.", blocks=True),
+    Check("repeatability", listing_repeatability),
     Check("split", split, "Change the listing, or the split with --set."),
 ]
-AUGMENTATION = [Check("shapes", view_shapes, _MEND, True), Check("repeatability", view_repeatability, _MEND)]
+AUGMENTATION = [Check("shapes", view_shapes, blocks=True), Check("repeatability", view_repeatability)]

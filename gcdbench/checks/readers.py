@@ -147,17 +147,17 @@ def score_order(subject: Subject) -> None:
         )
 
 
-_MEND, _ALLOW = "Mend that line.", "Allow for a known class that has no labelled row."
+_ALLOW = "Allow for a known class that has no labelled row."
 EVALUATOR = [
-    Check("shapes", cluster_shapes, _MEND, True),
-    Check("repeatability", _repeatability(_assign), _MEND),
+    Check("shapes", cluster_shapes, blocks=True),
+    Check("repeatability", _repeatability(_assign)),
     Check("a class with no label", clusters_without_labels, _ALLOW),
-    Check("row order and hidden labels", cluster_order, _MEND, True),
-    Check("numbers of known classes", known_numbers, _MEND),
+    Check("row order and hidden labels", cluster_order, blocks=True),
+    Check("numbers of known classes", known_numbers),
 ]
 ESTIMATOR = [
-    Check("shapes", score_shapes, _MEND, True),
-    Check("repeatability", _repeatability(_scores), _MEND),
+    Check("shapes", score_shapes, blocks=True),
+    Check("repeatability", _repeatability(_scores)),
     Check("a class with no label", scores_without_labels, _ALLOW),
-    Check("row order and hidden labels", score_order, _MEND),
+    Check("row order and hidden labels", score_order),
 ]

@@ -325,17 +325,16 @@ def _attributes(trainer: Trainer) -> dict[str, str]:
     }
 
 
-_MEND = "Mend that line."
 _FIRST = [
     Check(
         "shapes",
         shapes,
-        f"{_MEND} If the patches, attention or masks are None, add them to `reads`.",
-        True,
+        "Mend that line. If the patches, attention or masks are None, add them to `reads`.",
+        blocks=True,
     ),
-    Check("finite loss", finite_loss, _MEND, True),
-    Check("gradients on the trained weights only", gradients, _MEND, True),
-    Check("repeatability", repeatability, _MEND, True),
+    Check("finite loss", finite_loss, blocks=True),
+    Check("gradients on the trained weights only", gradients, blocks=True),
+    Check("repeatability", repeatability, blocks=True),
     Check("save and resume", resuming, _KEEP_STATE),
 ]
 _LAST = [
@@ -344,8 +343,8 @@ _LAST = [
         fast_path,
         "`batch.inputs` has tokens with a bank and pixels without: allow both.",
     ),
-    Check("hidden labels", hidden_labels, _MEND),
-    Check("row order", row_order, _MEND),
+    Check("hidden labels", hidden_labels),
+    Check("row order", row_order),
 ]
 METHOD = [
     *_FIRST,
