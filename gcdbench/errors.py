@@ -45,11 +45,15 @@ def nearest(word: object, choices: Iterable[str]) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """To follow a sentence, where the choices are too many to list. Empty if none is near."""
+    return f" Did you mean {guess!r}?" if (guess := nearest(word, choices)) else ""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The nearest choice, if one is near, and then all of them."""
     options = sorted(choices)
-    guess = nearest(word, options)
-    return (f"Did you mean '{guess}'? " if guess else "") + f"Choices: {', '.join(options)}."
+    return f"{did_you_mean(word, options)} Choices: {', '.join(options)}.".lstrip()
 
 
 def first_few(items: Iterable[object], limit: int = 10) -> str:

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from gcdbench import registry
-from gcdbench.errors import InputError, nearest, suggest
+from gcdbench.errors import InputError, did_you_mean, suggest
 from gcdbench.keys import key_of
 from gcdbench.parents import INHERITED, ChildParams, Parent
 from gcdbench.recipes import DEFAULT_COMPONENTS, as_mappings, component_spec, overlay, with_recipes
@@ -35,8 +35,7 @@ def _check_views(views: Any) -> Any:
 
 def _check_num_classes(count: Any) -> Any:
     if count not in ("given", "estimate") and (type(count) is not int or count < 1):
-        guess = nearest(count, ("given", "estimate"))
-        hint = f" Did you mean '{guess}'?" if guess else ""
+        hint = did_you_mean(count, ("given", "estimate"))
         raise problem(f"expected 'given', 'estimate' or a number of classes, got {count!r}.{hint}")
     return count
 

@@ -14,6 +14,7 @@ from bs4 import BeautifulSoup
 import gcdbench
 from gcdbench.components.ffn.base import Context
 from gcdbench.components.spectrum import spectrum_measures
+from gcdbench.discovery.predictor import Predictor
 from gcdbench.report.plots import Plots
 from gcdbench.report.probe import Sample, probe
 from gcdbench.results.leaderboard import Leaderboard
@@ -158,8 +159,8 @@ def test_what_the_units_receive_is_the_top_and_the_bottom_of_each_channel():
 
 def test_a_probes_maps_leave_out_the_class_token_and_the_registers(out):
     (record,) = gcdbench.run(tiny_config(backbone="tiny-reg", ffn="consensus", ffn__K=3), out).records
-    run = out / "runs" / record.hash
-    found = probe(run, Sample.of(run))
+    predictor = Predictor(out / "runs" / record.hash)
+    found = probe(predictor, Sample.of(predictor))
     assert (found.attention.shape, found.masks.shape) == ((6, 4, 4), (6, 4, 4, 3))
     np.testing.assert_allclose(found.masks.sum(axis=-1), 1, rtol=1e-5)
     assert (found.attention.sum(axis=(1, 2)) < 1).all()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture, find_faults, require_readable, skippable_faults
-from gcdbench.errors import InputError, TrainingError, first_few, nearest
+from gcdbench.errors import InputError, TrainingError, did_you_mean, first_few
 from gcdbench.keys import file_digest, key_of
 
 
@@ -181,7 +181,7 @@ def _known_classes(listing: Listing, present: Sequence[int], params: DatasetPara
     chosen = params.known_classes or listing.standard_known_classes or present[: max(1, len(present) // 2)]
     indices = {listing.name_of(index): index for index in present}
     if strangers := [name for name in chosen if isinstance(name, str) and name not in indices]:
-        hint = f" Did you mean {guess!r}?" if (guess := nearest(strangers[0], indices)) else ""
+        hint = did_you_mean(strangers[0], indices)
         raise InputError(f"dataset.known_classes: the dataset has no class {strangers[0]!r}.{hint}")
     known = [indices[each] if isinstance(each, str) else each for each in chosen]
     if absent := sorted(set(known) - set(present)):

@@ -30,12 +30,15 @@ def bind(
     for spec in specs:
         wanted = spec.dataset.model_dump_json(), spec.held_out, spec.validation
         if wanted not in chains:
-            split = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
-            if spec.validation:
-                split = validation_split(split.visible, split.known_names, spec.validation)
+            split = split_of(spec)
             chains[wanted] = _Chain(split, out, auto, Sources(cache, split.visible.images))
         runs.append(chains[wanted].evaluation(spec))
     return runs
+
+
+def split_of(spec: RunSpec) -> Split:
+    split = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
+    return validation_split(split.visible, split.known_names, spec.validation) if spec.validation else split
 
 
 @dataclass(frozen=True)

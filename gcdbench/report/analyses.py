@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import normalize
 
+from gcdbench.discovery.predictor import Predictor
 from gcdbench.report.figures import Plot, panels, wrapped
 from gcdbench.report.probe import Array, Probe, Sample, probe
 
@@ -19,8 +20,9 @@ _PERPLEXITY = 30
 
 def analyse(runs: Mapping[str, Path]) -> Iterator[Plot]:
     """By name: the run, and then perhaps its baseline."""
-    sample = Sample.of(next(iter(runs.values())))
-    probes = {name: probe(path, sample) for name, path in runs.items()}
+    predictors = {name: Predictor(path) for name, path in runs.items()}
+    sample = Sample.of(next(iter(predictors.values())))
+    probes = {name: probe(predictor, sample) for name, predictor in predictors.items()}
     own, pictures = next(iter(probes.values())), sample.pictures
     if own.received:
         caption = (

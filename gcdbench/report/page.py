@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from gcdbench.errors import InputError, TrainingError, suggest
+from gcdbench.errors import InputError, TrainingError, did_you_mean
 from gcdbench.files import write_text
 from gcdbench.records import OutputFolder, RunRecord
 from gcdbench.report.figures import Plot, drawing
@@ -85,9 +85,9 @@ def _chosen(board: Leaderboard, run: str | None) -> tuple[Row, RunRecord]:
     wanted = Path(run).parent.name if Path(run).name == "record.json" else Path(run).name
     found = [(row, record) for row in board.rows for record in row.records if record.hash.startswith(wanted)]
     if len(found) != 1:
-        hint = suggest(wanted, board.runs.records).partition("Choices")[0]
+        hint = did_you_mean(wanted, board.runs.records)
         raise InputError(
-            f"--run: {len(found)} finished runs match '{run}'. {hint}`gcdbench status` lists their hashes."
+            f"--run: {len(found)} finished runs match '{run}'.{hint} `gcdbench status` lists their hashes."
         )
     return found[0]
 

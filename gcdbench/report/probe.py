@@ -1,7 +1,6 @@
 """Looks inside a finished run's network, on some of its images."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from gcdbench import registry
 from gcdbench.components.encoder import Inputs
 from gcdbench.components.spectrum import eigenvalues
 from gcdbench.data.augmentations.base import centre_crop
-from gcdbench.data.split import Split, load_split
-from gcdbench.data.validation import validation_split
+from gcdbench.data.split import Split
 from gcdbench.discovery.predictor import Predictor
 from gcdbench.engine.bank import pixels
+from gcdbench.engine.binding import split_of
 from gcdbench.errors import InputError
 
 IMAGES = 6
@@ -33,11 +32,8 @@ class Sample:
     rows: Array
 
     @classmethod
-    def of(cls, run: Path) -> "Sample":
-        predictor = Predictor(run)
-        split = load_split(registry.build("dataset", predictor.spec.dataset))
-        if predictor.spec.validation:
-            split = validation_split(split.visible, split.known_names, predictor.spec.validation)
+    def of(cls, predictor: Predictor) -> "Sample":
+        split = split_of(predictor.spec.model_copy(update={"held_out": False}))
         if (
             split.fingerprint != predictor.record.fingerprints["split"]
             or split.visible.images.fingerprint != predictor.record.fingerprints["data"]
@@ -68,8 +64,7 @@ class Probe:
 
 
 @torch.no_grad()
-def probe(run: Path, sample: Sample) -> Probe:
-    predictor = Predictor(run)
+def probe(predictor: Predictor, sample: Sample) -> Probe:
     predictor.require_backbone()
     model, backbone = predictor.model(), registry.build("backbone", predictor.spec.backbone)
     model.set_training(False)

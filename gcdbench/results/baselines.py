@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gcdbench.config.reading import parse_override
-from gcdbench.errors import InputError, suggest
+from gcdbench.errors import InputError, did_you_mean, suggest
 from gcdbench.registry import KINDS
 from gcdbench.results.rows import PROTOCOL, SHORT_NAMES, Row
 from gcdbench.settings import within
@@ -77,8 +77,7 @@ def _condition(text: str, rows: Sequence[Row]) -> tuple[str, Any]:
     if not values:
         known = {each.removesuffix(".name") for row in rows for each in row.settings}
         raise InputError(
-            f"--baseline: no row has the setting '{key}'. {suggest(key, known).partition('Choices')[0]}Give "
-            "a column's name."
+            f"--baseline: no row has the setting '{key}'.{did_you_mean(key, known)} Give a column's name."
         )
     if value not in values:
         raise InputError(f"--baseline: no row has {key}={value}. {suggest(value, set(map(str, values)))}")

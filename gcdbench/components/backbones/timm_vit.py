@@ -12,7 +12,7 @@ from gcdbench.components.backbones.pretrained import Pretrained, PretrainedParam
 from gcdbench.components.backbones.rotary import as_plain_vit
 from gcdbench.components.backbones.weights import HubWeights
 from gcdbench.components.ffn.base import obstacle_to_variants
-from gcdbench.errors import InputError, nearest
+from gcdbench.errors import InputError, did_you_mean
 from gcdbench.registry import register
 
 if TYPE_CHECKING:
@@ -68,8 +68,7 @@ def _describe(name: str) -> tuple[Architecture, str]:
     if name not in names:
         if timm.is_model(name) and name.partition(".")[0] not in names:
             raise InputError(f"backbone.model: {name!r} is no plain ViT. timm.list_models('vit_*') has many.")
-        hint = f" Did you mean {guess!r}?" if (guess := nearest(name, names)) else ""
-        raise InputError(f"backbone.model: timm has no ViT {name!r}.{hint}")
+        raise InputError(f"backbone.model: timm has no ViT {name!r}.{did_you_mean(name, names)}")
     model = skeleton(name, None)
     block = model.blocks[-1]
     if type(block) not in (Block, EvaBlock) or not isinstance(model.patch_embed, PatchEmbed):
