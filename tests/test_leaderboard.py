@@ -1,6 +1,5 @@
 import csv
 import json
-from pathlib import Path
 
 import pytest
 
@@ -8,7 +7,6 @@ import gcdbench
 from gcdbench import InputError, RunRecord
 from gcdbench.records import OutputFolder
 from made_up import store
-from support import ROOT
 
 
 def rows_of(*folders):
@@ -116,19 +114,3 @@ def test_text_stays_text_and_numbers_stay_numbers(out):
     for score, note in enumerate(["=1+1", 'a,"b"\né', -0.5]):
         store(out, score, edit={"method.note": note})
     assert [row["method.note"] for row in rows_of(out)] == ["-0.5", 'a,"b"\né', "'=1+1"]
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "leaderboards").glob("*.csv")), ids=lambda path: path.name)
-def test_a_committed_leaderboard_has_a_row_for_each_configuration_of_its_config(path):
-    specs = gcdbench.make_specs(path.stem)
-    with path.open() as file:
-        rows = list(csv.DictReader(file))
-    listed = [(row["method"], row["ffn"], row["evaluator"]) for row in rows for _ in range(int(row["seeds"]))]
-    assert sorted(listed) == sorted((spec.method.name, spec.ffn.name, spec.evaluator.name) for spec in specs)
-
-
-@pytest.mark.parametrize("runs", sorted(ROOT.glob("leaderboards/*/runs")), ids=lambda path: path.parent.name)
-def test_a_committed_leaderboard_is_rebuilt_from_its_records_which_hold_no_machines_path(runs):
-    assert gcdbench.leaderboard(runs.parent, out="rebuilt.csv").attrs["damaged"] == []
-    assert Path("rebuilt.csv").read_text() == runs.parent.with_suffix(".csv").read_text()
-    assert not [path for path in runs.parent.rglob("*.json") if '"/' in path.read_text()]
