@@ -202,5 +202,12 @@ def tiny_overrides():
     ]
 
 
+class LeavesAMark:
+    """Makes a file if it is ever unpickled."""
+
+    def __reduce__(self):
+        return Path.touch, (Path("unpickled"),)
+
+
 def code_blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))

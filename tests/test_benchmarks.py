@@ -15,7 +15,7 @@ import gcdbench
 import trees
 from gcdbench import InputError, registry
 from gcdbench.data.split import load_split
-from support import SHARED_DATA, build, needs_shared_data, tiny_config
+from support import SHARED_DATA, LeavesAMark, build, needs_shared_data, tiny_config
 from trees import class_names, put_images, write
 
 CARS_LAYOUTS = ["devkit", "torchvision", "doubled", "class folders"]
@@ -176,11 +176,6 @@ def test_cifars_checksums_are_torchvisions():
         ours = registry.get("dataset", name)
         assert ours.batches == dict(theirs.train_list + theirs.test_list)
         assert ours.archives[0].md5 == (theirs.tgz_md5,)
-
-
-class LeavesAMark:
-    def __reduce__(self):
-        return Path.touch, (Path("unpickled"),)
 
 
 def test_a_cifar_pickle_is_opened_only_after_its_checksum_and_then_only_for_arrays(monkeypatch):

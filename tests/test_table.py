@@ -5,7 +5,7 @@ import pytest
 
 from gcdbench import InputError
 from gcdbench.data.split import load_split
-from support import SHARED_DATA, build, needs_shared_data
+from support import SHARED_DATA, LeavesAMark, build, needs_shared_data
 
 IMAGES = np.random.default_rng(0).integers(256, size=(8, 5, 6, 3), dtype=np.uint8)
 LABELS = np.arange(8) // 2
@@ -70,11 +70,6 @@ def test_wrong_arrays_are_explained(arrays, message):
 def test_minus_one_or_an_empty_name_is_no_label(labels):
     split = split_of(labels=labels)
     assert (split.truth, sorted(split.visible.labels)) == (None, [-1, -1, 0, 0, 1, 1, 2, 2])
-
-
-class LeavesAMark:
-    def __reduce__(self):
-        return Path.touch, (Path("unpickled"),)
 
 
 def test_objects_are_never_unpickled():
