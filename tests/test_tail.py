@@ -1,5 +1,7 @@
 """The class-token last block against the whole one."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 
@@ -91,3 +93,21 @@ def test_the_prefix_does_not_depend_on_its_chunks(monkeypatch):
     at_once = prefix(pixels)
     monkeypatch.setattr("gcdbench.components.encoder._PATCHES_AT_ONCE", 2 * PATCHES)
     torch.testing.assert_close(prefix(pixels), at_once)
+
+
+def test_attention_trains_in_float32_under_a_cpus_bf16_and_equals_torchs_own_to_bf16s_rounding(monkeypatch):
+    block = scramble(tiny_encoder().tail.blocks[-1])
+    x, direction = torch.randn(2, 6, 1 + PATCHES, WIDTH)
+    widths = []
+    block.attn.proj.register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].dtype))
+
+    def with_gradients():
+        with torch.autocast("cpu", torch.bfloat16):
+            output = block(x, None)[0]
+        return output, *gradients(output, direction, [block.attn.qkv.weight])
+
+    ours = with_gradients()
+    monkeypatch.setattr("gcdbench.components.tail.quick_attention", nullcontext)
+    for wide, narrow in zip(ours, with_gradients(), strict=True):
+        assert (wide - narrow).norm() < 0.02 * narrow.norm()
+    assert widths == [torch.float32, torch.bfloat16]

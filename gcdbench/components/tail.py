@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
-from gcdbench.components.precision import full_precision
+from gcdbench.components.precision import full_precision, quick_attention
 from gcdbench.errors import TrainingError
 from gcdbench.registry import Read
 
@@ -34,7 +34,8 @@ class TailBlock(nn.Module):
         self.has_plain_attention = _is_plain(block.attn) and _is_layer_norm(block.norm1)
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
-        x = x + self.ls1(self.attn(self.norm1(x)))
+        with quick_attention(x):
+            x = x + self.ls1(self.attn(self.norm1(x)))
         z = self.norm2(x)
         context = Context(
             self.prefix_tokens,
