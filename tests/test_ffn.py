@@ -132,6 +132,19 @@ def test_each_variant_equals_the_literal_loop_in_values_and_gradients(name, sett
     )
 
 
+def test_a_selection_does_not_depend_on_its_pieces(mlp, monkeypatch):
+    ffn, masks = scramble(build("consensus", mlp)), random_masks(5, 3, torch.float64)
+    z = torch.randn(5, 1 + PATCHES, WIDTH, dtype=torch.float64, requires_grad=True)
+
+    def with_gradients():
+        tokens = apply(ffn, z, masks).tokens
+        return tokens, torch.autograd.grad(tokens.square().sum(), [z, *ffn.parameters()])
+
+    at_once = with_gradients()
+    monkeypatch.setattr("gcdbench.components.ffn.thresholds._VALUES_AT_ONCE", 2 * z[0].numel())
+    torch.testing.assert_close(with_gradients(), at_once)
+
+
 @given(st.integers(1, 3), st.integers(1, 70), st.integers(1, 5), st.booleans())
 def test_numpys_sort_equals_torchs_and_leaves_its_input(images, patches, channels, with_ties):
     scores = torch.randn(images, patches, channels, generator=torch.Generator().manual_seed(patches))

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_VALUES_AT_ONCE = 2**17
+"""On a CPU, so that a selection stays in the cache until its last use."""
+
 
 def sort_descending(scores: Tensor) -> Tensor:
     """Sort (images, patches, channels) over the patches, giving (images, channels, patches)."""
@@ -45,6 +48,11 @@ def _selection(scores: Tensor, threshold: Tensor, above: bool) -> Tensor:
     return (torch.ge if above else torch.le)(scores, threshold, out=torch.empty_like(scores))
 
 
+def _pieces(z: Tensor) -> list[slice]:
+    images = max(1, _VALUES_AT_ONCE // z[0].numel()) if z.is_cpu else len(z)
+    return [slice(first, first + images) for first in range(0, len(z), images)]
+
+
 class _SelectedProjection(torch.autograd.Function):
     """Selects again in the backward pass, where autograd would keep several copies of z for every unit."""
 
@@ -61,16 +69,24 @@ class _SelectedProjection(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(z, weight, scores, thresholds, span)
         ctx.above = above
-        return (z * _selection(scores, thresholds[0], above)).to(weight.dtype) @ weight.T
+        inputs = torch.empty_like(z, dtype=weight.dtype)
+        for rows in _pieces(z):
+            inputs[rows] = z[rows] * _selection(scores[rows], thresholds[0, rows], above)
+        return inputs @ weight.T
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        z, weight, scores, (threshold, earlier, later), span = ctx.saved_tensors
-        selected = _selection(scores, threshold, ctx.above)
-        grad_weight = grad.flatten(0, 1).T @ (z * selected).to(grad.dtype).flatten(0, 1)
-        grad_input = (grad @ weight).to(z.dtype)
-        grad_rank = None
-        if ctx.needs_input_grad[2]:
-            change = _selection(scores, later, ctx.above).sub_(_selection(scores, earlier, ctx.above))
-            grad_rank = (z * change).mul_(grad_input).sum(dim=(1, 2)) / span
-        return grad_input.mul_(selected), grad_weight, grad_rank, None, None, None, None
+        z, weight, scores, thresholds, span = ctx.saved_tensors
+        inputs, grad_inputs = torch.empty_like(z, dtype=grad.dtype), grad @ weight
+        grad_z, grad_rank = torch.empty_like(z), z.new_zeros(len(z))
+        for rows in _pieces(z):
+            threshold, earlier, later = thresholds[:, rows]
+            selected, pull = _selection(scores[rows], threshold, ctx.above), grad_inputs[rows].to(z.dtype)
+            inputs[rows] = z[rows] * selected
+            torch.mul(pull, selected, out=grad_z[rows])
+            if ctx.needs_input_grad[2]:
+                change = _selection(scores[rows], later, ctx.above)
+                change.sub_(_selection(scores[rows], earlier, ctx.above))
+                grad_rank[rows] = pull.mul_(z[rows]).mul_(change).sum(dim=(1, 2))
+        grad_weight = grad.flatten(0, 1).T @ inputs.flatten(0, 1)
+        return grad_z, grad_weight, grad_rank / span, None, None, None, None
