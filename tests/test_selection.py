@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,8 +16,9 @@ from gcdbench.data.datasets.digits import Digits
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images, Visible
 from gcdbench.data.validation import validation_split
+from gcdbench.results.sheet import Sheet
 from gcdbench.validation import Validation
-from support import tiny_config
+from support import ROOT, tiny_config
 
 RATES = [1e-6, 0.05, 0.01]
 
@@ -78,6 +80,19 @@ def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
     again = gcdbench.plan(config(axes, seeds=[0, 1]), out)
     assert (len(again.runs), again.tasks) == (6, [])
     assert len(gcdbench.status(out)) == 12 + 6
+
+
+def test_a_choice_that_every_row_made_is_told_once_and_stays_out_of_labels_that_do_not_need_it():
+    table = gcdbench.leaderboard(ROOT / "leaderboards/cub50-study").query("seeds == 5")
+    sheet = Sheet.of(table, wide=False)
+    assert "select validation: best of 3" in sheet.shared
+    assert {"select", "ffn_lr_scale"} & {column.heading for column in sheet.columns} == {"ffn_lr_scale"}
+    assert "simgcd consensus" in map(sheet.label, sheet.lines)
+
+    unchosen = table.query("ffn == 'moe'").assign(**{"select": None, "training.ffn_lr_scale": 1.0})
+    sheet = Sheet.of(pd.concat([table, unchosen]), wide=False)
+    assert "select" in [column.heading for column in sheet.columns]
+    assert len(set(map(sheet.label, sheet.lines))) == len(sheet.lines)
 
 
 def test_neither_unlabelled_images_nor_their_classes_touch_the_choice(register, monkeypatch):

@@ -13,6 +13,7 @@ from gcdbench.records import SUBSETS
 from gcdbench.registry import KINDS
 from gcdbench.results.inference import ALPHA, POWER
 from gcdbench.results.leaderboard import difference_column
+from gcdbench.results.rows import SHORT_NAMES
 from gcdbench.settings import short_name, telling_apart
 
 Line = Mapping[Any, Any]
@@ -52,7 +53,8 @@ class Sheet:
             if name != "origin"
         ]
         values = {name: {_setting(line, name) for line in measured} - {""} for name in names}
-        always = {"method", "ffn", "select", *(["backbone"] if len(measured) < len(lines) else [])}
+        always = {"method", "ffn", *(["backbone"] if len(measured) < len(lines) else [])}
+        always |= set() if _all_chose(measured) else {"select"}
         shared = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always}
         hidden = _of_recipes(measured, names)
         settings = [name for name in names if values[name] and name not in shared and name not in hidden]
@@ -74,11 +76,15 @@ class Sheet:
 
     @cached_property
     def _telling(self) -> set[str]:
-        """Without those that only follow from the method."""
-        return {
-            "method",
-            *(name.removesuffix(".name") for name in telling_apart(_dotted(self.lines, self.settings))),
-        }
+        """Without those that follow from the method, or that validation chose, if the rest suffice."""
+
+        def distinct(names: set[str]) -> int:
+            return len({tuple(str(line[name]) for name in names) for line in self.lines})
+
+        apart = telling_apart(_dotted(self.lines, self.settings))
+        names = {"method", *(name.removesuffix(".name") for name in apart)}
+        fewer = names - _chosen(self.lines)
+        return fewer if distinct(fewer) == distinct(names) else names
 
     def label(self, line: Line, without: Sequence[str] = ()) -> str:
         """A row's name in a figure."""
@@ -118,10 +124,23 @@ def _dotted(lines: Sequence[Line], settings: Sequence[str]) -> list[dict[str, An
     ]
 
 
+def _chosen(lines: Sequence[Line]) -> set[str]:
+    """Words among which are the settings that validation chose."""
+    return {word for line in lines for word in (line["select"] or "").split()}
+
+
+def _all_chose(lines: Sequence[Line]) -> bool:
+    """Apart from the rows that have no such setting, as a frozen one has no rate."""
+    chosen = _chosen(lines)
+    columns = {name for line in lines for name in line if SHORT_NAMES.get(name, name) in chosen}
+    return bool(columns) and all(
+        line["select"] or all(line[name] is None for name in columns) for line in lines
+    )
+
+
 def _of_recipes(lines: Sequence[Line], settings: Sequence[str]) -> set[str]:
     """Settings that only follow from the method or the evaluator. The CSV has them."""
-    chosen = {word for line in lines for word in (line["select"] or "").split()}
-    kept = {*telling_apart(_dotted(lines, settings)), *chosen, "training.epochs", "estimator.name"}
+    kept = {*telling_apart(_dotted(lines, settings)), *_chosen(lines), "training.epochs", "estimator.name"}
     return {name for name in settings if name.startswith(_RECIPES)} - kept
 
 
