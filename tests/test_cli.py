@@ -9,6 +9,7 @@ import pytest
 import gcdbench
 from gcdbench import registry
 from gcdbench.cli.forecast import Forecast
+from gcdbench.engine.execution import execute
 from gcdbench.grid import session
 from gcdbench.methods.simgcd import SimGCD
 from gcdbench.tasks import Event
@@ -91,6 +92,18 @@ def test_the_time_left_follows_each_kinds_pace_and_ignores_a_resumed_leap(out):
     after(second, 10)
     after(first, 10, progress=0.5, note="resumed")
     assert after(first, 70, progress=0.6) == "about 12 min left"  # 2.4 runs of 600 s, two at once
+
+
+def test_the_time_left_ignores_what_another_command_made(out):
+    tasks = gcdbench.plan(tiny_config(), out).tasks
+    forecast, (found, awaited, own, *_) = Forecast(tasks), tasks
+    execute(found, lambda event: None)
+    forecast.enter(execute(found, lambda event: forecast.enter(event, 0)), 1)
+    for second, state in enumerate(["postponed", "running", "done"]):
+        forecast.enter(Event(task=awaited.key, state=state), second)
+    assert str(forecast) == ""
+    forecast.enter(execute(own, lambda event: forecast.enter(event, 10)), 20)
+    assert str(forecast).endswith(" left")
 
 
 def test_run_then_grid_then_leaderboard(cli, config, tmp_path):

@@ -13,14 +13,17 @@ class Forecast:
         self._seconds: dict[str, float] = dict.fromkeys(self._kinds.values(), 0.0)
         self._done = dict(self._seconds)
         self._most_at_once = 1
+        self._shared: set[str] = set()
 
     def enter(self, event: Event, now: float) -> None:
         key, kind, before = event.task, self._kinds[event.task], self._last_seen.pop(event.task, None)
+        if event.state == "postponed":
+            self._shared.add(key)
         if event.state in ("lost", "postponed"):
             return
         left = min(self._left[key], 1 - event.progress) if event.state == "running" else 0.0
-        # The leap of a resumed or failed task says nothing of the pace.
-        if before is not None and not event.note:
+        # The leap of a resumed or failed task says nothing of the pace, nor does a wait for another command.
+        if before is not None and not event.note and key not in self._shared:
             self._seconds[kind] += now - before
             self._done[kind] += self._left[key] - left
         self._left[key] = left

@@ -38,7 +38,9 @@ def execute(task: Task, emit: Emit) -> Event:
             stages = [known[key] for key in task.stages]
             if not task.waits and is_locked(stages[0].result):
                 return Event(task=task.key, state="postponed", note="another command is at it")
-            emit(Event(task=task.key, state="running"))
+            # What another command has made meanwhile must not pass for very quick work.
+            if any(stage.state() != "done" for stage in stages):
+                emit(Event(task=task.key, state="running"))
             with _using_the_cache(known.values(), task.cache):
                 errors = _make(stages, task, emit)
     except Exception as error:
