@@ -1,6 +1,7 @@
 # A check on cub50-study, planned after its scores: standard against consensus at each rate that either chose.
 format: 1
 extends: cub50-study
+seeds: [0, 1, 2]
 select: none
 grid:
   method: [simgcd, selex]
