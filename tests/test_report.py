@@ -17,10 +17,11 @@ from gcdbench.components.spectrum import spectrum_measures
 from gcdbench.discovery.predictor import Predictor
 from gcdbench.report.plots import Plots
 from gcdbench.report.probe import Sample, probe
+from gcdbench.report.sweeps import Sweeps
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.runs import Runs
 from made_up import store, store_seeds
-from support import PATCHES, WIDTH, stored, tiny_config, tiny_encoder
+from support import PATCHES, ROOT, WIDTH, stored, tiny_config, tiny_encoder
 from test_formats import CUB, NASTY
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
@@ -77,13 +78,33 @@ def test_the_plots_show_the_leaderboards_numbers(out):
     for r, eta, score in ((0.25, 0, 41), (0.5, 0, 42), (0.5, 1, 43)):
         store_seeds(out, [score, score + 4], ffn="consensus", ffn__r=r, ffn__eta=eta)
     plots = Plots(Leaderboard(Runs.read([out])))
-    (heat,), axes = plots.heat_maps(), {plot.name: plot.figure.axes[0] for plot in plots.axes()}
+    (heat,) = Sweeps(plots).heat_maps()
+    axes = {plot.name: plot.figure.axes[0] for plot in Sweeps(plots).axes()}
     np.testing.assert_array_equal(heat.figure.axes[0].images[0].get_array().filled(0), [[43, 0], [44, 45]])
     series, *_, baseline = axes["axis-r"].lines
     assert (list(series.get_ydata()), list(baseline.get_ydata())) == ([43, 44], [51, 51])
     (forest,) = plots.differences()
+    assert not forest.figure.axes[0].texts
     interval, point = forest.figure.axes[0].lines[:2]
     assert (list(interval.get_xdata()), list(point.get_xdata())) == ([-18.71, 6.71], [-6])
+
+
+def test_a_point_says_what_validation_chose_where_the_rows_chose_differently():
+    plots = Plots(Leaderboard(Runs.read([ROOT / "leaderboards/cub50-study"])))
+    figures = {plot.name: plot.figure for plot in (*Sweeps(plots).axes(), *plots.differences())}
+    marks = {round(text.xy[0]): text.get_text() for text in figures["axis-K"].axes[0].texts}
+    assert marks == {0: "0.01", 1: "0.05", 2: "0.01"}
+    assert figures["differences"].get_suptitle().endswith("backbone_lr_scale / ffn_lr_scale")
+
+
+def test_series_share_a_tick_for_the_same_settings(out):
+    for method, ks in (("simgcd", (2, 3)), ("gcd", (2,))):
+        store_seeds(out, [50], method=method, evaluator="kmeans")
+        for k in ks:
+            store_seeds(out, [40], method=method, evaluator="kmeans", ffn="moe", ffn__K=k)
+    figures = {plot.name: plot.figure for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()}
+    ticks = [label.get_text() for label in figures["axis-ffn"].axes[0].get_yticklabels()]
+    assert ticks == ["moe K=2", "moe K=3", "standard"]
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,3 +59,7 @@ def panels(rows: int, columns: int, width: float, height: float, **options: Any)
 
 def wrapped(text: str, width: int = 40) -> str:
     return "\n".join(textwrap.wrap(text, width, max_lines=3, placeholder=" ..."))
+
+
+def cut_note(shown: Sized, whole: Sized, what: str) -> str:
+    return f" These are the first {len(shown)} of {len(whole):,} {what}." if len(shown) < len(whole) else ""

@@ -14,6 +14,7 @@ from gcdbench.files import write_text
 from gcdbench.records import OutputFolder, RunRecord
 from gcdbench.report.figures import Plot, drawing
 from gcdbench.report.plots import Plots
+from gcdbench.report.sweeps import Sweeps
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.published import published_for
 from gcdbench.results.rows import Row
@@ -33,10 +34,11 @@ def write_report(
             for plot in found
         ]
 
+    sweeps = Sweeps(plots)
     with drawing():
         overview = stored(
             itertools.chain(
-                plots.differences(), plots.axes(), plots.heat_maps(), plots.curves(), plots.spectra()
+                plots.differences(), sweeps.axes(), sweeps.heat_maps(), plots.curves(), plots.spectra()
             )
         )
         inside = stored(plots.scheduler(record))
