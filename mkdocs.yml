@@ -32,6 +32,7 @@ nav:
       - evaluation.md
   - Evidence:
       - protocol.md
+      - study.md
       - results.md
       - performance.md
   - Inside:
