@@ -1,6 +1,8 @@
 """The leaderboards in `leaderboards/` are what their configs and records say."""
 
 import csv
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,18 +10,19 @@ import pytest
 import gcdbench
 from gcdbench import RunRecord, RunSpec
 from gcdbench.config.grid import GridSpec
-from gcdbench.records import OutputFolder
+from gcdbench.records import SUBSETS, OutputFolder
 from gcdbench.spec import spec_key
 from support import ROOT
 
-KEPT = [OutputFolder(path.parent) for path in sorted(ROOT.glob("leaderboards/*/runs"))]
+CSVS = sorted(ROOT.glob("leaderboards/*.csv"))
+KEPT = [OutputFolder(path.with_suffix("")) for path in CSVS]
 each_kept_folder = pytest.mark.parametrize("folder", KEPT, ids=lambda folder: folder.root.name)
 
 
 def key(values):
-    """All were measured where `auto` is float32."""
-    precision = values["training"]["precision"].replace("auto", "float32")
-    return spec_key(RunSpec.parse(values | {"training": values["training"] | {"precision": precision}}))
+    """All were measured where `auto` is bf16, for a parent too."""
+    text = json.dumps(values, default=str).replace('"precision": "auto"', '"precision": "bf16"')
+    return spec_key(RunSpec.parse(json.loads(text)))
 
 
 def by_spec(folder):
@@ -38,17 +41,14 @@ def test_its_records_are_the_runs_of_its_config_and_under_select_the_winners_of_
     grid = GridSpec.load(folder.root.name)
     scores = {name: record.scores.all for name, record in by_spec(folder.validation).items()}
     winners = [spec for contest in grid.contests() for spec in contest.winner(scores)]
+    assert set(scores) == {key(spec.model_dump()) for contest in grid.contests() for spec in contest.trials()}
     assert set(by_spec(folder)) == {key(spec.model_dump()) for spec in winners or grid.runs()}
 
 
-@pytest.mark.parametrize(
-    "path",
-    [path for path in sorted(ROOT.glob("leaderboards/*.csv")) if not path.with_suffix("").exists()],
-    ids=lambda path: path.name,
-)
-def test_a_csv_without_records_has_a_row_for_each_configuration_of_its_config(path):
-    specs = gcdbench.make_specs(path.stem)
-    with path.open() as file:
-        rows = list(csv.DictReader(file))
-    listed = [(row["method"], row["ffn"], row["evaluator"]) for row in rows for _ in range(int(row["seeds"]))]
-    assert sorted(listed) == sorted((spec.method.name, spec.ffn.name, spec.evaluator.name) for spec in specs)
+@pytest.mark.parametrize("page", ["README.md", "docs/study.md", "docs/results.md"])
+def test_the_scores_that_a_page_quotes_are_in_a_csv(page):
+    rows = [row for path in CSVS for row in csv.DictReader(path.read_text().splitlines()) if row["all_sd"]]
+    scores = {f"{float(row[name]):.1f} ± {float(row[f'{name}_sd']):.1f}" for row in rows for name in SUBSETS}
+    quoted = set(re.findall(r"[\d.]+ ± \d+\.\d", (ROOT / page).read_text(encoding="utf-8")))
+    assert quoted
+    assert quoted <= scores
