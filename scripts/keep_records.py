@@ -6,17 +6,18 @@ NAME is the bundled config that was run. Its `dataset.root` takes the place of t
 that are there already stay, so a long grid can be kept in pieces.
 """
 
+import os
 import sys
 from pathlib import Path
 
 import gcdbench
-from gcdbench.config.reading import find_config, read_config
+from gcdbench.config.grid import GridSpec
 from gcdbench.files import absolute
 from gcdbench.records import OutputFolder
 
 
 def main(name: str, *folders: str) -> None:
-    root = read_config(find_config(name))[0]["dataset"]["root"]
+    root = os.path.relpath(GridSpec.load(name).runs()[0].model_dump()["dataset"]["root"])
     kept = OutputFolder(Path(__file__).parents[1] / "leaderboards" / name)
     for folder in (OutputFolder(absolute(each)) for each in folders):
         for source, target in ((folder, kept), (folder.validation, kept.validation)):
