@@ -1,6 +1,7 @@
 site_name: gcdbench
 site_description: A benchmark harness for Generalized Category Discovery
 theme: {name: readthedocs, highlightjs: false}
+extra_css: [wide-tables.css]
 hooks: [scripts/config_reference.py]
 strict: true
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}

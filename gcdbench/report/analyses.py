@@ -51,7 +51,7 @@ def _sheet(pictures: list[Array], names: list[str], side: float = 1.35) -> tuple
         for ax, picture in zip(row, pictures, strict=True):
             ax.imshow(picture, extent=(0, 1, 0, 1))
             ax.set(xticks=[], yticks=[], frame_on=False)
-        row[0].set_ylabel(wrapped(name, 18), rotation=0, ha="right", va="center")
+        row[0].set_ylabel(wrapped(name, 26), rotation=0, ha="right", va="center")
     return figure, axes[1:]
 
 
