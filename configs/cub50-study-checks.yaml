@@ -10,3 +10,4 @@ grid:
       - {backbone_lr_scale: 0.01, ffn_lr_scale: 0.01}
       - {backbone_lr_scale: 0.05, ffn_lr_scale: 0.05}
   - {ffn.name: [consensus], ffn.init: [beside], training: *rates}
+  - {method: [frozen]}
