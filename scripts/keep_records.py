@@ -6,7 +6,6 @@ NAME is the bundled config that was run. Its `dataset.root` takes the place of t
 that are there already stay, so a long grid can be kept in pieces.
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from gcdbench.records import OutputFolder
 
 
 def main(name: str, *folders: str) -> None:
-    root = os.path.relpath(GridSpec.load(name).runs()[0].model_dump()["dataset"]["root"])
+    root = GridSpec.load(name).settings["dataset.root"]
     kept = OutputFolder(Path(__file__).parents[1] / "leaderboards" / name)
     for folder in (OutputFolder(absolute(each)) for each in folders):
         for source, target in ((folder, kept), (folder.validation, kept.validation)):
