@@ -4,15 +4,18 @@ import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gcdbench.files import atomic
+from gcdbench.results.rows import Row
+from gcdbench.settings import short_name
 
 _STYLE = {
     "text.parse_math": False,  # a dollar in a name is a dollar
@@ -63,3 +66,25 @@ def wrapped(text: str, width: int = 40) -> str:
 
 def cut_note(shown: Sized, whole: Sized, what: str) -> str:
     return f" These are the first {len(shown)} of {len(whole):,} {what}." if len(shown) < len(whole) else ""
+
+
+def mark_choices(ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:
+    """Where rows chose different settings in validation, these may be all that sets them apart."""
+    chosen = {
+        row: {
+            path: str(row.settings[path])
+            for path in row.settings.get("selection.over", ())
+            if path in row.settings
+        }
+        for row in points
+    }
+    if len({repr(values) for values in chosen.values() if values}) < 2:
+        return
+    style: dict[str, Any] = {"size": 7, "color": "dimgrey", "ha": "center"}
+    backing = {"color": "white", "alpha": 0.8, "pad": 0}
+    for row, point in points.items():
+        values = list(chosen[row].values())
+        text = values[0] if len(set(values)) == 1 else " / ".join(values)
+        ax.annotate(text, point, (0, 7), textcoords="offset points", bbox=backing, **style)
+    names = dict.fromkeys(" / ".join(map(short_name, values)) for values in chosen.values() if values)
+    ax.figure.suptitle(f"In grey, as validation chose: {'; '.join(names)}", **style)

@@ -1,18 +1,17 @@
 """The figures that need only the records."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from gcdbench.records import SUBSETS, RunRecord
-from gcdbench.report.figures import Plot, cut_note, panels, wrapped
+from gcdbench.report.figures import Plot, cut_note, mark_choices, panels, wrapped
 from gcdbench.results.inference import ALPHA
 from gcdbench.results.leaderboard import Leaderboard, difference_column
 from gcdbench.results.rows import Row
 from gcdbench.results.sheet import Sheet, is_missing
-from gcdbench.settings import short_name
 
 _MOST_ROWS = 40
 
@@ -24,11 +23,12 @@ class Plots:
 
     def differences(self) -> Iterator[Plot]:
         rows = [row for row, line in self.lines.items() if not is_missing(line["delta"])]
-        if not (shown := [self.lines[row] for row in rows[:_MOST_ROWS]]):
+        if not (shown := rows[:_MOST_ROWS]):
             return
         figure, (axes,) = panels(1, 3, 10, 1.1 + 0.36 * len(shown), sharey=True)
         for ax, subset in zip(axes, SUBSETS, strict=True):
-            for place, line in enumerate(shown):
+            for place, row in enumerate(shown):
+                line = self.lines[row]
                 delta, low, high, p = (
                     line[difference_column(name, subset)]
                     for name in ("delta", "delta_low", "delta_high", "p_holm")
@@ -37,7 +37,7 @@ class Plots:
                 ax.plot(delta, place, "o", color="C0", markerfacecolor="C0" if p < ALPHA else "white")
             ax.axvline(0, color="grey", linewidth=0.8)
             ax.set(title=subset.title(), xlabel="points over the baseline", ylim=(len(shown) - 0.5, -0.5))
-        self._name_rows(axes[0], rows[:_MOST_ROWS], "delta")
+        self._name_rows(axes[0], shown, "delta")
         caption = (
             "Seed-paired means with their 95% intervals, which are not corrected for the number of rows. A "
             f"filled point is significant after Holm's correction.{cut_note(shown, rows, 'rows')}"
@@ -79,16 +79,18 @@ class Plots:
 
     def spectra(self) -> Iterator[Plot]:
         rows = [row for row, line in self.lines.items() if not is_missing(line["entropy"])]
-        if not (shown := [self.lines[row] for row in rows[:_MOST_ROWS]]):
+        if not (shown := rows[:_MOST_ROWS]):
             return
         figure, (axes,) = panels(1, 2, 9, 1.1 + 0.36 * len(shown), sharey=True)
         for ax, (name, title) in zip(
             axes, {"entropy": "von Neumann entropy", "log_rank": "log rank"}.items(), strict=True
         ):
-            means, deviations = ([line[column] for line in shown] for column in (name, f"{name}_sd"))
+            means, deviations = (
+                [self.lines[row][column] for row in shown] for column in (name, f"{name}_sd")
+            )
             ax.errorbar(means, range(len(shown)), xerr=deviations, fmt="o", capsize=2)
             ax.set(title=title, ylim=(len(shown) - 0.5, -0.5))
-        self._name_rows(axes[0], rows[:_MOST_ROWS], "entropy")
+        self._name_rows(axes[0], shown, "entropy")
         caption = "Of the unit-length features. The rank counts the eigenvalues that hold 99% of their sum."
         caption += cut_note(shown, rows, "rows")
         yield Plot("entropy", "Entropy and rank (the paper's Figure 4)", caption, figure)
@@ -121,27 +123,6 @@ class Plots:
     def history(self, record: RunRecord) -> list[dict[str, Any]]:
         return RunRecord.read(self.board.runs.folders[record.hash] / "record.json").history
 
-    def mark_choices(self, ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:
-        """Where rows chose different settings in validation, these may be all that sets them apart."""
-        chosen = {
-            row: {
-                path: str(row.settings[path])
-                for path in row.settings.get("selection.over", ())
-                if path in row.settings
-            }
-            for row in points
-        }
-        if len({repr(values) for values in chosen.values() if values}) < 2:
-            return
-        style: dict[str, Any] = {"size": 7, "color": "dimgrey", "ha": "center"}
-        backing = {"color": "white", "alpha": 0.8, "pad": 0}
-        for row, point in points.items():
-            values = list(chosen[row].values())
-            text = values[0] if len(set(values)) == 1 else " / ".join(values)
-            ax.annotate(text, point, (0, 7), textcoords="offset points", bbox=backing, **style)
-        names = dict.fromkeys(" / ".join(map(short_name, values)) for values in chosen.values() if values)
-        ax.figure.suptitle(f"In grey, as validation chose: {'; '.join(names)}", **style)
-
     def _name_rows(self, ax: Axes, rows: list[Row], column: str) -> None:
         ax.set_yticks(range(len(rows)), [wrapped(self.sheet.label(self.lines[row])) for row in rows])
-        self.mark_choices(ax, {row: (self.lines[row][column], place) for place, row in enumerate(rows)})
+        mark_choices(ax, {row: (self.lines[row][column], place) for place, row in enumerate(rows)})

@@ -9,7 +9,7 @@ import numpy as np
 
 from gcdbench.records import SUBSETS
 from gcdbench.registry import KINDS
-from gcdbench.report.figures import Plot, cut_note, panels, wrapped
+from gcdbench.report.figures import Plot, cut_note, mark_choices, panels, wrapped
 from gcdbench.report.plots import Plots
 from gcdbench.results.rows import SHORT_NAMES, Row
 from gcdbench.results.sheet import Line
@@ -20,7 +20,7 @@ _MOST_SERIES, _MOST_MAPS = 8, 4
 
 class Sweeps:
     def __init__(self, plots: Plots) -> None:
-        self.plots, self.board, self.sheet, self.lines = plots, plots.board, plots.sheet, plots.lines
+        self.board, self.sheet, self.lines = plots.board, plots.sheet, plots.lines
         self.scored = [row for row in self.board.rows if row.scores("all")]
 
     def axes(self) -> Iterator[Plot]:
@@ -77,7 +77,7 @@ class Sweeps:
                 else:
                     ax.set(title=subset.title(), xlabel="accuracy (%)", ylim=(len(order) - 0.5, -0.5))
                     ax.set_yticks(range(len(order)), [wrapped(str(tick)) for tick in order])
-            self.plots.mark_choices(axes[0], points)
+            mark_choices(axes[0], points)
             handles, labels = axes[0].get_legend_handles_labels()
             if any(labels):
                 figure.legend(handles, labels, loc="outside lower center", ncols=min(3, len(series)))
@@ -116,7 +116,7 @@ class Sweeps:
                     bbox={"color": "white", "alpha": 0.8, "pad": 1},
                 )
             figure.colorbar(ax.imshow(table, origin="lower", aspect="auto"), label="All (%)")
-            self.plots.mark_choices(ax, points)
+            mark_choices(ax, points)
             ax.set(title=wrapped(label), xlabel="eta", ylabel="r")
             ax.set(xticks=range(len(etas)), xticklabels=etas, yticks=range(len(ratios)), yticklabels=ratios)
         yield Plot(
