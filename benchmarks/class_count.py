@@ -13,10 +13,10 @@ import torch
 from safetensors.torch import load_file
 
 import gcdbench
-from gcdbench import registry
+from gcdbench.core import registry
+from gcdbench.core.files import absolute
 from gcdbench.data.split import load_split
-from gcdbench.files import absolute
-from gcdbench.records import OutputFolder
+from gcdbench.store.records import OutputFolder
 
 CASES = [(6, 3), (10, 3), (10, 7), (20, 10), (30, 5), (50, 25)]
 """Classes in all, and known."""

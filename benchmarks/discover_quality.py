@@ -17,11 +17,12 @@ import numpy as np
 import pandas as pd
 
 import gcdbench
-from gcdbench import registry
 from gcdbench.config.reading import parse_override
+from gcdbench.config.recipes import component_spec
+from gcdbench.core import registry
 from gcdbench.data.split import Split, load_split
-from gcdbench.engine import hardware, scoring
-from gcdbench.recipes import component_spec
+from gcdbench.engine import hardware
+from gcdbench.engine.stages import scoring
 
 
 def copy_images(split: Split, scratch: Path) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from gcdbench.components.encoder import Inputs
+from gcdbench.components.network.encoder import Inputs
 from gcdbench.config.grid import GridSpec
+from gcdbench.core.files import cache_folder
 from gcdbench.engine import hardware
-from gcdbench.engine.binding import bind
-from gcdbench.engine.model import Model
-from gcdbench.files import cache_folder
-from gcdbench.records import OutputFolder
+from gcdbench.engine.stages.chain import bind
+from gcdbench.engine.train.model import Model
+from gcdbench.store.records import OutputFolder
 
 _IMAGES = 256
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 import gcdbench
 from conftest import Measure
-from gcdbench.keys import key_of
-from gcdbench.records import OutputFolder, Scores
+from gcdbench.core.keys import key_of
+from gcdbench.store.records import OutputFolder, Scores
 from test_commands import call
 
 CONFIG = {

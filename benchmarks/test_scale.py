@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from conftest import Measure
-from gcdbench import RunSpec, registry
+from gcdbench import RunSpec
 from gcdbench.components.clustering.ward import ward_tree
+from gcdbench.config.recipes import component_spec
+from gcdbench.core import registry
 from gcdbench.engine import hardware
-from gcdbench.engine.binding import bind
 from gcdbench.engine.stage import unwatched
-from gcdbench.recipes import component_spec
-from gcdbench.records import OutputFolder
+from gcdbench.engine.stages.chain import bind
+from gcdbench.store.records import OutputFolder
 from test_clustering import blobs
 
 WIDTH, CLASSES = 384, 100

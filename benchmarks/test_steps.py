@@ -12,12 +12,12 @@ from PIL import Image
 import plain_loop
 from conftest import Measure
 from gcdbench import RunSpec
+from gcdbench.core.files import cache_folder
 from gcdbench.engine import hardware
-from gcdbench.engine.binding import bind
 from gcdbench.engine.stage import unwatched
-from gcdbench.engine.training import Training
-from gcdbench.files import cache_folder
-from gcdbench.records import OutputFolder
+from gcdbench.engine.stages.chain import bind
+from gcdbench.engine.stages.training import Training
+from gcdbench.store.records import OutputFolder
 
 BATCH, CLASSES, SIZE = 128, 64, 224
 

@@ -3,19 +3,19 @@ from .api.components import ComponentInfo, check, config_schema, list_components
 from .api.grids import make_specs, plan, run, run_grid
 from .api.images import discover, load_model, predict, prepare_data
 from .api.results import Report, leaderboard, list_cache, load_results, prune_cache, status, write_report
-from .caches import CacheEntry
 from .checks.contract import CheckResult
+from .config.spec import RunSpec
+from .core.errors import InputError, PluginWarning, TrainingError
+from .core.plugins.loading import load_plugins
+from .core.registry import register
 from .data.report import DataReport
 from .discovery.findings import Findings
 from .discovery.trained import TrainedModel
-from .errors import InputError, PluginWarning, TrainingError
 from .grid.ledger import Outcome
-from .plans import Plan
-from .plugins import load_plugins
-from .records import RunRecord
-from .registry import register
+from .grid.plan import Plan
 from .results.status import RunStatus
-from .spec import RunSpec
+from .store.cache import CacheEntry
+from .store.records import RunRecord
 
 __all__ = [
     "CacheEntry",

@@ -7,12 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from gcdbench import registry
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams, obstacle_to_variants
+from gcdbench.components.network.tail import TailBlock
 from gcdbench.components.primitives import PrimitiveModel, train_epoch
-from gcdbench.components.tail import TailBlock
-from gcdbench.errors import InputError
-from gcdbench.recipes import component_spec
+from gcdbench.config.recipes import component_spec
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError
 
 __all__ = ["ConsensusBlocks", "Context", "FFNOutput", "add_consensus", "consensus_ffn"]
 

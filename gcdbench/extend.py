@@ -3,14 +3,17 @@
 from pydantic import Field
 
 from gcdbench.components.backbones.base import Architecture, Backbone, BackboneParams
-from gcdbench.components.encoder import Encoder, Inputs
 from gcdbench.components.estimators.base import Estimator, EstimatorParams
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams
 from gcdbench.components.heads import Prototypes, projection_mlp
+from gcdbench.components.network.encoder import Encoder, Inputs
+from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.components.readers import EmbeddingParams
-from gcdbench.components.tail import Encoded
+from gcdbench.config.parents import ChildParams
+from gcdbench.core.registry import ComponentSpec, register
+from gcdbench.core.settings import Location
 from gcdbench.data.augmentations.base import Augmentation
 from gcdbench.data.augmentations.crop import Crop
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
@@ -22,9 +25,6 @@ from gcdbench.methods.legogcd import LegoGCD
 from gcdbench.methods.selex import SelEx
 from gcdbench.methods.simgcd import SimGCD
 from gcdbench.methods.sptnet import SPTNet
-from gcdbench.parents import ChildParams
-from gcdbench.registry import ComponentSpec, register
-from gcdbench.settings import Location
 
 __all__ = [
     "CMS",

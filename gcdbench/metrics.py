@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gcdbench.components.clustering.matching import matched
-from gcdbench.records import Scores
+from gcdbench.store.records import Scores
 
 __all__ = ["Scores", "accuracy", "balanced_accuracy", "v1_accuracy"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gcdbench.api.components import check
-from gcdbench.plugins import Plugins
+from gcdbench.core.plugins.loading import Plugins
 
 __all__ = ["assert_contract"]
 

@@ -8,9 +8,9 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 from pydantic.fields import FieldInfo
 
-from gcdbench import registry
 from gcdbench.config.selection import Select
-from gcdbench.spec import RunSpec, TrainingSpec
+from gcdbench.config.spec import RunSpec, TrainingSpec
+from gcdbench.core import registry
 
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 

@@ -24,8 +24,8 @@ import pandas as pd
 import psutil
 
 import gcdbench
-from gcdbench.grid.launch import session_members
-from gcdbench.integrity import is_held
+from gcdbench.grid.ray.launch import session_members
+from gcdbench.store.integrity import is_held
 
 STAGES = {
     "bank": "cache/banks/*/view-*.json",

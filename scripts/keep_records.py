@@ -11,8 +11,8 @@ from pathlib import Path
 
 import gcdbench
 from gcdbench.config.grid import GridSpec
-from gcdbench.files import absolute
-from gcdbench.records import OutputFolder
+from gcdbench.core.files import absolute
+from gcdbench.store.records import OutputFolder
 
 
 def main(name: str, *folders: str) -> None:

@@ -8,9 +8,10 @@ from hypothesis import settings
 from PIL import Image
 
 import support  # noqa: F401 (registers the tiny backbones)
-from gcdbench import plugins, registry
 from gcdbench.cli.main import main
-from gcdbench.provenance import modules
+from gcdbench.core import registry
+from gcdbench.core.plugins import loading as plugins
+from gcdbench.core.plugins import modules
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

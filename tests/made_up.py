@@ -1,8 +1,8 @@
 """Run records with chosen scores, for tests of what is made from records."""
 
 from gcdbench import RunRecord
-from gcdbench.keys import key_of
-from gcdbench.records import ClassCount, OutputFolder, Scores
+from gcdbench.core.keys import key_of
+from gcdbench.store.records import ClassCount, OutputFolder, Scores
 from support import tiny_spec
 
 

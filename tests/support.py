@@ -10,16 +10,17 @@ import torch
 from safetensors.torch import load_file
 from timm.models.vision_transformer import VisionTransformer
 
-from gcdbench import RunSpec, registry
+from gcdbench import RunSpec
 from gcdbench.components.backbones.base import Architecture, Backbone
-from gcdbench.components.encoder import Encoder
+from gcdbench.components.network.encoder import Encoder
 from gcdbench.config.paths import nest
-from gcdbench.engine.binding import bind
+from gcdbench.core import registry
+from gcdbench.core.files import cache_folder
+from gcdbench.core.settings import flatten
 from gcdbench.engine.stage import unwatched
-from gcdbench.files import cache_folder
+from gcdbench.engine.stages.chain import bind
 from gcdbench.methods.base import Setup
-from gcdbench.records import OutputFolder
-from gcdbench.settings import flatten
+from gcdbench.store.records import OutputFolder
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"

@@ -5,7 +5,7 @@ import pytest
 
 import gcdbench
 from gcdbench import InputError
-from gcdbench.engine.scoring import effective_clusters, other_metrics
+from gcdbench.engine.stages.scoring import effective_clusters, other_metrics
 from gcdbench.metrics import accuracy
 from support import METHODS, assert_identical, stored, tiny_config
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gcdbench import registry
-from gcdbench.files import absolute, output_file
+from gcdbench.core import registry
+from gcdbench.core.files import absolute, output_file
 
 if TYPE_CHECKING:
     from gcdbench.checks.contract import CheckResult
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 import json
 
-from gcdbench.files import write_text
-from gcdbench.plugins import Plugins, load_plugins
+from gcdbench.core.files import write_text
+from gcdbench.core.plugins.loading import Plugins, load_plugins
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def list_components(kind: str | None = None, *, plugins: Plugins = ()) -> list[C
 
 def new_component(kind: str, name: str, folder: str | Path = ".") -> tuple[Path, Path]:
     """Write `NAME.py`, a small working component, and `NAME.yaml`, which compares it with a baseline."""
-    from gcdbench.scaffold import write_component
+    from gcdbench.checks.scaffold import write_component
 
     return write_component(registry.kind_named(kind), name, absolute(folder))
 

@@ -9,15 +9,15 @@ from typing import Any
 from gcdbench.api.watcher import Watcher
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.selection import Contest
-from gcdbench.errors import InputError
-from gcdbench.files import absolute, require_writable
+from gcdbench.config.spec import RunSpec, distinct, spec_key
+from gcdbench.core.errors import InputError
+from gcdbench.core.files import absolute, require_writable
+from gcdbench.core.plugins.loading import Plugins, load_plugins
+from gcdbench.engine.resources import Node, Resources
 from gcdbench.grid.ledger import Ledger, Outcome
-from gcdbench.plans import Plan
-from gcdbench.plugins import Plugins, load_plugins
-from gcdbench.records import OutputFolder, RunRecord
-from gcdbench.resources import Node, Resources
-from gcdbench.spec import RunSpec, distinct, spec_key
-from gcdbench.tasks import Event
+from gcdbench.grid.plan import Plan
+from gcdbench.grid.tasks import Event
+from gcdbench.store.records import OutputFolder, RunRecord
 
 Config = str | Path | Mapping[str, Any] | RunSpec | Iterable[RunSpec]
 """A YAML file, the name of a bundled config, the same settings as a mapping, or specs."""
@@ -86,10 +86,10 @@ def run_grid(
     Ray is a private, local one, unless `address` names a running cluster. `callbacks` are Ray Tune's.
     """
     specs, contests = _load(config, overrides, plugins)
-    from gcdbench.engine.planning import make_plan
-    from gcdbench.grid.callbacks import require_portable
-    from gcdbench.grid.session import ray_session
-    from gcdbench.grid.shipping import Shipment
+    from gcdbench.grid.planner import make_plan
+    from gcdbench.grid.ray.callbacks import require_portable
+    from gcdbench.grid.ray.session import ray_session
+    from gcdbench.grid.ray.shipping import Shipment
 
     require_portable(callbacks)
     shipment = Shipment.of([*specs, *_stand_ins(contests)])
@@ -141,7 +141,7 @@ def run(
 
 def execute(plan: Plan, watcher: Watcher | None, executor: Callable[[Emit], None] | None = None) -> Outcome:
     """Without an executor, in this process."""
-    from gcdbench.engine.execution import execute_all
+    from gcdbench.grid.worker import execute_all
 
     ledger, watcher = Ledger(plan), watcher or Watcher()
     watcher.planned(plan)
@@ -195,7 +195,7 @@ def _winners(
 
 def _planner(cpus: float | None, gpus: float | None, *, fetch: bool) -> _Planner:
     def on_this_machine(specs: list[RunSpec], out: Path) -> Plan:
-        from gcdbench.engine.planning import make_plan
+        from gcdbench.grid.planner import make_plan
 
         return make_plan(specs, out, Resources([_this_node()], cpus, gpus), fetch=fetch)
 

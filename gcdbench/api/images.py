@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gcdbench import registry
 from gcdbench.config.reading import parse_override
+from gcdbench.config.recipes import component_spec
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, TrainingError
+from gcdbench.core.files import absolute, output_file
 from gcdbench.data.report import DataReport
 from gcdbench.discovery.findings import Findings
-from gcdbench.errors import InputError, TrainingError
-from gcdbench.files import absolute, output_file
-from gcdbench.plans import Plan
-from gcdbench.recipes import component_spec
-from gcdbench.records import RunRecord
+from gcdbench.grid.plan import Plan
+from gcdbench.store.records import RunRecord
 
 if TYPE_CHECKING:
     from gcdbench.discovery.trained import TrainedModel
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 from gcdbench.api.grids import execute
 from gcdbench.api.watcher import Watcher
-from gcdbench.plugins import Plugins, load_plugins
+from gcdbench.core.plugins.loading import Plugins, load_plugins
 
 
 def prepare_data(

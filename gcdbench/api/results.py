@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gcdbench import caches
-from gcdbench.caches import CacheEntry
-from gcdbench.errors import InputError
-from gcdbench.files import absolute, output_file, require_writable, write_text
-from gcdbench.plugins import Plugins, load_plugins
-from gcdbench.records import OutputFolder
+from gcdbench.core.errors import InputError
+from gcdbench.core.files import absolute, output_file, require_writable, write_text
+from gcdbench.core.plugins.loading import Plugins, load_plugins
 from gcdbench.results.status import RunStatus, read_status
+from gcdbench.store import cache as caches
+from gcdbench.store.cache import CacheEntry
+from gcdbench.store.records import OutputFolder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,11 +40,11 @@ def leaderboard(
     It is also written to `out`: as Markdown if that ends in .md, as LaTeX if in .tex, and otherwise as CSV.
     `baseline` has `KEY=VALUE` conditions. Damaged records are left out, and listed in `attrs["damaged"]`.
     """
-    from gcdbench.results.latex import as_latex
     from gcdbench.results.leaderboard import write_csv
-    from gcdbench.results.markdown import as_markdown
     from gcdbench.results.published import with_published
-    from gcdbench.results.sheet import Sheet
+    from gcdbench.results.render.latex import as_latex
+    from gcdbench.results.render.markdown import as_markdown
+    from gcdbench.results.render.table import Sheet
 
     file = None if out is None else output_file(out, "leaderboard.csv")
     board = _board(folders, baseline)

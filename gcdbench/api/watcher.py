@@ -1,7 +1,7 @@
 """How the command follows work that the public functions do."""
 
-from gcdbench.plans import Plan
-from gcdbench.tasks import Event
+from gcdbench.grid.plan import Plan
+from gcdbench.grid.tasks import Event
 
 
 class Watcher:

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcdbench import registry
 from gcdbench.checks.contract import (
     Check,
     NotApplicableError,
@@ -15,9 +14,10 @@ from gcdbench.checks.contract import (
     require,
 )
 from gcdbench.components.backbones.pretrained import Pretrained
-from gcdbench.components.encoder import Encoder, Inputs
-from gcdbench.components.tail import TailBlock
-from gcdbench.recipes import component_spec
+from gcdbench.components.network.encoder import Encoder, Inputs
+from gcdbench.components.network.tail import TailBlock
+from gcdbench.config.recipes import component_spec
+from gcdbench.core import registry
 
 
 def _backbone(subject: Subject) -> Any:

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
-from gcdbench import registry
 from gcdbench.config.paths import Assignments, nest
+from gcdbench.config.recipes import component_spec
+from gcdbench.core import registry
 from gcdbench.engine import hardware
-from gcdbench.recipes import component_spec
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcdbench import registry
 from gcdbench.checks import stand_ins
 from gcdbench.checks.contract import Subject
-from gcdbench.components.encoder import Inputs
-from gcdbench.components.tail import Encoded
+from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.tail import Encoded
 from gcdbench.config.paths import nest
-from gcdbench.engine.binding import bind
-from gcdbench.engine.evaluation import Evaluation
-from gcdbench.engine.loop import Trainer
+from gcdbench.config.spec import RunSpec
+from gcdbench.core import registry
 from gcdbench.engine.stage import unwatched
+from gcdbench.engine.stages.chain import bind
+from gcdbench.engine.stages.evaluation import Evaluation
+from gcdbench.engine.train.loop import Trainer
 from gcdbench.methods.base import Batch, Term
-from gcdbench.records import OutputFolder
-from gcdbench.spec import RunSpec
+from gcdbench.store.records import OutputFolder
 
 EPOCHS = 3
 _SETTINGS = {

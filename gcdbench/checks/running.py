@@ -4,14 +4,14 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gcdbench import registry
 from gcdbench.checks import backbones, data, readers, rig, training
 from gcdbench.checks.contract import BreachError, CheckResult, NotApplicableError, Subject, in_another_process
 from gcdbench.checks.stand_ins import standing_in
 from gcdbench.config.paths import SECTIONS, assignments
 from gcdbench.config.reading import parse_overrides
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, nearest
 from gcdbench.engine import hardware
-from gcdbench.errors import InputError, nearest
 
 _CONTRACTS = {
     "dataset": data.DATASET,

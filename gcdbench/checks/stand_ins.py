@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gcdbench import registry
 from gcdbench.components.backbones.base import Architecture, Backbone
+from gcdbench.core import registry
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture
 

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gcdbench import registry
 from gcdbench.checks import rig
 from gcdbench.checks.contract import (
     BreachError,
@@ -22,10 +21,11 @@ from gcdbench.checks.contract import (
     require,
 )
 from gcdbench.components.ffn.base import FFNOutput
-from gcdbench.components.tail import Encoded
+from gcdbench.components.network.tail import Encoded
+from gcdbench.core import registry
 from gcdbench.engine.checkpoints import Checkpoints
-from gcdbench.engine.loop import Trainer
 from gcdbench.engine.stage import unwatched
+from gcdbench.engine.train.loop import Trainer
 from gcdbench.methods.base import Batch, Term
 
 _ROUNDING, _SIXTEEN_BITS = 1e-3, 0.02

@@ -11,7 +11,7 @@ import typer
 
 import gcdbench
 from gcdbench import cli
-from gcdbench.errors import InputError
+from gcdbench.core.errors import InputError
 
 app = typer.Typer(
     help="A benchmark harness for Generalized Category Discovery.",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gcdbench.tasks import Event, Task
+from gcdbench.grid.tasks import Event, Task
 
 
 class Forecast:

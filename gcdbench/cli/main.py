@@ -11,8 +11,8 @@ from typing import Any
 from gcdbench import cli
 from gcdbench.cli.commands import app
 from gcdbench.cli.signals import stopping_on_signals
-from gcdbench.errors import InputError, PluginWarning, TrainingError, explain_os_error
-from gcdbench.startup import collect_garbage_rarely
+from gcdbench.core.errors import InputError, PluginWarning, TrainingError, explain_os_error
+from gcdbench.core.startup import collect_garbage_rarely
 
 
 @contextmanager

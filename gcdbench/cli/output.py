@@ -11,8 +11,8 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from gcdbench.grid.ledger import Outcome
-from gcdbench.plans import Plan
-from gcdbench.records import OutputFolder
+from gcdbench.grid.plan import Plan
+from gcdbench.store.records import OutputFolder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,7 +73,7 @@ def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> N
 
 
 def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
-    from gcdbench.results.sheet import Sheet
+    from gcdbench.results.render.table import Sheet
 
     sheet = Sheet.of(leaderboard, wide=False)
     # Laid out here, since rich's tables take seconds for a large grid, and cut cells short to fit.

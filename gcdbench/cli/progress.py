@@ -10,8 +10,8 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from gcdbench.api.watcher import Watcher
 from gcdbench.cli import output
 from gcdbench.cli.forecast import Forecast
-from gcdbench.plans import Plan
-from gcdbench.tasks import Event
+from gcdbench.grid.plan import Plan
+from gcdbench.grid.tasks import Event
 
 _HEADINGS = {"bank": "Token bank", "primitives": "Primitives", "training": "Runs"}
 

@@ -6,10 +6,10 @@ from typing import get_args
 
 from rich.filesize import decimal
 
-from gcdbench.caches import CacheEntry
 from gcdbench.cli.output import counted, say
-from gcdbench.files import cache_folder
+from gcdbench.core.files import cache_folder
 from gcdbench.results.status import RunStatus, State
+from gcdbench.store.cache import CacheEntry
 
 
 def show_status(runs: Sequence[RunStatus]) -> None:

@@ -10,9 +10,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gcdbench.components.precision import full_precision
-from gcdbench.errors import TrainingError
-from gcdbench.keys import stream
-from gcdbench.settings import Seed, Settings
+from gcdbench.core.errors import TrainingError
+from gcdbench.core.keys import stream
+from gcdbench.core.settings import Seed, Settings
 
 _EPSILON = 1e-8
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from gcdbench.registry import Component, ComponentSpec
+from gcdbench.core.registry import Component, ComponentSpec
 
 
 class EmbeddingParams(ComponentSpec):

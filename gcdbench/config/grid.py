@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from gcdbench import plugins, registry
 from gcdbench.config.layers import FORMAT, as_setting, placing, read_layers
 from gcdbench.config.paths import TOP_KEYS, Assignments, assignments, check_path, kind_of, lacks, nest, owners
 from gcdbench.config.reading import parse_overrides
+from gcdbench.config.recipes import with_recipes
 from gcdbench.config.selection import Contest, Point, Select, contests
-from gcdbench.errors import InputError, suggest
-from gcdbench.plugins import Plugins
-from gcdbench.recipes import with_recipes
-from gcdbench.registry import KINDS
-from gcdbench.settings import validated
-from gcdbench.spec import RunSpec, distinct
+from gcdbench.config.spec import RunSpec, distinct
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, suggest
+from gcdbench.core.plugins import loading as plugins
+from gcdbench.core.plugins.loading import Plugins
+from gcdbench.core.registry import KINDS
+from gcdbench.core.settings import validated
 
 MOST_RUNS = 100_000
 """Before axes collapse."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gcdbench import plugins
 from gcdbench.config.reading import find_config, read_config
-from gcdbench.errors import InputError
+from gcdbench.core.errors import InputError
+from gcdbench.core.plugins import loading as plugins
 
 FORMAT = 1
 _MOST_LAYERS = 20

@@ -5,7 +5,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 
-from gcdbench.errors import InputError
+from gcdbench.core.errors import InputError
 
 MOST_BYTES = 256 * 1024
 DEEPEST = 20

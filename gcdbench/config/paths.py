@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gcdbench import registry
-from gcdbench.errors import InputError, suggest
-from gcdbench.registry import KINDS
-from gcdbench.settings import flatten
-from gcdbench.spec import TrainingSpec
+from gcdbench.config.spec import TrainingSpec
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, suggest
+from gcdbench.core.registry import KINDS
+from gcdbench.core.settings import flatten
 
 Assignments = dict[str, Any]
 

@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gcdbench.config.outline import MOST_BYTES, outline
-from gcdbench.errors import InputError, nearest, suggest
-from gcdbench.files import absolute, atomic
+from gcdbench.core.errors import InputError, nearest, suggest
+from gcdbench.core.files import absolute, atomic
 
 
 def bundled_configs() -> dict[str, Path]:

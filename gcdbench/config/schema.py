@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
-from gcdbench import registry
 from gcdbench.config.layers import FORMAT
 from gcdbench.config.selection import Select
-from gcdbench.settings import Seed, Settings
-from gcdbench.spec import RunSpec, TrainingSpec
+from gcdbench.config.spec import RunSpec, TrainingSpec
+from gcdbench.core import registry
+from gcdbench.core.settings import Seed, Settings
 
 Schema = dict[str, Any]
 Leaves = dict[str, Schema]

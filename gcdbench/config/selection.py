@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from gcdbench.config.paths import Assignments
-from gcdbench.errors import InputError, suggest
-from gcdbench.settings import Seed, flatten, varying, within
-from gcdbench.spec import RunSpec, distinct, spec_key
-from gcdbench.validation import Selection, Validation
+from gcdbench.config.spec import RunSpec, distinct, spec_key
+from gcdbench.config.validation import Selection, Validation
+from gcdbench.core.errors import InputError, suggest
+from gcdbench.core.settings import Seed, flatten, varying, within
 
 _PROTOCOL = (
     "dataset",

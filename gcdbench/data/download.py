@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.files import require_writable
 from gcdbench.data.datasets.benchmark import Archive
-from gcdbench.errors import InputError
-from gcdbench.files import require_writable
 
 Downloading = Callable[[str, int, int | None], None]
 """Told a file's name, the bytes so far and, if known, those in all."""

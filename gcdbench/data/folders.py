@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from gcdbench.core.errors import InputError, first_few, nearest
+from gcdbench.core.files import existing_ancestor
 from gcdbench.data.images import Picture, looks_like_an_image
-from gcdbench.errors import InputError, first_few, nearest
-from gcdbench.files import existing_ancestor
 
 # Some of these cannot be decoded. They are listed so that they are reported, and not passed over.
 _IMAGE_SUFFIX = re.compile(

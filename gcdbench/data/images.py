@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from gcdbench.errors import InputError
-from gcdbench.keys import FileVersion, file_digest, file_version
+from gcdbench.core.errors import InputError
+from gcdbench.core.keys import FileVersion, file_digest, file_version
 
 MOST_PIXELS = 178_956_970
 """Pillow's own limit. Decoded, such an image takes 0.7 GB."""

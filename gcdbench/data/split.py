@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gcdbench.core.errors import InputError, TrainingError, did_you_mean, first_few
+from gcdbench.core.keys import file_digest, key_of
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture, find_faults, require_readable, skippable_faults
-from gcdbench.errors import InputError, TrainingError, did_you_mean, first_few
-from gcdbench.keys import file_digest, key_of
 
 
 @dataclass(frozen=True, eq=False)

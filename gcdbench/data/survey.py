@@ -1,12 +1,12 @@
 """Makes sure of a copy of a dataset, and describes its split."""
 
+from gcdbench.core.errors import InputError
 from gcdbench.data.datasets.base import Dataset
 from gcdbench.data.datasets.benchmark import Benchmark
 from gcdbench.data.download import Downloading, download, unpack
 from gcdbench.data.images import require_readable
 from gcdbench.data.report import DataReport
 from gcdbench.data.split import load_split
-from gcdbench.errors import InputError
 
 
 def fetch(dataset: Dataset, progress: Downloading) -> None:

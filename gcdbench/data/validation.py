@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gcdbench.config.validation import Validation
+from gcdbench.core.errors import InputError
+from gcdbench.core.keys import stream
 from gcdbench.data.datasets.base import UNLABELLED
 from gcdbench.data.split import Images, Split, Visible
-from gcdbench.errors import InputError
-from gcdbench.keys import stream
-from gcdbench.validation import Validation
 
 
 def validation_split(visible: Visible, known_names: Sequence[str], settings: Validation) -> Split:

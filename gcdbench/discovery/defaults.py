@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 from typing import Any
 
+from gcdbench.core.files import cache_folder, existing_ancestor
 from gcdbench.engine import hardware
-from gcdbench.files import cache_folder, existing_ancestor
 
 _PATCH, _CPU_SIZES = 14, (224, 168, 112)
 _CPU_TOKENS_A_CORE = 250_000

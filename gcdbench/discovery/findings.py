@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gcdbench.files import write_table
-from gcdbench.records import RunRecord
+from gcdbench.core.files import write_table
+from gcdbench.store.records import RunRecord
 
 if TYPE_CHECKING:
     import pandas as pd

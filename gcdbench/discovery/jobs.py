@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from gcdbench import registry
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.reading import write_config
+from gcdbench.config.recipes import component_spec
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError
+from gcdbench.core.files import require_writable, write_table, write_text
 from gcdbench.data.folders import absence, as_text, images_below, picture_at
 from gcdbench.data.images import Picture, looks_like_an_image, skippable_faults
 from gcdbench.data.split import load_split
@@ -16,14 +19,11 @@ from gcdbench.discovery.findings import Findings, write_assignments
 from gcdbench.discovery.gallery import render_gallery
 from gcdbench.discovery.predictor import Predictor
 from gcdbench.engine import hardware
-from gcdbench.engine.planning import make_plan
+from gcdbench.engine.resources import Resources
 from gcdbench.engine.stage import Progress
-from gcdbench.errors import InputError
-from gcdbench.files import require_writable, write_table, write_text
-from gcdbench.plans import Plan
-from gcdbench.recipes import component_spec
-from gcdbench.records import DiscoveryRecord, OutputFolder, RunRecord
-from gcdbench.resources import Resources
+from gcdbench.grid.plan import Plan
+from gcdbench.grid.planner import make_plan
+from gcdbench.store.records import DiscoveryRecord, OutputFolder, RunRecord
 
 _ASSIGNMENTS, _GALLERY, _CONFIG, _LEFT_OUT = "assignments.csv", "gallery.html", "config.yaml", "left-out.csv"
 

@@ -12,19 +12,19 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from gcdbench import registry
 from gcdbench.components.clustering.matching import best_classes
 from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.config.spec import RunSpec
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, PluginWarning, first_few
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images
 from gcdbench.discovery.findings import category_names
 from gcdbench.engine import hardware
-from gcdbench.engine.model import Model, new_model
-from gcdbench.engine.sources import LiveSource
 from gcdbench.engine.stage import Progress
-from gcdbench.errors import InputError, PluginWarning, first_few
-from gcdbench.records import DiscoveryRecord, OutputFolder, RunRecord, TrainingRecord
-from gcdbench.spec import RunSpec
+from gcdbench.engine.train.model import Model, new_model
+from gcdbench.engine.views.sources import LiveSource
+from gcdbench.store.records import DiscoveryRecord, OutputFolder, RunRecord, TrainingRecord
 
 
 class Predictor:

@@ -7,15 +7,15 @@ import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
-from gcdbench import registry
-from gcdbench.components.encoder import Inputs
+from gcdbench.components.network.encoder import Inputs
+from gcdbench.config.spec import RunSpec
+from gcdbench.core import registry
+from gcdbench.core.files import absolute
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images
-from gcdbench.engine.bank import pixels
-from gcdbench.engine.model import Model
-from gcdbench.files import absolute
-from gcdbench.records import RunRecord
-from gcdbench.spec import RunSpec
+from gcdbench.engine.train.model import Model
+from gcdbench.engine.views.bank import pixels
+from gcdbench.store.records import RunRecord
 
 
 class TrainedModel(nn.Module):

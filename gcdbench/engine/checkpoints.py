@@ -16,8 +16,8 @@ from torch import Tensor
 
 from gcdbench.engine.stage import Progress
 from gcdbench.engine.tensors import save_tensors
-from gcdbench.integrity import DAMAGED, set_aside
-from gcdbench.records import require_known_format
+from gcdbench.store.integrity import DAMAGED, set_aside
+from gcdbench.store.records import require_known_format
 
 FORMAT = 1
 _LEAST_SECONDS_APART = 1.0

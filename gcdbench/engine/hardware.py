@@ -14,9 +14,9 @@ import torch
 from joblib import cpu_count
 from torch import Tensor
 
-from gcdbench.keys import stream_seed
-from gcdbench.resources import Node, Resources
-from gcdbench.spec import Precision
+from gcdbench.config.spec import Precision
+from gcdbench.core.keys import stream_seed
+from gcdbench.engine.resources import Node, Resources
 
 _LIBRARIES = ("gcdbench", "torch", "timm", "numpy", "pillow", "scikit-learn", "scipy")
 _gpu_share = 1.0

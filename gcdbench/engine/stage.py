@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
-from gcdbench.errors import DamagedError
-from gcdbench.files import remove_partials
-from gcdbench.integrity import DAMAGED, lock_of, set_aside
-from gcdbench.records import StageRecord, checkpoint_of
+from gcdbench.core.errors import DamagedError
+from gcdbench.core.files import remove_partials
+from gcdbench.store.integrity import DAMAGED, lock_of, set_aside
+from gcdbench.store.records import StageRecord, checkpoint_of
 
 VERSION = 2
 """Part of every key. Raise it when the engine or the primitive model would give another result."""

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gcdbench.errors import DamagedError
-from gcdbench.integrity import lock_of
-from gcdbench.keys import key_of
-from gcdbench.plans import Plan
-from gcdbench.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord
-from gcdbench.tasks import Event
+from gcdbench.core.errors import DamagedError
+from gcdbench.core.keys import key_of
+from gcdbench.grid.plan import Plan
+from gcdbench.grid.tasks import Event
+from gcdbench.store.integrity import lock_of
+from gcdbench.store.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord
 
 if TYPE_CHECKING:
     import pandas as pd

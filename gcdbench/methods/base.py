@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcdbench.components.encoder import Encoder, Inputs
-from gcdbench.components.tail import Encoded
-from gcdbench.errors import TrainingError
-from gcdbench.registry import Component, ComponentSpec, Read
+from gcdbench.components.network.encoder import Encoder, Inputs
+from gcdbench.components.network.tail import Encoded
+from gcdbench.core.errors import TrainingError
+from gcdbench.core.registry import Component, ComponentSpec, Read
 
 Outputs = dict[str, Tensor]
 

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from gcdbench.components import losses
 from gcdbench.components.clustering.mean_shift import mean_shift
-from gcdbench.components.encoder import Inputs
-from gcdbench.components.tail import Encoded
+from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.tail import Encoded
 from gcdbench.components.wide_head import WideHead
+from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
-from gcdbench.registry import register
 
 _FINE_GRAINED = ("cub", "cars", "aircraft", "herbarium19")
 

@@ -1,7 +1,7 @@
 """The baseline that a method has to beat."""
 
+from gcdbench.core.registry import register
 from gcdbench.methods.base import Method
-from gcdbench.registry import register
 
 
 @register("method", "frozen")

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import Field
 
 from gcdbench.components import losses
-from gcdbench.components.tail import Encoded
+from gcdbench.components.network.tail import Encoded
 from gcdbench.components.wide_head import WideHead
+from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
-from gcdbench.registry import register
 
 
 @register("method", "gcd")

@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from gcdbench.core.registry import register
 from gcdbench.methods.base import Setup, Term
 from gcdbench.methods.simgcd import SimGCD
-from gcdbench.registry import register
 
 _RECIPES = {  # epsilon and delta
     "cub": (2.0, 0.7),

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from gcdbench.registry import ComponentSpec
+from gcdbench.core.registry import ComponentSpec
 
 
 class ContrastiveParams(ComponentSpec):

@@ -10,14 +10,15 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from gcdbench.components import hierarchy, losses
+from gcdbench.components import losses
 from gcdbench.components.clustering.semi_supervised import balanced_lloyd, best_of
+from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
-from gcdbench.components.tail import Encoded
 from gcdbench.components.wide_head import WideHead
+from gcdbench.core.registry import register
+from gcdbench.methods import selex_hierarchy as hierarchy
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
-from gcdbench.registry import register
 
 _RECIPES = {  # alpha, tau, trained blocks and epochs
     "cub": (0.75, 0.25, 2, 50),

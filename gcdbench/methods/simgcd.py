@@ -7,12 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 from gcdbench.components import losses
-from gcdbench.components.encoder import Inputs
 from gcdbench.components.heads import Prototypes, projection_mlp
-from gcdbench.components.tail import Encoded
+from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.tail import Encoded
+from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Method, Setup, Term
 from gcdbench.methods.params import ContrastiveParams
-from gcdbench.registry import register
 
 _PUBLISHED_ENTROPY_WEIGHTS = {"cub": 2.0, "cifar100": 4.0}  # 1 on the other benchmarks
 

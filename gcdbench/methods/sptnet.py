@@ -8,11 +8,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from gcdbench.components.prompts import PixelPrompt
+from gcdbench.config.parents import ChildParams
+from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Setup, Turn
 from gcdbench.methods.simgcd import SimGCD
-from gcdbench.parents import ChildParams
-from gcdbench.registry import register
+from gcdbench.methods.sptnet_prompts import PixelPrompt
 
 _FRAME = 30 / 224
 _RECIPES = {  # epsilon, the prompt's rate, the model's rate and the frame

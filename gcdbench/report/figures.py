@@ -13,9 +13,9 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gcdbench.files import atomic
+from gcdbench.core.files import atomic
+from gcdbench.core.settings import short_name
 from gcdbench.results.rows import Row
-from gcdbench.settings import short_name
 
 _STYLE = {
     "text.parse_math": False,  # a dollar in a name is a dollar

@@ -9,9 +9,8 @@ from typing import Any
 
 import jinja2
 
-from gcdbench.errors import InputError, TrainingError, did_you_mean
-from gcdbench.files import write_text
-from gcdbench.records import OutputFolder, RunRecord
+from gcdbench.core.errors import InputError, TrainingError, did_you_mean
+from gcdbench.core.files import write_text
 from gcdbench.report.figures import Plot, drawing
 from gcdbench.report.plots import Plots
 from gcdbench.report.sweeps import Sweeps
@@ -19,6 +18,7 @@ from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.published import published_for
 from gcdbench.results.rows import Row
 from gcdbench.results.status import read_status
+from gcdbench.store.records import OutputFolder, RunRecord
 
 
 def write_report(

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gcdbench.records import SUBSETS, RunRecord
 from gcdbench.report.figures import Plot, cut_note, mark_choices, panels, wrapped
-from gcdbench.results.inference import ALPHA
 from gcdbench.results.leaderboard import Leaderboard, difference_column
+from gcdbench.results.render.table import Sheet, is_missing
 from gcdbench.results.rows import Row
-from gcdbench.results.sheet import Sheet, is_missing
+from gcdbench.results.significance import ALPHA
+from gcdbench.store.records import SUBSETS, RunRecord
 
 _MOST_ROWS = 40
 

@@ -8,15 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gcdbench import registry
-from gcdbench.components.encoder import Inputs
+from gcdbench.components.network.encoder import Inputs
 from gcdbench.components.spectrum import eigenvalues
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError
 from gcdbench.data.augmentations.base import centre_crop
 from gcdbench.data.split import Split
 from gcdbench.discovery.predictor import Predictor
-from gcdbench.engine.bank import pixels
-from gcdbench.engine.binding import split_of
-from gcdbench.errors import InputError
+from gcdbench.engine.stages.chain import split_of
+from gcdbench.engine.views.bank import pixels
 
 IMAGES = 6
 _SHOWN_SIZE = 160

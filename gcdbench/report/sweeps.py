@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gcdbench.records import SUBSETS
-from gcdbench.registry import KINDS
+from gcdbench.core.registry import KINDS
+from gcdbench.core.settings import short_name
 from gcdbench.report.figures import Plot, cut_note, mark_choices, panels, wrapped
 from gcdbench.report.plots import Plots
+from gcdbench.results.render.table import Line
 from gcdbench.results.rows import SHORT_NAMES, Row
-from gcdbench.results.sheet import Line
-from gcdbench.settings import short_name
+from gcdbench.store.records import SUBSETS
 
 _MOST_SERIES, _MOST_MAPS = 8, 4
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gcdbench.config.reading import parse_override
-from gcdbench.errors import InputError, did_you_mean, suggest
-from gcdbench.registry import KINDS
+from gcdbench.core.errors import InputError, did_you_mean, suggest
+from gcdbench.core.registry import KINDS
+from gcdbench.core.settings import within
 from gcdbench.results.rows import PROTOCOL, SHORT_NAMES, Row
-from gcdbench.settings import within
 
 _DEFAULT = {"ffn.name": "standard"}
 _FOLLOWS = {

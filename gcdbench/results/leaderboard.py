@@ -10,13 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from gcdbench.files import csv_cell, write_text
-from gcdbench.records import SUBSETS
+from gcdbench.core.files import csv_cell, write_text
+from gcdbench.core.settings import varying
 from gcdbench.results.baselines import find_baselines
-from gcdbench.results.inference import compare
 from gcdbench.results.rows import SHORT_NAMES, Row, rows_of
 from gcdbench.results.runs import Runs
-from gcdbench.settings import varying
+from gcdbench.results.significance import compare
+from gcdbench.store.records import SUBSETS
 
 FORMAT = 1
 DIAGNOSTICS = ("entropy", "log_rank")

@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from gcdbench.records import SUBSETS
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.rows import Row
+from gcdbench.store.records import SUBSETS
 
 _PUBLISHED_SIZE = 224
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gcdbench.keys import canonical, key_of
-from gcdbench.records import RunRecord, row_settings
+from gcdbench.core.keys import canonical, key_of
+from gcdbench.store.records import RunRecord, row_settings
 
 PROTOCOL = (
     "dataset.name",

@@ -8,11 +8,11 @@ from typing import Self
 
 import pandas as pd
 
-from gcdbench.errors import DamagedError
-from gcdbench.keys import key_of
-from gcdbench.records import SUBSETS, OutputFolder, RunRecord
+from gcdbench.core.errors import DamagedError
+from gcdbench.core.keys import key_of
+from gcdbench.core.settings import flatten
 from gcdbench.results.status import plans_of
-from gcdbench.settings import flatten
+from gcdbench.store.records import SUBSETS, OutputFolder, RunRecord
 
 
 @dataclass

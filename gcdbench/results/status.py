@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from gcdbench.errors import DamagedError, InputError
-from gcdbench.integrity import is_locked
-from gcdbench.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord, checkpoint_of
+from gcdbench.core.errors import DamagedError, InputError
+from gcdbench.store.integrity import is_locked
+from gcdbench.store.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord, checkpoint_of
 
 State = Literal["done", "running", "failed", "missing"]
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from gcdbench.errors import InputError
-from gcdbench.registry import Component, ComponentSpec
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import Component, ComponentSpec
 
 if TYPE_CHECKING:
     from timm.models.vision_transformer import VisionTransformer

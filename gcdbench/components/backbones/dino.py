@@ -3,7 +3,7 @@
 from gcdbench.components.backbones.base import Architecture
 from gcdbench.components.backbones.pretrained import Pretrained
 from gcdbench.components.backbones.weights import HubWeights
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 _CITATION = "Caron et al., Emerging Properties in Self-Supervised Vision Transformers, ICCV 2021"
 

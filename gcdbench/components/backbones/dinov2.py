@@ -8,7 +8,7 @@ from pydantic import Field
 from gcdbench.components.backbones.base import Architecture, BackboneParams
 from gcdbench.components.backbones.pretrained import PAPERS_SIZE, Pretrained, PretrainedParams
 from gcdbench.components.backbones.weights import HubWeights
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 
 def gentle_rates(params: BackboneParams) -> dict[str, Any]:

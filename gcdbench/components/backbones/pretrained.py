@@ -13,8 +13,8 @@ from torch import Tensor
 from gcdbench.components.backbones.base import Backbone, BackboneParams
 from gcdbench.components.backbones.checkpoints import fit_positions, misfits, to_timm_names
 from gcdbench.components.backbones.weights import HubWeights, LocalWeights
-from gcdbench.errors import InputError, first_few
-from gcdbench.settings import Location, NotInKey
+from gcdbench.core.errors import InputError, first_few
+from gcdbench.core.settings import Location, NotInKey
 
 if TYPE_CHECKING:
     from timm.models.vision_transformer import VisionTransformer

@@ -12,8 +12,8 @@ from gcdbench.components.backbones.pretrained import Pretrained, PretrainedParam
 from gcdbench.components.backbones.rotary import as_plain_vit
 from gcdbench.components.backbones.weights import HubWeights
 from gcdbench.components.ffn.base import obstacle_to_variants
-from gcdbench.errors import InputError, did_you_mean
-from gcdbench.registry import register
+from gcdbench.core.errors import InputError, did_you_mean
+from gcdbench.core.registry import register
 
 if TYPE_CHECKING:
     from timm.models.vision_transformer import VisionTransformer

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gcdbench.errors import InputError
-from gcdbench.keys import file_digest
+from gcdbench.core.errors import InputError
+from gcdbench.core.keys import file_digest
 
 _FILE = "model.safetensors"
 _PICKLES = (".pth", ".pt", ".bin", ".ckpt", ".pkl", ".tar")

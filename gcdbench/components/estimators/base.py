@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from gcdbench.components.readers import EmbeddingParams, Reader
-from gcdbench.registry import ComponentSpec
+from gcdbench.core.registry import ComponentSpec
 
 
 class EstimatorParams(EmbeddingParams):

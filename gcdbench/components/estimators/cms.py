@@ -10,7 +10,7 @@ from torch import Tensor
 from gcdbench.components.clustering.matching import labelled_accuracy
 from gcdbench.components.clustering.ward import ward_tree
 from gcdbench.components.estimators.base import Estimator, EstimatorParams
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 
 @register("estimator", "cms")

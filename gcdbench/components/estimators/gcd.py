@@ -8,7 +8,7 @@ from torch import Tensor
 from gcdbench.components.clustering.kmeans import kmeans
 from gcdbench.components.clustering.matching import labelled_accuracy
 from gcdbench.components.estimators.base import Estimator, EstimatorParams
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 
 @register("estimator", "gcd")

@@ -9,7 +9,7 @@ from torch import Tensor
 from gcdbench.components.clustering.matching import labelled_accuracy
 from gcdbench.components.clustering.ward import ward_tree
 from gcdbench.components.estimators.cms import WardSweep
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 
 @register("estimator", "silhouette")

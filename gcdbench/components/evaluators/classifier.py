@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from gcdbench.components.evaluators.base import Evaluator, share_of
-from gcdbench.registry import ComponentSpec, register
+from gcdbench.core.registry import ComponentSpec, register
 
 
 @register("evaluator", "classifier")

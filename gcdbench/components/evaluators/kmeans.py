@@ -8,7 +8,7 @@ from torch import Tensor
 from gcdbench.components.clustering.kmeans import kmeans
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.readers import EmbeddingParams
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 
 @register("evaluator", "kmeans")

@@ -13,7 +13,7 @@ from gcdbench.components.clustering.mean_shift import mean_shift
 from gcdbench.components.clustering.ward import ward_tree
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.readers import EmbeddingParams
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 
 class Round(NamedTuple):

@@ -11,7 +11,7 @@ from gcdbench.components.clustering.kmeans import Clustering
 from gcdbench.components.clustering.semi_supervised import TOLERANCE, balanced_lloyd, best_of, lloyd
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.readers import EmbeddingParams
-from gcdbench.registry import register
+from gcdbench.core.registry import register
 
 
 @register("evaluator", "ss-kmeans")

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gcdbench.components.primitives import PrimitiveSettings
-from gcdbench.registry import Component, ComponentSpec, Read
+from gcdbench.core.registry import Component, ComponentSpec, Read
 
 if TYPE_CHECKING:
     from timm.layers import Mlp

@@ -12,7 +12,7 @@ from torch import Tensor
 from gcdbench.components.ffn.base import FFN, MOST_UNITS, Context, FFNOutput, MaskParams
 from gcdbench.components.ffn.thresholds import project_selected, sort_descending, whole_rank
 from gcdbench.components.ffn.units import CONGCD, Gate, UnitParams, Units
-from gcdbench.registry import Read, register
+from gcdbench.core.registry import Read, register
 
 if TYPE_CHECKING:
     from timm.layers import Mlp

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gcdbench.components.ffn.base import FFN, MOST_UNITS, Context, FFNOutput
 from gcdbench.components.ffn.units import CONGCD, Gate, UnitParams, Units
-from gcdbench.registry import register
-from gcdbench.settings import problem
+from gcdbench.core.registry import register
+from gcdbench.core.settings import problem
 
 if TYPE_CHECKING:
     from timm.layers import Mlp

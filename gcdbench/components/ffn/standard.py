@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
-from gcdbench.registry import ComponentSpec, register
+from gcdbench.core.registry import ComponentSpec, register
 
 if TYPE_CHECKING:
     from timm.layers import Mlp

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from PIL import Image
 
-from gcdbench.registry import Component, ComponentSpec
+from gcdbench.core.registry import Component, ComponentSpec
 
 STANDARD_CROP_FRACTION = 224 / 256
 

@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image, ImageOps
 from pydantic import Field
 
+from gcdbench.core.registry import ComponentSpec, register
 from gcdbench.data.augmentations.base import STANDARD_CROP_FRACTION, Augmentation, resize_for_crop
-from gcdbench.registry import ComponentSpec, register
 
 
 @register("augmentation", "crop")

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import register
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.benchmark import SSB_SPLIT, Archive, Benchmark, read_pairs
 from gcdbench.data.images import Picture
-from gcdbench.errors import InputError
-from gcdbench.registry import register
 
 _TRAINING, _TEST = "images_variant_trainval.txt", "images_variant_test.txt"
 _SITE = "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft"

@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import Component, ComponentSpec
+from gcdbench.core.settings import Seed, problem
 from gcdbench.data.images import Picture
-from gcdbench.errors import InputError
-from gcdbench.registry import Component, ComponentSpec
-from gcdbench.settings import Seed, problem
 
 UNLABELLED = -1
 

@@ -12,10 +12,10 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
 from gcdbench.data.folders import absence, find_folder
-from gcdbench.errors import InputError
-from gcdbench.settings import Location
 
 SSB_SPLIT = "split by Vaze et al., ICLR 2022"
 GCD_SPLIT = "split by Vaze et al., CVPR 2022"

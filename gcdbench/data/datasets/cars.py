@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from gcdbench.core.errors import InputError, first_few
+from gcdbench.core.registry import register
 from gcdbench.data.datasets import class_folders
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.benchmark import SSB_SPLIT, Archive, Benchmark
 from gcdbench.data.folders import image_files, undoubled
 from gcdbench.data.images import Picture
-from gcdbench.errors import InputError, first_few
-from gcdbench.registry import register
 
 _TRAINING, _TEST = "cars_train_annos.mat", "cars_test_annos_withlabels.mat"
 _DEVKIT = Archive(

@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import register
 from gcdbench.data.datasets import class_folders
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.benchmark import GCD_SPLIT, Archive, Benchmark
 from gcdbench.data.images import Picture
-from gcdbench.errors import InputError
-from gcdbench.registry import register
 
 _SITE = "https://www.cs.toronto.edu/~kriz"
 _SHAPE, _IMAGE_BYTES = (3, 32, 32), 3072

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gcdbench.core.errors import InputError, first_few
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.folders import image_files, picture_at, subfolders
-from gcdbench.errors import InputError, first_few
 
 
 def by_folder(folders: Mapping[Path, int]) -> Listing:

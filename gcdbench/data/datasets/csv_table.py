@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.files import csv_text
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.own import by_name, class_name
 from gcdbench.data.datasets.typed_paths import locate
-from gcdbench.errors import InputError
-from gcdbench.files import csv_text
 
 _HEADINGS = {
     "path": {

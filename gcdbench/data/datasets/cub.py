@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import Field
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import register
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.benchmark import SSB_SPLIT, Archive, Benchmark, BenchmarkParams, read_pairs
 from gcdbench.data.images import Picture
-from gcdbench.errors import InputError
-from gcdbench.registry import register
 
 _LISTS = ("images.txt", "image_class_labels.txt", "train_test_split.txt")
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from gcdbench.core.registry import register
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture
-from gcdbench.registry import register
 
 _BRIGHTEST = 16
 

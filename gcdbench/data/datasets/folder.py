@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pydantic import Field
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import register
+from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.own import OwnImages, OwnParams, by_name, class_name
 from gcdbench.data.folders import absence, as_text, image_files, images_below, picture_at, subfolders
-from gcdbench.errors import InputError
-from gcdbench.registry import register
-from gcdbench.settings import Location
 
 _LAYOUT = "Put labelled images in one folder a class, and the others in a folder `unlabelled` beside those."
 _PARTS = {"train", "training", "val", "valid", "validation", "test", "labelled", "labeled"}

@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from gcdbench.core.registry import register
 from gcdbench.data.datasets import class_folders
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.benchmark import GCD_SPLIT, Archive, Benchmark
 from gcdbench.data.folders import subfolders, undoubled
-from gcdbench.registry import register
 
 _TRAINING, _VALIDATION = ("small-train", "train"), ("small-validation", "validation")
 _BUCKET = "https://storage.googleapis.com/nybg/herbarium-2019-fgvc6"

@@ -4,12 +4,12 @@ import csv
 import re
 from pathlib import Path
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import register
 from gcdbench.data.datasets import class_folders
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.benchmark import GCD_SPLIT, Benchmark
 from gcdbench.data.folders import entries, image_files, picture_at
-from gcdbench.errors import InputError
-from gcdbench.registry import register
 
 _KAGGLE_LABELS, _DEVKIT = "LOC_val_solution.csv", "ILSVRC2012_devkit_t12"
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gcdbench.core.errors import InputError
 from gcdbench.data.datasets.base import UNLABELLED, Listing
 from gcdbench.data.datasets.own import by_name
 from gcdbench.data.images import Picture
-from gcdbench.errors import InputError
 
 _HOW = "Write it with numpy.savez(path, images=images, labels=labels)."
 

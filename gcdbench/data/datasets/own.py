@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from gcdbench.core.settings import NotInKey
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture
-from gcdbench.settings import NotInKey
 
 BenchmarkName = Literal["cub", "cars", "aircraft", "herbarium19", "cifar10", "cifar100", "imagenet100"]
 

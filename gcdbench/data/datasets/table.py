@@ -2,14 +2,14 @@
 
 from pydantic import Field
 
+from gcdbench.core.errors import InputError
+from gcdbench.core.registry import register
+from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.csv_table import read_csv
 from gcdbench.data.datasets.npz_table import read_npz
 from gcdbench.data.datasets.own import OwnImages, OwnParams
 from gcdbench.data.folders import absence
-from gcdbench.errors import InputError
-from gcdbench.registry import register
-from gcdbench.settings import Location
 
 _FORMS = "Give a CSV with `path` and `label` columns, or an .npz file with `images` and `labels`."
 

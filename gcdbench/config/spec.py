@@ -1,0 +1,255 @@
+"""The spec of one run: its components and training settings, with every default resolved."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from gcdbench.config.parents import INHERITED, ChildParams, Parent
+from gcdbench.config.recipes import DEFAULT_COMPONENTS, as_mappings, component_spec, overlay, with_recipes
+from gcdbench.config.validation import Selection, Validation
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, did_you_mean, suggest
+from gcdbench.core.keys import key_of
+from gcdbench.core.registry import KINDS, ComponentSpec
+from gcdbench.core.settings import AddedLater, NotInKey, Seed, Settings, explain, problem, validated
+
+Precision = Literal["auto", "float32", "bf16"]
+_DEFAULT_FFN_BLOCKS = 2
+_BASELINE = {"method": "frozen"}
+
+
+def _check_views(views: Any) -> Any:
+    if views != "live" and (type(views) is not int or views < 1):
+        raise problem(f"expected 'live', or the number of views in a token bank (such as 8), got {views!r}.")
+    return views
+
+
+def _check_num_classes(count: Any) -> Any:
+    if count not in ("given", "estimate") and (type(count) is not int or count < 1):
+        hint = did_you_mean(count, ("given", "estimate"))
+        raise problem(f"expected 'given', 'estimate' or a number of classes, got {count!r}.{hint}")
+    return count
+
+
+def _is_unset(value: object) -> bool:
+    """Left out of a dump, which then is a valid config."""
+    return value is None
+
+
+class TrainingSpec(Settings):
+    epochs: int = Field(200, ge=0, description="passes over the images; the last one is scored")
+    batch_size: int = Field(128, ge=2, description="images a step, before they are multiplied into views")
+    views: Annotated[int | Literal["live"], BeforeValidator(_check_views)] = Field(
+        "live", description="fresh views at every step, or the number kept in a token bank"
+    )
+    bank_seed: Seed = Field(0, description="seed of the token bank's views")
+    precision: Precision = Field("auto", description="auto takes bf16 where the hardware has it")
+    lr: float = Field(0.1, gt=0, description="SGD's rate at the first epoch")
+    final_lr_fraction: float = Field(1e-3, ge=0, le=1, description="where the cosine schedule ends")
+    backbone_lr_scale: float = Field(1.0, ge=0, description="multiplies the rate of pretrained weights")
+    ffn_lr_scale: float = Field(1.0, ge=0, description="multiplies the rate of an FFN variant's weights")
+    head_lr_scale: float = Field(1.0, ge=0, description="multiplies the rate of the method's weights")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum")
+    weight_decay: float = Field(5e-5, ge=0, description="SGD's weight decay")
+    decay_biases_and_norms: bool = Field(False, description="whether decay applies to vectors too")
+    eval_every: Annotated[int, NotInKey()] = Field(
+        0, ge=0, description="log accuracy every so many epochs; 0 for never"
+    )
+
+
+class RunSpec(Settings):
+    """One run. Unset values come from the recipes of its dataset, method and backbone."""
+
+    dataset: SerializeAsAny[ComponentSpec]
+    backbone: SerializeAsAny[ComponentSpec]
+    method: SerializeAsAny[ComponentSpec]
+    ffn: SerializeAsAny[ComponentSpec]
+    evaluator: SerializeAsAny[ComponentSpec]
+    augmentation: SerializeAsAny[ComponentSpec]
+    training: TrainingSpec = TrainingSpec()
+    num_classes: Annotated[int | Literal["given", "estimate"], BeforeValidator(_check_num_classes)] = Field(
+        "given", description="known and novel together: the true count, an estimate, or a number"
+    )
+    estimator: SerializeAsAny[ComponentSpec]
+    held_out: bool = Field(False, description="also score the test split, which training never sees")
+    seed: Seed = 0
+    validation: Annotated[Validation | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
+    """Set by `select`, for a candidate's run on the labelled images alone."""
+    selection: Annotated[Selection | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
+    """Set by `select`, for a winner's run on the whole split."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate a mapping, raising `InputError` with the field and the fix."""
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            raise explain(error) from None
+
+    def component(self, kind: str) -> Any:
+        """The class of one of the run's components."""
+        return registry.get(kind, getattr(self, kind).name)
+
+    @property
+    def trains(self) -> bool:
+        return self.component("method").trains
+
+    def identity(self) -> dict[str, Any]:
+        """The settings and component versions that the result depends on."""
+        values = {kind: registry.identity(kind, getattr(self, kind)) for kind in KINDS}
+        values |= self._identity_without(set(KINDS))
+        if self.training.views == "live":
+            del values["training"]["bank_seed"]
+        if self.num_classes != "estimate":
+            del values["estimator"]
+        if not self.trains:
+            values["training"] = {"precision": self.training.precision}
+            del values["augmentation"]
+        return values
+
+    def recipe_for(self, kind: str) -> ComponentSpec:
+        """The component that the run would have if the config said nothing of it."""
+        values = with_recipes(
+            {"dataset": self.dataset, "backbone": self.backbone.name, "method": self.method.name}
+        )
+        return component_spec(kind, values[kind])
+
+    def untrained(self) -> Self:
+        """The run that gives the pretrained features of the same images."""
+        return self.parse(
+            {name: getattr(self, name) for name in ("dataset", "backbone", "training")} | _BASELINE
+        )
+
+    def parent(self, **changes: Any) -> Self:
+        """The run that this one starts from."""
+        assert isinstance(self.method, ChildParams)
+        own = {"method": self.method.parent.method, "training": self.method.parent.training}
+        return self.parse({name: getattr(self, name) for name in INHERITED} | own | changes)
+
+    def with_parent(self, parent: "RunSpec") -> Self:
+        values = self.model_dump()
+        values["method"]["parent"] |= _parent_settings(parent)
+        return self.parse(values)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        values = with_recipes(data)
+        backbone = component_spec("backbone", values["backbone"])
+        trained_blocks = backbone.trained_blocks
+        defaults = dict(registry.get("backbone", backbone.name).recipe(backbone))
+        if "blocks" in registry.get("ffn", values["ffn"]["name"]).Params.model_fields:
+            defaults["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, trained_blocks))}
+        values = overlay(defaults, values)
+        method = registry.get("method", values["method"]["name"])
+        if method.parent_method:
+            return _with_parent(values, as_mappings(data), method.parent_method)
+        return values if method.trains else _untrained(values)
+
+    @field_validator(*KINDS, mode="before")
+    @classmethod
+    def _use_own_parameters(cls, value: Any, info: ValidationInfo) -> Any:
+        return component_spec(str(info.field_name), value)
+
+    @model_validator(mode="after")
+    def _refuse_unserved_pairings(self) -> Self:
+        method = self.component("method")
+        _require_output("evaluator", self.evaluator, self.method.name)
+        if self.num_classes == "estimate":
+            source = _BASELINE["method"] if method.uses_class_count else self.method.name
+            _require_output("estimator", self.estimator, source)
+        if "pixels" in method.reads and self.training.views != "live":
+            raise problem(
+                f"the method '{self.method.name}' changes pixels, and a token bank holds only what the "
+                "frozen blocks made of the unchanged ones. Use 'live'.",
+                "training.views",
+            )
+        if self.training.views != "live" and self.training.views < (needed := len(method.views)):
+            raise problem(
+                f"the method '{self.method.name}' needs {needed} different views of an image. "
+                f"The nearest valid value is {needed}.",
+                "training.views",
+            )
+        replaced, trained = getattr(self.ffn, "blocks", 0), getattr(self.backbone, "trained_blocks", 0)
+        if replaced > trained:
+            raise problem(
+                f"'{self.ffn.name}' would replace the FFN of {replaced} blocks, but "
+                f"backbone.trained_blocks is {trained}. A variant never changes which blocks train, so "
+                "raise backbone.trained_blocks to match.",
+                "ffn.blocks",
+            )
+        return self
+
+
+def distinct(specs: Iterable[RunSpec]) -> list[RunSpec]:
+    runs: dict[str, RunSpec] = {}
+    for spec in specs:
+        runs.setdefault(spec_key(spec), spec)
+    return list(runs.values())
+
+
+def spec_key(spec: RunSpec) -> str:
+    """Tells specs apart before their data is read."""
+    return key_of([spec.identity(), list(map(str, spec.locations()))])
+
+
+def _require_output(kind: str, reader: ComponentSpec, method: str) -> None:
+    outputs = registry.get("method", method).outputs
+    if (output := registry.build(kind, reader).output) in outputs:
+        return
+    if hasattr(reader, "embedding"):
+        raise problem(
+            f"the method '{method}' gives no {output!r}. {suggest(output, outputs)}", f"{kind}.embedding"
+        )
+    others = (component_spec(kind, {"name": name}) for name in registry.names(kind))
+    fitting = [other.name for other in others if registry.build(kind, other).output in outputs]
+    raise problem(
+        f"'{reader.name}' reads {output}, which the method '{method}' does not give. "
+        f"Choices: {', '.join(fitting)}.",
+        kind,
+    )
+
+
+def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Resolve the parent as the same config would resolve a run of its method."""
+    parent = validated(Parent, values["method"].get("parent", {}), "method.parent")
+    if parent.method.get("name", name) != name:
+        raise InputError(f"method.parent.method.name: the parent is always '{name}'. Remove it.")
+    params = registry.get("method", name).Params
+    validated(params, parent.method | {"name": name}, "method.parent.method")
+    validated(TrainingSpec, parent.training, "method.parent.training")
+    validated(TrainingSpec, typed.get("training", {}), "training")
+    shared = {key: value for key, value in typed["method"].items() if key in params.model_fields}
+    spec = RunSpec.parse(
+        {key: values[key] for key in INHERITED if key in values}
+        | {"method": shared | parent.method | {"name": name}}
+        | {"training": {**typed.get("training", {}), **parent.training}}
+    )
+    return overlay(values, {"method": {"parent": _parent_settings(spec)}})
+
+
+def _parent_settings(parent: RunSpec) -> dict[str, Any]:
+    return {"method": parent.method.identity(), "training": parent.training.identity()}
+
+
+def _untrained(values: dict[str, Any]) -> dict[str, Any]:
+    """Drop what only training uses, so that such a method runs once however the grid varies it."""
+    for kind in DEFAULT_COMPONENTS:
+        component_spec(kind, values[kind])
+    training = validated(TrainingSpec, values.get("training", {}), "training")
+    return values | {
+        **as_mappings(DEFAULT_COMPONENTS),
+        "backbone": values["backbone"] | {"trained_blocks": 0},
+        "training": {"epochs": 0, "precision": training.precision},
+    }

@@ -1,0 +1,1 @@
+"""What every other layer uses: errors, settings, hashes, files and the registry."""

@@ -1,0 +1,1 @@
+"""The stages of one run, from training to the score."""

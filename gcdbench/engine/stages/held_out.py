@@ -1,0 +1,37 @@
+"""The stage that runs a trained model on the images that training never saw."""
+
+from safetensors.torch import load_file
+
+from gcdbench.data.split import Images
+from gcdbench.engine.stage import Progress, Stage
+from gcdbench.engine.stages.training import Training
+from gcdbench.engine.tensors import save_tensors
+from gcdbench.engine.views.sources import LiveSource
+from gcdbench.methods.base import Outputs
+from gcdbench.store.integrity import digests
+from gcdbench.store.records import StageRecord
+
+
+class HeldOutOutputs(Stage):
+    kind = "held-out"
+    effort = 5.0
+
+    def __init__(self, training: Training, images: Images) -> None:
+        self.training, self.images = training, images
+        self.needs = [training]
+        self.key = f"{training.key}-{images.fingerprint}"
+        self.result = training.result.with_name(f"outputs-{images.fingerprint}.json")
+        self.files = [self.result.with_suffix(".safetensors")]
+
+    @property
+    def leader(self) -> Stage:
+        return self.training
+
+    def make(self, progress: Progress) -> None:
+        source = LiveSource(self.images, self.training.backbone, augmentations=[])
+        model = self.training.trained_model()
+        save_tensors(self.files[0], model.embed(len(self.images), source.centre_crops, progress))
+        StageRecord(files=digests(self.files)).write(self.result)
+
+    def outputs(self) -> Outputs:
+        return load_file(self.files[0])

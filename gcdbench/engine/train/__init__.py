@@ -1,0 +1,1 @@
+"""The model, its optimisers and the training loop."""

@@ -1,0 +1,1 @@
+"""Turns images into the views that a training step reads."""

@@ -1,0 +1,1 @@
+"""Runs a plan on Ray Tune. No other package imports Ray."""

@@ -1,0 +1,110 @@
+"""The environments that Ray's driver is started in, and the end of what it started."""
+
+import os
+import re
+import secrets
+import site
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from gcdbench.core.errors import InputError
+
+BOOTSTRAP = "ray_bootstrap_config.yaml"
+_LONGEST_TEMP_PATH = 16
+"""Ray adds about 65 characters to its folder to name a socket, and systems allow little over 100."""
+_SECONDS_TO_CONNECT = 5
+_ROUNDS_OF_KILLING = 60
+
+
+@contextmanager
+def private_home() -> Iterator[Path]:
+    parent = tempfile.gettempdir()
+    short = parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="gcd", dir=short, ignore_cleanup_errors=True) as folder:
+        home = Path(folder)
+        # Unless this file exists, Ray asks cloud metadata addresses where it runs, even with statistics off.
+        (home / BOOTSTRAP).write_text("{}\n")
+        (home / "token").touch(mode=0o600)
+        (home / "token").write_text(secrets.token_hex(32))
+        yield home
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    # The user's Ray variables describe some other cluster.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    netrc = Path.home() / ".netrc"
+    return (
+        inherited
+        | _driver_settings()
+        | {
+            "HOME": str(home),
+            # What the real HOME would have decided. Weights & Biases keeps its key in .netrc.
+            "PYTHONUSERBASE": site.getuserbase(),
+            **({"NETRC": os.environ.get("NETRC", str(netrc))} if netrc.exists() else {}),
+            "RAY_TMPDIR": str(home),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN_PATH": str(home / "token"),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+            "RAY_USAGE_STATS_ENABLED": "0",
+        }
+    )
+
+
+def cluster_environment(address: str) -> dict[str, str]:
+    """The user's own, which has the cluster's token. Anything but a running cluster's address is refused."""
+    if address != "auto":
+        if not (parts := re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)):
+            raise InputError(
+                f"--address: expected the head node as HOST:PORT, or `auto`, got {address!r}. For a Ray on "
+                "this machine alone, leave it out."
+            )
+        try:
+            socket.create_connection((parts[1], int(parts[2])), _SECONDS_TO_CONNECT).close()
+        except (OSError, OverflowError, UnicodeError) as error:
+            raise InputError(
+                f"--address: nothing answers at {address} ({error}). Start the cluster, or check the address."
+            ) from None
+    return dict(os.environ) | _driver_settings()
+
+
+def trial_environment(*, local: bool) -> dict[str, str]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return {"HF_HUB_CACHE": str(Path(HF_HUB_CACHE).resolve())} | ({"HOME": str(Path.home())} if local else {})
+
+
+def _driver_settings() -> dict[str, str]:
+    return {
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    }
+
+
+def session_members(leader: int) -> list[psutil.Process]:
+    """A driver leads a session, which its descendants stay in even after it dies."""
+    members = []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
+                members.append(process)
+    return members
+
+
+def end_session(leader: int) -> None:
+    """Results and checkpoints are written atomically, so nothing is gained by asking first."""
+    for _ in range(_ROUNDS_OF_KILLING):  # one may start another just as it is killed
+        if not (members := [process for process in session_members(leader) if process.pid != os.getpid()]):
+            return
+        for process in members:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(0.05)

@@ -1,0 +1,149 @@
+"""Talks to Ray's driver, which is a child process.
+
+The caller's environment, signal handlers and terminal stay as they are, whether or not it has imported Ray.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gcdbench.core.errors import InputError, first_few
+from gcdbench.engine.resources import Node
+from gcdbench.grid import callbacks as carried
+from gcdbench.grid.plan import Plan
+from gcdbench.grid.ray.launch import (
+    cluster_environment,
+    end_session,
+    private_environment,
+    private_home,
+    trial_environment,
+)
+from gcdbench.grid.ray.shipping import Shipment
+from gcdbench.grid.tasks import Event
+from gcdbench.store.records import OutputFolder
+
+
+class Session:
+    def __init__(self, driver: "subprocess.Popen[str]", home: Path, log: Path, address: str | None) -> None:
+        self._driver, self._home, self._log, self._address = driver, home, log, address
+
+    def nodes(self) -> list[Node]:
+        return [Node.model_validate(node) for node in self._answer({"do": "describe"})]
+
+    def require_visible(self, plan: Plan, nodes: Sequence[Node]) -> None:
+        """A node must see a file just made in each folder, as it may have its own folder of that name."""
+        markers = {folder / f".seen-{uuid.uuid4().hex}": folder for folder in (plan.out, plan.tasks[0].cache)}
+        try:
+            for marker in markers:
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
+            request = {
+                "do": "look",
+                "nodes": [node.name for node in nodes],
+                "paths": list(map(str, [*markers, *plan.inputs])),
+            }
+            unseen = self._answer(request)
+        finally:
+            for marker in markers:
+                marker.unlink(missing_ok=True)
+        if lines := [
+            f"{markers.get(Path(path), path)} on {node}" for node, paths in unseen.items() for path in paths
+        ]:
+            raise InputError(
+                "--address: every node needs --out, GCDBENCH_CACHE, the data and the weights (HF_HOME) on a "
+                f"shared disk, under the same paths. These cannot be seen:\n{first_few(lines)}"
+            )
+
+    def require_loadable(self, plugins: Shipment, nodes: Sequence[Node]) -> None:
+        request = {"do": "load", "nodes": [node.name for node in nodes], "plugins": plugins.model_dump()}
+        found = self._answer(request) if plugins.needed else {}
+        if lines := [f"on {node}, {fault}" for node, faults in found.items() for fault in faults]:
+            raise InputError(
+                "--address: a plugin does not load. Install what it imports on every "
+                f"node.\n{first_few(lines)}"
+            )
+
+    def execute(
+        self, plan: Plan, plugins: Shipment, callbacks: Sequence[Any], emit: Callable[[Event], None]
+    ) -> None:
+        """A task with no final event did not finish."""
+        with ExitStack() as stack:
+            storage = self._home
+            if callbacks:  # they may write into the trials' folders
+                storage = plan.out / "tune" / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
+            elif self._address:  # Tune wants a folder that every node sees
+                shared = tempfile.TemporaryDirectory(
+                    prefix=".tune-", dir=plan.out, ignore_cleanup_errors=True
+                )
+                storage = Path(stack.enter_context(shared))
+            request = {
+                "do": "execute",
+                "tasks": [task.model_dump(mode="json") for task in plan.tasks],
+                "callbacks": carried.pack(callbacks),
+                "plugins": plugins.model_dump(),
+                "storage": str(storage),
+                "environment": trial_environment(local=not self._address),
+            }
+            for reply in self._replies(request):
+                if "event" in reply:
+                    emit(Event.model_validate(reply["event"]))
+                else:
+                    carried.update(callbacks, reply["answer"])
+
+    def _answer(self, request: dict[str, Any]) -> Any:
+        for reply in self._replies(request):
+            return reply["answer"]
+        raise InputError(f"--address: Ray stopped while joining {self._address}. See {self._log}")
+
+    def _replies(self, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        assert self._driver.stdin is not None
+        assert self._driver.stdout is not None
+        with suppress(BrokenPipeError):  # its last words are still to be read
+            print(json.dumps(request), file=self._driver.stdin, flush=True)
+        for line in self._driver.stdout:
+            if not line.endswith("\n"):  # it was killed while speaking
+                return
+            if "refusal" in (reply := json.loads(line)):
+                raise InputError(reply["refusal"])
+            yield reply
+
+
+@contextmanager
+def ray_session(out: Path, place: Node | str) -> Iterator[Session]:
+    """On a private Ray with a node's resources, or on the cluster at an address. Ends whatever it started."""
+    address, log = place if isinstance(place, str) else None, OutputFolder(out).log("ray")
+    argument = place if isinstance(place, str) else place.model_dump_json()
+    with private_home() as home:
+        environment = private_environment(home) if address is None else cluster_environment(address)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a") as log_file:
+            driver = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-m",
+                    "gcdbench.grid.ray.driver",
+                    argument,
+                    str(Path.cwd()),
+                    str(Path.home()),
+                ],
+                env=environment,
+                cwd=home,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log_file,
+                text=True,
+                start_new_session=True,  # Ctrl-C comes here alone: Tune would take it for success
+            )
+        with suppress(BrokenPipeError), driver:
+            try:
+                yield Session(driver, home, log, address)
+            finally:
+                end_session(driver.pid)

@@ -1,0 +1,1 @@
+"""Writes a leaderboard for the terminal, Markdown and LaTeX."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: run records, their checksums and the cache."""

@@ -1,0 +1,291 @@
+"""`gcdbench check` passes every built-in, and catches what it says that it does."""
+
+import gc
+import random
+import re
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import gcdbench
+from gcdbench.components.evaluators.ss_kmeans import SemiSupervisedKMeans
+from gcdbench.core import registry
+from gcdbench.data.datasets.digits import Digits
+from gcdbench.engine.stages.evaluation import Evaluation
+from gcdbench.extend import FFN, Crop, Estimator, FFNOutput, SimGCD, Term
+from gcdbench.testing import assert_contract
+from support import Tiny
+from trees import small_copy
+
+BUILT_INS = [
+    (kind, name) for kind in registry.KINDS for name in registry.names(kind) if not name.startswith("tiny")
+]
+
+
+@pytest.mark.parametrize(("kind", "name"), BUILT_INS)
+def test_every_built_in_keeps_its_contract_with_no_download(kind, name, monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
+    overrides = ["model=vit_tiny_patch16_224.augreg_in21k"] if name == "timm" else []
+    if kind == "dataset" and name != "digits":
+        overrides = [f"root={small_copy(name)}", "known_classes=2"]
+    results = gcdbench.check(name, kind=kind, overrides=overrides)
+    assert {each.state for each in results} == {"passed", *(["skipped"] if name == "frozen" else [])}, results
+    assert not Path("cache").exists()
+    assert "stand-in" not in registry.names("dataset")
+
+
+def with_term(value, setup=lambda self, setup: None, **members):
+    class Faulty(SimGCD):
+        def __init__(self, params, given):
+            super().__init__(params, given)
+            setup(self, given)
+
+        def loss(self, encoded, batch):
+            return super().loss(encoded, batch) | {"own": Term(0.1, value(self, encoded.features, batch))}
+
+    return "method", type("Faulty", (Faulty,), members)
+
+
+def size(features):
+    return features.square().mean()
+
+
+def counting(self, features, batch):
+    self.steps += 1
+    return size(features) * self.steps
+
+
+def peeking(self, features, batch):
+    """Only a whole run has the truth in memory, so only there is it found."""
+    if "truth" not in self._buffers:
+        runs = [
+            each
+            for each in gc.get_objects()
+            if type(each) is Evaluation and each.spec.method.name == "faulty"
+        ]
+        truths = [
+            run.split.truth for run in runs if run.training.result.parent.exists() and not run.result.exists()
+        ]
+        self.register_buffer("truth", torch.tensor(truths[0]) if truths else None, persistent=False)
+    return (
+        size(features)
+        if self.truth is None
+        else F.cross_entropy(self.prototypes(features), self.truth[batch.images])
+    )
+
+
+class Detached(SimGCD):
+    def loss(self, encoded, batch):
+        return {
+            name: Term(term.weight, term.value.detach())
+            for name, term in super().loss(encoded, batch).items()
+        }
+
+
+class HeadsOnly(SimGCD):
+    def loss(self, encoded, batch):
+        features = encoded.features.detach()
+        return self.objective(self.projector(features), self.prototypes(features), batch.labels, 0)
+
+
+class Centres(SimGCD):
+    def predict(self, encoded, inputs):
+        return {name: rows - rows.mean(dim=0) for name, rows in super().predict(encoded, inputs).items()}
+
+
+class LabelledFirst(SemiSupervisedKMeans):
+    def assign(self, rows, labels, clusters, random):
+        found = super().assign(rows, labels, clusters, random)
+        return torch.cat([found[labels >= 0], found[labels < 0]])
+
+
+class UnlabelledOnly(SemiSupervisedKMeans):
+    def assign(self, rows, labels, clusters, random):
+        return super().assign(rows, labels, clusters, random)[labels < 0]
+
+
+class Unseeded(SemiSupervisedKMeans):
+    def assign(self, rows, labels, clusters, random):
+        return super().assign(rows, labels, clusters, np.random.default_rng())
+
+
+class Renumbers(SemiSupervisedKMeans):
+    def assign(self, rows, labels, clusters, random):
+        return clusters - 1 - super().assign(rows, labels, clusters, random)
+
+
+class ByPlace(Estimator):
+    def scores(self, rows, labels, fewest, most, random):
+        return {fewest: float((labels[:20] >= 0).float().mean())}
+
+
+class Mixing(FFN):
+    def __init__(self, params, mlp):
+        super().__init__(params, mlp)
+        self.mlp = mlp
+
+    def forward(self, z, context):
+        return FFNOutput(self.mlp(z + z.mean(dim=1, keepdim=True)))
+
+
+class Pools(Mixing):
+    def forward(self, z, context):
+        return FFNOutput(self.mlp(z[:, :1]))
+
+
+class Flips(Crop):
+    def __call__(self, image, size, generator):
+        return super().__call__(image, size, generator).rotate(90 * random.randrange(4))
+
+
+class Shuffled(Digits):
+    def listing(self):
+        return super().listing().only(random.sample(range(100), 100))
+
+
+class Miscounted(Tiny):
+    def load(self):
+        model = super().load()
+        del model.blocks[0]
+        return model
+
+
+FAULTS = {
+    "a NaN loss": (with_term(lambda self, f, b: (-size(f)).log()), "finite loss", "'own' is nan"),
+    "a late NaN": (with_term(lambda self, f, b: size(f) / (2 - b.epoch)), "finite loss", "inf in epoch 2"),
+    "a NaN gradient": (
+        with_term(lambda self, f, b: (size(f) * 0).sqrt()),
+        "finite loss",
+        "gradient of 'own'",
+    ),
+    "a detached loss": (("method", Detached), "gradients", "has no gradient. Remove the .detach"),
+    "a detached term": (with_term(lambda self, f, b: size(f).detach()), "gradients", "'own' has no gradient"),
+    "detached features": (("method", HeadsOnly), "gradients", "No gradient reaches the backbone"),
+    "a module in a list": (
+        with_term(
+            lambda self, f, b: size(self.heads[0](f)),
+            lambda self, s: setattr(self, "heads", [nn.Linear(s.width, 2)]),
+        ),
+        "gradients",
+        "nn.ModuleList",
+    ),
+    "an unused module": (
+        with_term(lambda self, f, b: size(f), lambda self, s: self.add_module("spare", nn.Linear(2, 2))),
+        "gradients",
+        "reaches spare.weight",
+    ),
+    "a kept encoder": (
+        with_term(lambda self, f, b: size(f), lambda self, s: self.add_module("own", s.encoder)),
+        "shapes",
+        "gradient_free_copy",
+    ),
+    "an unfrozen prefix": (
+        with_term(lambda self, f, b: size(f), lambda self, s: s.encoder.prefix.requires_grad_()),
+        "gradients",
+        "Frozen weights",
+    ),
+    "Python's randomness": (
+        with_term(lambda self, f, b: size(f) * random.random()),
+        "repeatability",
+        "epoch.random",
+    ),
+    "NumPy's randomness": (
+        with_term(lambda self, f, b: size(f) * np.random.rand()),
+        "repeatability",
+        "np.random",
+    ),
+    "state lost on resume": (with_term(counting, steps=0), "save and resume", "Not restored: Faulty.steps"),
+    "a mean over no label": (
+        with_term(lambda self, f, b: size(f[b.labels >= 0])),
+        "batches with no",
+        "mean_where",
+    ),
+    "a vector as loss": (with_term(lambda self, f, b: f.mean(dim=1)), "shapes", r"shape \(40,\)"),
+    "an error": (
+        with_term(lambda self, f, b: f.view(7)),
+        "shapes",
+        r"RuntimeError.*test_check\.py, line \d+",
+    ),
+    "an undeclared output": (
+        with_term(lambda self, f, b: size(f), outputs={"logits"}),
+        "shapes",
+        "Make them agree",
+    ),
+    "reading the bank": (
+        with_term(lambda self, f, b: size(f) * size(b.inputs.tokens)),
+        "fast and full",
+        "allow both",
+    ),
+    "reaching into the FFN": (
+        with_term(
+            lambda self, f, b: size(self.ffn[0].mlp.fc1.weight),
+            lambda self, s: setattr(self, "ffn", [s.encoder.tail.blocks[-1].ffn]),
+        ),
+        "every FFN",
+        "no attribute 'mlp'",
+    ),
+    "peeking at the truth": (with_term(peeking), "hidden labels", "batch.labels"),
+    "labels by position": (with_term(lambda self, f, b: size(f[:5] - 1)), "row order", "not by position"),
+    "predicting by batch": (("method", Centres), "row order", "each row alone"),
+    "labelled rows first": (("evaluator", LabelledFirst), "row order", "not the labelled ones first"),
+    "unlabelled rows alone": (("evaluator", UnlabelledOnly), "shapes", "labelled ones too"),
+    "an unseeded clusterer": (("evaluator", Unseeded), "repeatability", "`random` argument"),
+    "renumbered classes": (("evaluator", Renumbers), "numbers", "names_known_classes = False"),
+    "an estimate by place": (("estimator", ByPlace), "row order", "not by their place"),
+    "an FFN across tokens": (("ffn", Mixing), "fast and full", "patch_inputs"),
+    "an FFN that pools": (("ffn", Pools), "shapes", "Keep the shape"),
+    "an unseeded view": (("augmentation", Flips), "repeatability", "`random` argument"),
+    "an unsorted listing": (("dataset", Shuffled), "repeatability", "Sort the files"),
+    "a wrong depth": (("backbone", Miscounted), "shapes", "depth is 2"),
+}
+
+
+@pytest.mark.parametrize(("faulty", "check", "advice"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_fails_its_own_check_alone_with_advice(faulty, check, advice, register):
+    register(faulty[0], "faulty")(faulty[1])
+    (failed,) = (result for result in gcdbench.check("faulty") if result.state == "failed")
+    assert failed.check.startswith(check)
+    assert re.search(advice, failed.message)
+
+
+def test_seeded_randomness_and_state_in_a_buffer_pass(register):
+    def noisy(self, features, batch):
+        return counting(self, features, batch) * torch.rand(()) / 10
+
+    _, sound = with_term(
+        lambda *given: noisy(*given).clone(), lambda self, _: self.register_buffer("steps", torch.zeros(()))
+    )
+    register("method", "sound")(sound)
+    assert [each.check for each in gcdbench.check("sound") if each.state != "passed"] == ["row order"]
+    assert_contract("sound")
+
+
+def test_the_command_and_the_helper_report_a_failure(register, cli):
+    register("evaluator", "faulty")(LabelledFirst)
+    status, said = cli("check", "faulty")
+    assert status == 1
+    assert said.endswith("3 passed, 1 failed, 1 skipped.\n")
+    with pytest.raises(AssertionError, match="evaluator faulty, row order"):
+        assert_contract("faulty")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["simgdc"], "Did you mean 'simgcd'"),
+        (["mine"], "gcdbench check mine --plugin mine.py"),
+        (["mine.py"], "gcdbench check mine --plugin mine.py"),
+        (["cub"], "dataset.root: is required. Give it with --set."),
+        (["moe", "--set", "K=0"], "ffn.K: 0 is too small"),
+        (["moe", "--kind", "method"], "There is no method 'moe'"),
+    ],
+)
+def test_bad_input_exits_with_2(arguments, message, cli):
+    Path("mine.py").touch()
+    status, said = cli("check", *arguments)
+    assert (status, message in said) == (2, True)

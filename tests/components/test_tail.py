@@ -1,0 +1,113 @@
+"""The class-token last block against the whole one."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+from gcdbench.components.network.encoder import Inputs
+from gcdbench.core import registry
+from support import PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder, tiny_spec
+
+
+def gradients(output, direction, tensors):
+    return torch.autograd.grad((output * direction).sum(), tensors, materialize_grads=True)
+
+
+@pytest.mark.parametrize("backbone", ["tiny", "tiny-reg"])
+@pytest.mark.parametrize("trained_blocks", [1, 2, 3])
+def test_the_standard_encoder_equals_timm_in_values_and_gradients(backbone, trained_blocks):
+    changes = {"backbone": backbone, "backbone__trained_blocks": trained_blocks}
+    encoder = tiny_encoder(**changes).double()
+    model = registry.build("backbone", tiny_spec(**changes).backbone).load().double()
+    pixels = torch.randn(5, 3, 16, 16, dtype=torch.float64, requires_grad=True)
+    direction = torch.randn(5, WIDTH, dtype=torch.float64)
+
+    fast, plain = encoder(Inputs(pixels=pixels)).features, model.forward_features(pixels)[:, 0]
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(
+        gradients(fast, direction, [pixels, *encoder.trained_weights(new=False)]),
+        gradients(plain, direction, [pixels, *model.blocks[-trained_blocks:].parameters()]),
+    )
+
+
+@pytest.mark.parametrize("backbone", ["tiny", "tiny-reg"])
+@pytest.mark.parametrize(
+    "changes",
+    [{"ffn": name} for name in VARIANTS]
+    + [{"ffn": "consensus", "ffn__rank": "token"}, {"ffn": "moe", "ffn__top_k": 2}],
+    ids=str,
+)
+def test_the_class_token_block_equals_the_whole_block(backbone, changes):
+    block = scramble(tiny_encoder(backbone=backbone, **changes).tail.blocks[-1]).double()
+    x = torch.randn(6, block.prefix_tokens + PATCHES, WIDTH, dtype=torch.float64, requires_grad=True)
+    direction = torch.randn(6, 1, WIDTH, dtype=torch.float64)
+
+    fast, fast_ffn = block.class_token(x)
+    whole, whole_ffn = block(x, random_masks(6, 8, torch.float64))
+    torch.testing.assert_close((fast, fast_ffn.loss), (whole[:, :1], whole_ffn.loss))
+    torch.testing.assert_close(fast_ffn.logs, whole_ffn.logs)
+    tensors = [x, *block.parameters()]
+    torch.testing.assert_close(
+        gradients(fast, direction, tensors), gradients(whole[:, :1], direction, tensors)
+    )
+
+
+@torch.no_grad()
+def test_patches_and_attention_are_given_only_to_a_method_that_reads_them():
+    model = registry.build("backbone", tiny_spec(backbone="tiny-reg").backbone).load()
+    inputs = Inputs(pixels=torch.randn(3, 3, 16, 16))
+    seen = []
+    attention = model.blocks[-1].attn
+    attention.fused_attn = False
+    attention.attn_drop.register_forward_hook(lambda module, given, weights: seen.append(weights))
+    tokens = model.forward_features(inputs.pixels)
+
+    encoded = tiny_encoder({"patch_outputs", "attention"}, backbone="tiny-reg")(inputs)
+    torch.testing.assert_close(encoded.patches, tokens[:, 3:])
+    torch.testing.assert_close(encoded.attention, seen[0][:, :, 0])
+    cheapest = tiny_encoder(backbone="tiny-reg")(inputs)
+    assert (cheapest.patches, cheapest.attention) == (None, None)
+
+
+def test_ffn_blocks_replaces_the_last_ones_and_never_changes_which_train():
+    encoder = tiny_encoder(ffn="consensus", backbone__trained_blocks=3)
+    assert [type(block.ffn).__name__ for block in encoder.tail.blocks] == [
+        "Standard",
+        "Consensus",
+        "Consensus",
+    ]
+    trained = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
+    assert trained == {name for name, _ in encoder.named_parameters() if name.startswith("tail.blocks.")}
+
+
+def test_the_class_token_block_holds_in_float32_for_tokens_off_centre_or_with_outliers():
+    block = tiny_encoder().tail.blocks[-1]
+    x = torch.randn(6, 1 + PATCHES, WIDTH) + 5
+    x[:, 3, 0], x[:, 4] = 1000, 0
+    torch.testing.assert_close(block.class_token(x)[0], block(x, None)[0][:, :1], atol=1e-4, rtol=1e-4)
+
+
+def test_the_prefix_does_not_depend_on_its_chunks(monkeypatch):
+    prefix, pixels = tiny_encoder().prefix, torch.randn(7, 3, 16, 16)
+    at_once = prefix(pixels)
+    monkeypatch.setattr("gcdbench.components.network.encoder._PATCHES_AT_ONCE", 2 * PATCHES)
+    torch.testing.assert_close(prefix(pixels), at_once)
+
+
+def test_attention_trains_in_float32_under_a_cpus_bf16_and_equals_torchs_own_to_bf16s_rounding(monkeypatch):
+    block = scramble(tiny_encoder().tail.blocks[-1])
+    x, direction = torch.randn(2, 6, 1 + PATCHES, WIDTH)
+    widths = []
+    block.attn.proj.register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].dtype))
+
+    def with_gradients():
+        with torch.autocast("cpu", torch.bfloat16):
+            output = block(x, None)[0]
+        return output, *gradients(output, direction, [block.attn.qkv.weight])
+
+    ours = with_gradients()
+    monkeypatch.setattr("gcdbench.components.network.tail.quick_attention", nullcontext)
+    for wide, narrow in zip(ours, with_gradients(), strict=True):
+        assert (wide - narrow).norm() < 0.02 * narrow.norm()
+    assert widths == [torch.float32, torch.bfloat16]

@@ -1,0 +1,182 @@
+"""`select: validation`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gcdbench
+from gcdbench import InputError
+from gcdbench.config.grid import GridSpec
+from gcdbench.config.validation import Validation
+from gcdbench.data.datasets.digits import Digits
+from gcdbench.data.images import Picture
+from gcdbench.data.split import Images, Visible
+from gcdbench.data.validation import validation_split
+from gcdbench.results.render.table import Sheet
+from support import ROOT, tiny_config
+
+RATES = [1e-6, 0.05, 0.01]
+
+
+def config(axes=None, select="validation", **changes):
+    grid = axes or {"training.lr": RATES}
+    return tiny_config(**{"dataset__images_per_class": 16} | changes) | {"grid": grid, "select": select}
+
+
+@given(
+    st.lists(st.integers(-1, 5), max_size=60), st.floats(0.01, 0.99), st.floats(0.01, 0.99), st.integers(0, 9)
+)
+def test_the_validation_split_is_the_labelled_images_with_some_classes_and_labels_hidden(
+    labels, classes, share, seed
+):
+    labels = np.array([0, 3, *labels])
+    visible = Visible(Images(range(len(labels)), list(map(str, range(len(labels))))), labels, 6, None)
+    split = validation_split(
+        visible, "abcdef", Validation(hidden_classes=classes, hidden_labels=share, split_seed=seed)
+    )
+    inner, rows = split.visible, list(split.visible.images.pictures)
+    assert rows == np.flatnonzero(labels >= 0).tolist()
+    assert (
+        len({*zip(labels[rows], split.truth, strict=True)})
+        == len({*split.truth})
+        == len({*labels[rows]})
+        == inner.num_classes
+    )
+    assert 0 < inner.num_known < inner.num_classes
+    assert set(inner.labels) == {-1, *range(inner.num_known)}
+    assert (inner.labels == split.truth)[inner.labels >= 0].all()
+    for known in range(inner.num_known):
+        members = split.truth == known
+        assert (inner.labels[members] < 0).sum() == int(share * members.sum())
+        assert split.known_names[known] == "abcdef"[labels[rows][members][0]]
+
+
+def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
+    axes = {"method": ["frozen", "simgcd"], "ffn": ["standard", "moe"], "training.lr": RATES}
+    outcome = gcdbench.run(config(axes, seeds=[0, 1]), out)
+    ranking = gcdbench.load_results(out / "validation")
+    assert len(ranking) == 2 * 3 * 2
+    means = ranking.groupby(["ffn", "training.lr"], sort=False)["all"].mean()
+    rows = outcome.leaderboard.set_index(["method", "ffn"])
+    for ffn in ("standard", "moe"):
+        row = rows.loc["simgcd", ffn]
+        assert means[ffn].nunique() > 1
+        assert means[ffn, row["training.lr"]] == means[ffn].max()
+        assert (row["select"], row["seeds"]) == ("validation: best of 3 in training.lr", 2)
+    assert (len(rows), rows.loc["frozen", "standard"]["select"]) == (3, None)
+    assert set(gcdbench.leaderboard(out / "validation")["select"]) == {"candidate"}
+
+    winner = outcome.records[-1]
+    plain = tiny_config(
+        dataset__images_per_class=16, ffn="moe", training__lr=winner.spec["training"]["lr"], seeds=1
+    )
+    (fixed,) = gcdbench.run(plain, "plain").records
+    assert (fixed.training, fixed.scores) == (winner.training, winner.scores)
+    again = gcdbench.plan(config(axes, seeds=[0, 1]), out)
+    assert (len(again.runs), again.tasks) == (6, [])
+    assert len(gcdbench.status(out)) == 12 + 6
+
+
+def test_a_choice_that_every_row_made_is_told_once_and_stays_out_of_labels_that_do_not_need_it():
+    table = gcdbench.leaderboard(ROOT / "leaderboards/cub50-study").query("seeds == 5")
+    sheet = Sheet.of(table, wide=False)
+    assert "select validation: best of 3" in sheet.shared
+    assert {"select", "ffn_lr_scale"} & {column.heading for column in sheet.columns} == {"ffn_lr_scale"}
+    assert "simgcd consensus" in map(sheet.label, sheet.lines)
+
+    unchosen = table.query("ffn == 'moe'").assign(**{"select": None, "training.ffn_lr_scale": 1.0})
+    sheet = Sheet.of(pd.concat([table, unchosen]), wide=False)
+    assert "select" in [column.heading for column in sheet.columns]
+    assert len(set(map(sheet.label, sheet.lines))) == len(sheet.lines)
+
+
+def test_neither_unlabelled_images_nor_their_classes_touch_the_choice(register, monkeypatch):
+    @register("dataset", "spoilt")
+    class Spoilt(Digits):
+        class Params(Digits.Params):
+            spoil: bool = False
+
+        def listing(self):
+            listing = super().listing()
+            for row, each in enumerate(listing.classes):
+                if self.params.spoil and each >= 5:
+                    listing.classes[row] = 5 + row % 3
+                    listing.pictures[row] = Picture(str(row), 255 - listing.pictures[row].source)
+            return listing
+
+    found = []
+    for spoil in (False, True):
+        monkeypatch.setenv("GCDBENCH_CACHE", f"cache-{spoil}")
+        settings = config(dataset__name="spoilt", dataset__spoil=spoil)
+        (winner,) = gcdbench.run(settings, str(spoil)).records
+        ranking = gcdbench.load_results(f"{spoil}/validation").set_index("training.lr")["all"]
+        found.append((ranking.to_dict(), winner.spec["selection"], winner.scores))
+    assert found[0][:2] == found[1][:2]
+    assert found[0][2] != found[1][2]
+
+
+def test_a_failed_candidate_is_reported_and_out(cli):
+    Path("c.yaml").write_text(json.dumps(config({"training.lr": [1e30, 0.05]})))
+    status, said = cli("run", "c.yaml")
+    assert (status, "Failed: validation: simgcd standard lr=1e+30" in said) == (1, True)
+    (row,) = gcdbench.leaderboard("results/c").to_dict("records")
+    assert (row["training.lr"], row["select"]) == (0.05, "validation: best of 1 in training.lr")
+
+
+def test_a_dry_run_counts_both_phases(cli, out):
+    Path("c.yaml").write_text(json.dumps(config(select={"seeds": 7, "epochs_scale": 3}, seeds=[0, 1])))
+    said = cli("grid", "c.yaml", "--dry-run")[1]
+    assert "3 validation runs: 0 done" in said
+    assert "on the whole split: about 2 runs" in said
+    plan = gcdbench.plan("c.yaml", out)
+    assert {(run.spec.seed, run.spec.training.epochs) for run in plan.runs} == {(7, 6)}
+    assert plan.cache_bytes == 4 * (40 + 160) * 17 * 16 * 2
+
+
+def test_scaled_epochs_reach_everything_that_trains_on_the_smaller_problem():
+    settings = {"method.parent.training.epochs": 4, "training.epochs": 2, "ffn.primitives.epochs": 6}
+    values = {"dataset": "digits", "backbone": "dinov2-vits14", "backbone.trained_blocks": 2, **settings}
+    values |= {"method": "sptnet", "ffn": "consensus", "grid": {"training.lr": RATES}}
+    values |= {"select.epochs_scale": 2.5}
+    trial = GridSpec.load(values).contests()[0].trials()[0]
+    assert (trial.parent().training.epochs, trial.training.epochs, trial.ffn.primitives.epochs) == (10, 5, 15)
+
+
+@pytest.mark.parametrize(
+    ("axes", "over", "sizes"),
+    [
+        ({"ffn": ["standard", "consensus"], "ffn.K": [2, 3], "training.lr": RATES}, None, [3, 6]),
+        ({"ffn": ["standard", "consensus"], "ffn.K": [2, 3], "training.lr": RATES}, "training.lr", [3, 3, 3]),
+        ({"ffn": ["standard", "consensus"], "ffn.K": [2, 3], "training.lr": RATES}, ["ffn", "training"], [9]),
+        ({"ffn": ["standard", "moe"]}, None, [2]),
+        ({"training.views": [2, 3], "dataset.split_seed": [0, 1], "training.lr": RATES}, None, [3] * 4),
+        ({"method": ["simgcd", "sptnet"], "training.views": "live", "training.lr": RATES}, None, [3, 3]),
+        ([{"training.lr": RATES}, {"training.lr": [0.3], "training.momentum": [0.5]}], None, [4]),
+    ],
+)
+def test_who_competes(axes, over, sizes):
+    contests = GridSpec.load(config(axes, select={"over": over})).contests()
+    assert [len(contest.candidates) for contest in contests] == sizes
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (config(select="test"), "select.by: 'test' is not allowed"),
+        (config(select={"over": "training.rl"}), "no axis of the grid. Did you mean 'training.lr'"),
+        (config({"dataset.split_seed": [0, 1]}, select={"over": "dataset"}), "part of the problem"),
+        (config({"training.lr": [0.1]}), "nothing to choose"),
+        (config(select={"hidden_classes": 1}), "select.hidden_classes"),
+        (config(dataset__known_classes=1), "only one has labelled images"),
+        (config(num_classes=9999), "there are only 160 images"),
+    ],
+)
+def test_what_cannot_be_chosen_is_refused_before_any_run(settings, message, out):
+    with pytest.raises(InputError, match=message):
+        gcdbench.run(settings, out)
+    assert not out.exists()

@@ -1,0 +1,274 @@
+"""What holds for every method, and the published recipes."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import gcdbench
+from gcdbench import RunSpec
+from gcdbench.components import wide_head
+from gcdbench.core import registry
+from gcdbench.core.settings import flatten
+from gcdbench.engine.stage import unwatched
+from support import METHODS, assert_identical, scramble, stored, tiny_config, tiny_trainer, weights_of
+
+BENCHMARKS = ["cub", "cars", "aircraft", "herbarium19", "cifar10", "cifar100", "imagenet100"]
+SIMGCD_TERMS = {"nce", "distillation", "entropy", "supcon", "classification"}
+TERMS = {
+    "gcd": {"nce", "supcon"},
+    "simgcd": SIMGCD_TERMS,
+    "legogcd": SIMGCD_TERMS | {"dual_view", "local_entropy"},
+    "sptnet": SIMGCD_TERMS,
+    "selex": {"unsupervised", "supcon", "supcon_level_0", "supcon_level_1", "supcon_level_2"},
+    "cms": {"mean_shift", "supcon"},
+}
+# So small a model is seldom as confident as the recipe asks, and a parent can saturate its projector.
+FOR_A_TINY_MODEL = {
+    "legogcd": {"method__confidence_threshold": 0.15},
+    "sptnet": {"method__parent__training__lr": 1e-9},
+}
+
+
+@pytest.mark.parametrize("ffn", registry.names("ffn"))
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out):
+    trainer = tiny_trainer(
+        out,
+        method=name,
+        ffn=ffn,
+        training__weight_decay=0.0,
+        training__lr=0.01,
+        **FOR_A_TINY_MODEL.get(name, {}),
+    )
+    method, before, pulling = trainer.model.method, weights_of(trainer), set()
+    loss = method.loss
+
+    def watched(encoded, batch):
+        terms = loss(encoded, batch)
+        for term, (weight, value) in terms.items():
+            if (
+                value.requires_grad
+                and torch.autograd.grad(weight * value, encoded.features, retain_graph=True)[0].any()
+            ):
+                pulling.add(term)
+        return terms
+
+    method.loss = watched
+    history = trainer.train(None, unwatched)
+    assert pulling == TERMS[name]
+    assert trainer.unreached() == []
+    assert all(math.isfinite(entry[term]) for entry in history for term in TERMS[name])
+    moved = {key for key, weight in weights_of(trainer).items() if not torch.equal(weight, before[key])}
+    assert moved == {key for key in before if key.startswith(("tail.blocks.", "method."))}
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+@pytest.mark.parametrize("name", METHODS)
+def test_the_same_spec_gives_the_same_weights_twice(name, precision, tmp_path):
+    results = []
+    for attempt in (1, 2):
+        torch.manual_seed(attempt)
+        np.random.seed(attempt)
+        out = tmp_path / str(attempt)
+        (record,) = gcdbench.run(tiny_config(method=name, training__precision=precision), out).records
+        results.append(stored(out, record, "weights"))
+    assert_identical(*results)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+@pytest.mark.parametrize("name", METHODS)
+def test_a_batch_of_one_unlabelled_crop_repeated_gives_finite_losses_and_weights(name, precision, out):
+    trainer = tiny_trainer(out, method=name, training__precision=precision)
+    trainer.model.method.before_epoch(trainer.epoch(0))
+    for batch in itertools.islice(trainer.batches(0), 2):
+        first = torch.zeros_like(batch.images)
+        inputs = replace(
+            batch.inputs, **{key: rows[first] for key, rows in vars(batch.inputs).items() if rows is not None}
+        )
+        logs = trainer.step(replace(batch, inputs=inputs, images=first, labels=first - 1))
+        assert logs["supcon"] == 0
+        assert {value.dtype for value in logs.values()} == {torch.float32}
+        assert all(value.isfinite().all() for value in [*logs.values(), *weights_of(trainer).values()])
+
+
+@pytest.mark.parametrize("count", ["given", 4, 12, "estimate"])
+@pytest.mark.parametrize("name", [*METHODS, "frozen"])
+def test_a_handful_of_duplicates_with_lone_and_unlabelled_known_classes_gives_finite_scores(name, count, out):
+    # Three distinct pictures for up to twelve clusters, and three labels for four known classes.
+    pictures = np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
+    np.savez("few.npz", images=pictures[np.arange(12) % 3], labels=[0, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5])
+    changes = {"dataset": "table", "dataset__root": "few.npz", "dataset__known_classes": 4}
+    outcome = gcdbench.run(tiny_config(method=name, num_classes=count, **changes), out)
+    assert not outcome.failures
+    assert 0 < outcome.records[0].scores.all <= 100
+
+
+@pytest.mark.parametrize(
+    ("changes", "missed"),
+    [
+        ({"method": "legogcd", "method__confidence_threshold": 1.0}, "the term 'local_entropy'"),
+        (
+            {"method": "selex", "training__epochs": 1},
+            "the term 'supcon_level_1' or the term 'supcon_level_2'",
+        ),
+        ({"method": "sptnet", "training__epochs": 1, "training__batch_size": 80}, "the prompt's turn"),
+    ],
+    ids=lambda value: value["method"] if isinstance(value, dict) else "",
+)
+def test_a_short_run_says_what_it_never_reached(changes, missed, out):
+    outcome = gcdbench.run(tiny_config(**changes), out)
+    assert outcome.records[0].warnings["unreached"].startswith(f"Training never reached {missed}.")
+    assert "unreached" in outcome.leaderboard["warnings"][0]
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_sampler_draws_the_published_share_of_labelled_images(name, out):
+    trainer = tiny_trainer(out, method=name, training__views="live")
+    trainer.source.training_views = lambda *_: None
+    labels = torch.cat([batch.labels for epoch in range(200) for batch in trainer.batches(epoch)])
+    assert (labels >= 0).float().mean() == pytest.approx(
+        80 / (80 + 60) if name == "selex" else 0.5, abs=0.015
+    )
+
+
+@pytest.mark.parametrize("rows", [2, 40])
+def test_the_wide_heads_dot_products_equal_those_of_z_in_value_and_gradient(rows, monkeypatch):
+    monkeypatch.setattr(wide_head, "_ROWS_AT_ONCE", 7)
+    assert wide_head._gram_is_cheaper(rows, 8) == (rows == 40)
+    head, features = (
+        scramble(wide_head.WideHead(5, 6, 8, 50)).double(),
+        torch.randn(rows, 5, dtype=torch.float64),
+    )
+    z = F.normalize(F.normalize(head.projector(features)) @ F.normalize(head.directions.weight).T)
+    plain = torch.stack([z[:, :length] @ z[:, :length].T for length in (50, 25, 12, 1, 1)])
+    fast, pull = torch.stack(head.dot_products(features, [25, 12, 1, 1])), torch.randn_like(plain)
+    torch.testing.assert_close((fast, head(features)), (plain, z))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each, head.parameters(), pull) for each in (fast, plain))
+    )
+
+
+@pytest.mark.parametrize("views", [3, "live"])
+def test_the_bank_of_cms_is_two_fresh_views_of_every_image_fixed_for_the_epoch(views, out):
+    trainer = tiny_trainer(out, method="cms", training__views=views, augmentation__crop_fraction=0.3)
+    method, drawn, read = trainer.model.method, [], trainer.source.training_views
+    trainer.source.training_views = lambda *arguments: drawn.append(read(*arguments)) or drawn[-1]
+    method.before_epoch(trainer.epoch(0))
+    bank = method.bank.clone()
+    chunks = [method.head(trainer.model.encode(inputs).features).chunk(2) for inputs in drawn]
+    torch.testing.assert_close(bank, torch.cat([chunk[view] for view in (0, 1) for chunk in chunks]))
+    assert (bank.shape, bank.requires_grad) == ((160, 64), False)
+    assert (bank[:80] != bank[80:]).any(dim=1).float().mean() > 0.95
+
+    method.before_epoch(trainer.epoch(1))
+    later = method.bank.clone()
+    assert not torch.equal(later, bank)
+    for batch in trainer.batches(1):
+        trainer.step(batch)
+    assert torch.equal(method.bank, later)
+
+
+def test_cms_is_clustered_on_its_heads_output_unless_told_otherwise(out):
+    grid = [{}, {"evaluator.embedding": "features"}]
+    own, other = gcdbench.run(tiny_config(method="cms", grid=grid), out).records
+    assert (own.spec["evaluator"]["embedding"], own.training) == ("projections", other.training)
+    assert own.metrics["nmi"] != other.metrics["nmi"]
+
+
+def test_the_prior_of_legogcd_persists_across_epochs_and_is_stored(out):
+    config = tiny_config(method="legogcd", grid={"training.epochs": [1, 8]}, training__lr=1e-6)
+    short, long = (
+        (stored(out, each, "weights")["method.prior"] - 0.1).norm().item()
+        for each in gcdbench.run(config, out).records
+    )
+    assert long == pytest.approx(8 * short, rel=0.15)
+    assert short > 0
+
+
+# One value for all seven benchmarks, or one for each.
+PUBLISHED = {
+    "gcd": {
+        "training.epochs": 200,
+        "training.lr": 0.1,
+        "training.decay_biases_and_norms": True,
+        "method.output_width": 65536,
+        "method.nce_temperature": 1,
+        "evaluator.name": "ss-kmeans",
+        "evaluator.restarts": 100,
+        "evaluator.iterations": 200,
+    },
+    "simgcd": {"training.epochs": 200, "training.lr": 0.1, "method.entropy_weight": [2, 1, 1, 1, 1, 4, 1]},
+    "legogcd": {
+        "training.epochs": 200,
+        "training.lr": 0.1,
+        "method.entropy_weight": [2, 1, 1, 1, 1, 2, 1],
+        "method.confidence_threshold": [0.7, 0.85, 0.9, 0.7, 0.95, 0.85, 0.8],
+    },
+    "sptnet": {
+        "training.epochs": 1000,
+        "training.lr": [0.05, 0.05, 0.05, 0.01, 0.003, 0.003, 0.003],
+        "training.final_lr_fraction": 0.1,
+        "training.weight_decay": 5e-4,
+        "method.entropy_weight": [2, 1, 1, 1, 1, 1, 1],
+        "method.prompt_lr": [25, 10, 1, 0.5, 1, 5, 5],
+        "method.frame": [30 / 224] * 4 + [0, 0, 30 / 224],
+        "method.parent.training.epochs": 200,
+        "method.parent.training.lr": 0.1,
+        "method.parent.method.entropy_weight": [2, 1, 1, 1, 1, 4, 1],
+    },
+    "selex": {
+        "training.epochs": [50] * 4 + [20] * 3,
+        "training.lr": 0.1,
+        "training.weight_decay": 1e-4,
+        "training.decay_biases_and_norms": True,
+        "backbone.trained_blocks": [2, 3, 3, 3, 2, 2, 2],
+        "method.output_width": 65536,
+        "method.smoothing": [0.75] * 4 + [0.5] * 3,
+        "method.temperature": [0.25, 0.5, 0.5, 0.5, 0.15, 0.15, 0.15],
+        "method.level_interval": [10 / 50] * 4 + [10 / 20] * 3,
+        "method.balance": [name != "herbarium19" for name in BENCHMARKS],
+        "evaluator.name": "balanced-ss-kmeans",
+        "evaluator.balance": [name != "herbarium19" for name in BENCHMARKS],
+        "evaluator.restarts": 10,
+        "evaluator.iterations": 10,
+    },
+    "cms": {
+        "training.epochs": 200,
+        "training.lr": [0.05] * 4 + [0.01] * 3,
+        "training.final_lr_fraction": [5e-3] * 4 + [1e-3] * 3,
+        "training.decay_biases_and_norms": True,
+        "method.output_width": 768,
+        "method.temperature": [0.25] * 4 + [0.3] * 3,
+        "evaluator.name": "mean-shift-ward",
+    },
+}
+COMMON = {
+    "training.batch_size": 128,
+    "training.momentum": 0.9,
+    "training.final_lr_fraction": 1e-3,
+    "training.weight_decay": 5e-5,
+    "training.decay_biases_and_norms": False,
+    "backbone.trained_blocks": 1,
+    "method.supervised_weight": 0.35,
+    "method.supcon_temperature": 0.07,
+    "evaluator.name": "classifier",
+}
+
+
+@pytest.mark.parametrize("benchmark_name", BENCHMARKS)
+@pytest.mark.parametrize("name", METHODS)
+def test_the_recipe_is_the_published_one(name, benchmark_name):
+    dataset = {"name": "table", "root": "any.npz", "recipe": benchmark_name}
+    resolved = flatten(
+        RunSpec.parse({"dataset": dataset, "backbone": "dinov2-vitb14", "method": name}).model_dump()
+    )
+    expected = {
+        key: value[BENCHMARKS.index(benchmark_name)] if isinstance(value, list) else value
+        for key, value in (COMMON | PUBLISHED[name]).items()
+    }
+    assert {key: resolved[key] for key in expected} == expected

@@ -1,0 +1,187 @@
+"""`gcdbench report`, and the paper's analyses."""
+
+import math
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from bs4 import BeautifulSoup
+from test_formats import CUB, NASTY
+
+import gcdbench
+from gcdbench.components.ffn.base import Context
+from gcdbench.components.spectrum import spectrum_measures
+from gcdbench.discovery.predictor import Predictor
+from gcdbench.report.plots import Plots
+from gcdbench.report.probe import Sample, probe
+from gcdbench.report.sweeps import Sweeps
+from gcdbench.results.leaderboard import Leaderboard
+from gcdbench.results.runs import Runs
+from made_up import store, store_seeds
+from support import PATCHES, ROOT, WIDTH, stored, tiny_config, tiny_encoder
+
+BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
+
+
+def page_of(out):
+    return BeautifulSoup((out / "report.html").read_text(), "html.parser")
+
+
+def test_a_grids_report_has_every_figure_its_failure_and_each_rows_spec(out, cli):
+    grid = [
+        {"ffn": ["standard"]},
+        {"ffn.r": [0.25, 0.5], "ffn.eta": [0, 1]},
+        {"training.lr": [1e30], "seeds": 0},
+    ]
+    gcdbench.run(tiny_config(ffn="consensus", ffn__K=3, training__eval_every=1, seeds=[0, 1], grid=grid), out)
+    status, said = cli("report", out, "--figures", "pdf")
+    assert (status, "Warning" in said) == (0, False)
+    names = "differences axis-ffn axis-r axis-eta r-by-eta curves entropy"
+    names += " scheduler activations eigenvalues masks tsne attention"
+    assert {path.name for path in (out / "figures").iterdir()} == {f"{name}.pdf" for name in names.split()}
+    assert (out / "figures" / "masks.pdf").read_bytes().startswith(b"%PDF")
+    page = page_of(out)
+    assert len(page.select("img")) == 13
+    assert all(
+        each.get("src", each.get("href")).startswith(("data:", "#")) for each in page.select("[src], [href]")
+    )
+    assert "not finite" in page.select_one("#failures ~ ul").get_text()
+    assert len(page.select("tbody tr")) == len(page.select("details pre")) == 5
+
+
+def test_without_its_weights_or_images_a_run_is_reported_but_not_analysed(fake_cub, out, cli):
+    config = tiny_config(dataset="cub", dataset__root=fake_cub, dataset__known_classes=2)
+    (record,) = gcdbench.run(config, out).records
+    for removed, reason in ((fake_cub.parent, "birds"), (out / "trainings", "but not its weights")):
+        shutil.rmtree(removed)
+        status, said = cli("report", out)
+        assert (status, reason in said, reason in page_of(out).select_one(".warning").get_text()) == (
+            0,
+            True,
+            True,
+        )
+    assert cli("report", out, "--run", record.hash[:6])[0] == 2
+    for arguments, message in (
+        (["--run", "xyz"], "0 finished runs match"),
+        (["--figures", "gif"], "png or pdf"),
+    ):
+        status, said = cli("report", out, *arguments)
+        assert (status, message in said) == (2, True)
+
+
+def test_the_plots_show_the_leaderboards_numbers(out):
+    store_seeds(out, [50, 52])
+    for r, eta, score in ((0.25, 0, 41), (0.5, 0, 42), (0.5, 1, 43)):
+        store_seeds(out, [score, score + 4], ffn="consensus", ffn__r=r, ffn__eta=eta)
+    plots = Plots(Leaderboard(Runs.read([out])))
+    (heat,) = Sweeps(plots).heat_maps()
+    axes = {plot.name: plot.figure.axes[0] for plot in Sweeps(plots).axes()}
+    np.testing.assert_array_equal(heat.figure.axes[0].images[0].get_array().filled(0), [[43, 0], [44, 45]])
+    series, *_, baseline = axes["axis-r"].lines
+    assert (list(series.get_ydata()), list(baseline.get_ydata())) == ([43, 44], [51, 51])
+    (forest,) = plots.differences()
+    assert not forest.figure.axes[0].texts
+    interval, point = forest.figure.axes[0].lines[:2]
+    assert (list(interval.get_xdata()), list(point.get_xdata())) == ([-18.71, 6.71], [-6])
+
+
+def test_a_point_says_what_validation_chose_where_the_rows_chose_differently():
+    plots = Plots(Leaderboard(Runs.read([ROOT / "leaderboards/cub50-study"])))
+    figures = {plot.name: plot.figure for plot in (*Sweeps(plots).axes(), *plots.differences())}
+    marks = {round(text.xy[0]): text.get_text() for text in figures["axis-K"].axes[0].texts}
+    assert marks == {0: "0.01", 1: "0.05", 2: "0.01"}
+    assert figures["differences"].get_suptitle().endswith("backbone_lr_scale / ffn_lr_scale")
+
+
+def test_series_share_a_tick_for_the_same_settings(out):
+    for method, ks in (("simgcd", (2, 3)), ("gcd", (2,))):
+        store_seeds(out, [50], method=method, evaluator="kmeans")
+        for k in ks:
+            store_seeds(out, [40], method=method, evaluator="kmeans", ffn="moe", ffn__K=k)
+    figures = {plot.name: plot.figure for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()}
+    ticks = [label.get_text() for label in figures["axis-ffn"].axes[0].get_yticklabels()]
+    assert ticks == ["moe K=2", "moe K=3", "standard"]
+
+
+@pytest.fixture
+def nasty_report(out):
+    for name, score in zip(NASTY, (9, 100, 30, 20), strict=True):
+        store_seeds(out, [score, score - 1], edit={"method.name": name})
+    store(out, 50, edit=CUB)
+    gcdbench.write_report(out, analyses=False, published=True)
+    return out
+
+
+def test_names_stay_text_in_the_report(nasty_report):
+    page = page_of(nasty_report)
+    assert set(NASTY) <= {cell.get_text() for cell in page.select("td")}
+    assert len(page.select("script")) == 1
+
+
+@pytest.mark.skipif(not BROWSER, reason="there is no Chromium")
+def test_a_browser_sorts_the_table_without_an_error_or_a_request(nasty_report):
+    clicks = """<script>
+      const heading = [...document.querySelectorAll("th")].find(each => each.textContent === "All");
+      heading.click(); heading.click();
+      document.title = [...document.querySelectorAll("tbody:last-child tr")]
+        .map(row => row.cells[heading.cellIndex].dataset.number)
+        + " " + performance.getEntriesByType("resource").length;
+    </script>"""
+    Path("page.html").write_text((nasty_report / "report.html").read_text() + clicks)
+    private = [
+        "--user-data-dir=profile",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--disable-background-networking",
+    ]
+    command = [
+        BROWSER,
+        "--headless",
+        "--no-sandbox",
+        *private,
+        "--enable-logging=stderr",
+        "--dump-dom",
+        Path("page.html").resolve().as_uri(),
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
+    assert re.search("<title>(.*)</title>", result.stdout)[1] == "8.5,19.5,29.5,99.5 0"
+    assert "CONSOLE" not in result.stderr
+
+
+def test_entropy_and_rank_on_known_spectra_and_in_the_leaderboard(out):
+    assert spectrum_measures(torch.ones(5, 8)) == pytest.approx({"entropy": 0, "log_rank": 0}, abs=1e-4)
+    assert spectrum_measures(torch.eye(8)[:4] * torch.arange(1, 9)) == pytest.approx(
+        {"entropy": math.log(4), "log_rank": math.log(4)}
+    )
+    outcome = gcdbench.run(tiny_config(), out)
+    features = stored(out, outcome.records[0], "outputs")["features"].numpy()
+    values = np.linalg.svd(
+        features / np.linalg.norm(features, axis=1, keepdims=True), compute_uv=False
+    ) ** 2 / len(features)
+    expected = [-(values * np.log(values)).sum(), np.log(np.searchsorted(values.cumsum(), 0.99) + 1)]
+    assert outcome.leaderboard[["entropy", "log_rank"]].iloc[0].tolist() == pytest.approx(
+        expected, abs=0.0051
+    )
+
+
+def test_what_the_units_receive_is_the_top_and_the_bottom_of_each_channel():
+    ffn = tiny_encoder(ffn="consensus-no-scheduler", ffn__r=0.25).tail.blocks[-1].ffn
+    z = torch.randn(2, 1 + PATCHES, WIDTH)
+    received, patches = ffn.received(z[:, :1], Context(1, z[:, 1:])), z[:, 1:]
+    ranks = patches.argsort(dim=1, descending=True).argsort(dim=1) + 1
+    torch.testing.assert_close(
+        received,
+        {"dominant": (patches * (ranks <= 4)).norm(dim=-1), "weak": (patches * (ranks >= 4)).norm(dim=-1)},
+    )
+
+
+def test_a_probes_maps_leave_out_the_class_token_and_the_registers(out):
+    (record,) = gcdbench.run(tiny_config(backbone="tiny-reg", ffn="consensus", ffn__K=3), out).records
+    predictor = Predictor(out / "runs" / record.hash)
+    found = probe(predictor, Sample.of(predictor))
+    assert (found.attention.shape, found.masks.shape) == ((6, 4, 4), (6, 4, 4, 3))
+    np.testing.assert_allclose(found.masks.sum(axis=-1), 1, rtol=1e-5)
+    assert (found.attention.sum(axis=(1, 2)) < 1).all()
