@@ -35,12 +35,12 @@ def write(path, content):
     return path
 
 
-def put_images(folder, names):
+def put_images(folder, names, size=None):
     """Links to one file, which is quick."""
     first, *others = (Path(folder, name) for name in names)
     for parent in {path.parent for path in others}:
         parent.mkdir(parents=True, exist_ok=True)
-    write(first, encoded(noise(0), "JPEG"))
+    write(first, encoded(Image.new("L", size) if size else noise(0), "JPEG"))
     for path in others:
         os.link(first, path)
 
@@ -106,7 +106,9 @@ def cars(root, layout):
         return Path(root, "car_data/car_data")
     folder = Path(root, "stanford_cars" if layout == "torchvision" else "")
     for part, labels in classes.items():
-        put_images(folder.joinpath(*[f"cars_{part}"] * (2 if layout == "doubled" else 1)), labels)
+        put_images(
+            folder.joinpath(*[f"cars_{part}"] * (2 if layout == "doubled" else 1)), labels, (1024, 768)
+        )
     shutil.copytree(METADATA / "cars/devkit", folder / "devkit", copy_function=shutil.copyfile)
     (folder / "devkit").chmod(0o755)
     if layout != "doubled":

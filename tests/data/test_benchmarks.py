@@ -119,6 +119,32 @@ def test_cars_annotations_that_do_not_match_the_files_are_refused():
         listing("cars", folder)
 
 
+@needs_shared_data
+def test_cars_cut_to_their_boxes_are_not_the_reference():
+    assert "too small to hold the devkit's boxes" in listing("cars", SHARED_DATA / "cars-crops").departure
+
+
+def test_cars_class_folders_are_checked_against_the_boxes_of_their_table():
+    put_images("train", ["Acura RL Sedan 2012/00001.jpg"], size=(40, 30))
+    for corner, cropped in [("40,30", False), ("41,30", True), ("40,31", True)]:
+        write("anno_train.csv", f"00001.jpg,1,1,{corner},2\n")
+        assert ("too small" in listing("cars").departure) == cropped
+
+
+@pytest.mark.parametrize(
+    "name", ["aircraft", "cars", "cifar10", "cifar100", "cub", "herbarium19", "imagenet100"]
+)
+def test_max_classes_keeps_the_first_classes_of_every_benchmark(name):
+    settings = trees.small_copy(name)
+    whole = build("dataset", name, **settings).listing()
+    limit = max(whole.classes)
+    kept = build("dataset", name, **settings, max_classes=limit).listing()
+    assert [each.name for each in kept.pictures] == [
+        each.name for each, index in zip(whole.pictures, whole.classes, strict=True) if index < limit
+    ]
+    assert kept.departure
+
+
 def test_cars_folders_must_be_its_classes_and_agree_with_its_table():
     put_images("train", ["Ram C-V Cargo Van Minivan 2012/00002.jpg", "Acura RL Sedan 2012/00001.jpg"])
     assert listing("cars").classes == [1, class_names("cars").index("Ram C/V Cargo Van Minivan 2012")]

@@ -8,17 +8,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from gcdbench.core.errors import InputError
-from gcdbench.core.settings import Location
+from gcdbench.core.settings import AddedLater, Location
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
 from gcdbench.data.folders import absence, find_folder
 
 SSB_SPLIT = "split by Vaze et al., ICLR 2022"
 GCD_SPLIT = "split by Vaze et al., CVPR 2022"
+MAX_CLASSES = "Keep only this many classes, counted from the first. By default all are kept."
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Reference:
 
 class BenchmarkParams(DatasetParams):
     root: Location = Field(description="the dataset's folder, or one a level above or below it")
+    max_classes: Annotated[int | None, AddedLater(None)] = Field(None, ge=2, description=MAX_CLASSES)
 
 
 class Benchmark(Dataset, ABC):
@@ -81,7 +83,7 @@ class Benchmark(Dataset, ABC):
     def read(self, *, training: bool) -> Listing: ...
 
     def listing(self) -> Listing:
-        listing = self.read(training=True)
+        listing = self._first_classes(self.read(training=True))
         return replace(
             listing,
             standard_known_classes=self.reference.known,
@@ -90,7 +92,12 @@ class Benchmark(Dataset, ABC):
         )
 
     def held_out_listing(self) -> Listing:
-        return self.read(training=False)
+        return self._first_classes(self.read(training=False))
+
+    def _first_classes(self, listing: Listing) -> Listing:
+        if (limit := self.params.max_classes) is None:
+            return listing
+        return listing.only([row for row, index in enumerate(listing.classes) if index < limit])
 
     def find(self) -> Path | None:
         root = self.params.root

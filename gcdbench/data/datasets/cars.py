@@ -3,7 +3,11 @@
 import csv
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+
+from PIL import Image
 
 from gcdbench.core.errors import InputError, first_few
 from gcdbench.core.registry import register
@@ -14,6 +18,11 @@ from gcdbench.data.folders import image_files, undoubled
 from gcdbench.data.images import Picture
 
 _TRAINING, _TEST = "cars_train_annos.mat", "cars_test_annos_withlabels.mat"
+_BOXES_CHECKED = 50
+
+Corners = Mapping[str, tuple[int, int]]
+"""The lower right corner (x, y) of each image's bounding box, by file name."""
+
 _DEVKIT = Archive(
     "https://github.com/pytorch/vision/files/11644847/car_devkit.tgz", ("c3b158d763b6e2245038c8ad08e45376",)
 )
@@ -62,10 +71,11 @@ class Cars(Benchmark):
                 + ("Its cars_annos.mat numbers the images in another way, and does not match them. " * other)
                 + f"Run `gcdbench data cars --root DIR`, or unpack {_DEVKIT.url} there."
             )
-        classes = _read_annotations(path, len(self.reference.class_names))
+        classes, corners = _read_annotations(path, len(self.reference.class_names))
         _require_match(path, classes, images)
         names = sorted(classes)
-        return Listing([Picture(name, images / name) for name in names], [classes[name] for name in names])
+        pictures = [Picture(name, images / name) for name in names]
+        return _with_boxes_checked(Listing(pictures, [classes[name] for name in names]), corners)
 
     def _annotations(self, name: str) -> Path | None:
         places = (
@@ -79,16 +89,20 @@ class Cars(Benchmark):
         listing = class_folders.by_file_name(self.folder / part, self.reference.class_names)
         places = (folder / f"anno_{part}.csv" for folder in (self.folder, *self.folder.parents[:2]))
         if table := next((path for path in places if path.is_file()), None):
-            _require_same_classes(table, listing)
+            classes, corners = _read_table(table)
+            _require_same_classes(table, classes, listing)
+            return _with_boxes_checked(listing, corners)
         return listing
 
 
-def _read_annotations(path: Path, classes: int) -> dict[str, int]:
+def _read_annotations(path: Path, classes: int) -> tuple[dict[str, int], Corners]:
     from scipy.io import loadmat
 
     try:
         rows = loadmat(path, squeeze_me=True)["annotations"].ravel()
         found = {str(row["fname"]): int(row["class"]) - 1 for row in rows}
+        boxed = rows if {"bbox_x2", "bbox_y2"} <= set(rows.dtype.names) else ()
+        corners = {str(row["fname"]): (int(row["bbox_x2"]), int(row["bbox_y2"])) for row in boxed}
     except Exception:  # SciPy raises many kinds for a damaged file
         found = {}
     if not found or not all(0 <= index < classes for index in found.values()):
@@ -96,7 +110,22 @@ def _read_annotations(path: Path, classes: int) -> dict[str, int]:
             f"{path} does not match the images: it is damaged, or lacks their `fname` and `class`. "
             "Replace it with the original of that name."
         )
-    return found
+    return found, corners
+
+
+def _with_boxes_checked(listing: Listing, corners: Corners) -> Listing:
+    """Marks a copy whose images were cropped or shrunk, which its names and classes do not reveal."""
+    too_small = []
+    for picture in listing.pictures[:: max(1, len(listing.pictures) // _BOXES_CHECKED)]:
+        if isinstance(picture.source, Path) and (corner := corners.get(picture.source.name)):
+            # Unreadable images are reported later, all together.
+            with suppress(OSError, Image.DecompressionBombError), Image.open(picture.source) as image:
+                too_small.append(image.width < corner[0] or image.height < corner[1])
+    # A majority, so that a few slips in the annotations do not condemn a true copy.
+    if 2 * sum(too_small) <= len(too_small):
+        return listing
+    reason = "its images are too small to hold the devkit's boxes, so they were cropped or resized"
+    return replace(listing, departure=reason)
 
 
 def _require_match(path: Path, classes: Mapping[str, int], images: Path) -> None:
@@ -112,10 +141,15 @@ def _require_match(path: Path, classes: Mapping[str, int], images: Path) -> None
         )
 
 
-def _require_same_classes(table: Path, listing: Listing) -> None:
-    """Its rows are a file, a box and a class from 1."""
+def _read_table(table: Path) -> tuple[dict[str, int], Corners]:
+    """Each row holds a file name, a box (x1, y1, x2, y2) and a class counted from 1."""
     rows = csv.reader(table.read_text(encoding="utf-8-sig", errors="replace").splitlines())
-    listed = {row[0]: int(row[5]) - 1 for row in rows if len(row) == 6 and row[5].strip().isdecimal()}
+    whole = [row for row in rows if len(row) == 6 and row[5].strip().isdecimal()]
+    boxed = [row for row in whole if row[3].strip().isdecimal() and row[4].strip().isdecimal()]
+    return {row[0]: int(row[5]) - 1 for row in whole}, {row[0]: (int(row[3]), int(row[4])) for row in boxed}
+
+
+def _require_same_classes(table: Path, listed: Mapping[str, int], listing: Listing) -> None:
     pairs = zip(listing.pictures, listing.classes, strict=True)
     if wrong := [each.name for each, index in pairs if listed.get(Path(each.name).name, index) != index]:
         raise InputError(

@@ -1,6 +1,5 @@
 """CUB-200-2011."""
 
-import math
 from pathlib import Path
 
 from pydantic import Field
@@ -8,7 +7,14 @@ from pydantic import Field
 from gcdbench.core.errors import InputError
 from gcdbench.core.registry import register
 from gcdbench.data.datasets.base import Listing
-from gcdbench.data.datasets.benchmark import SSB_SPLIT, Archive, Benchmark, BenchmarkParams, read_pairs
+from gcdbench.data.datasets.benchmark import (
+    MAX_CLASSES,
+    SSB_SPLIT,
+    Archive,
+    Benchmark,
+    BenchmarkParams,
+    read_pairs,
+)
 from gcdbench.data.images import Picture
 
 _LISTS = ("images.txt", "image_class_labels.txt", "train_test_split.txt")
@@ -33,7 +39,8 @@ class Cub(Benchmark):
     )
 
     class Params(BenchmarkParams):
-        max_classes: int | None = Field(None, ge=2, description="read only the first so many classes")
+        # Without `AddedLater`, because CUB's released keys hold this setting even when it is unset.
+        max_classes: int | None = Field(None, ge=2, description=MAX_CLASSES)
 
     params: Params
 
@@ -45,12 +52,7 @@ class Cub(Benchmark):
         names = read_pairs(self.folder / _LISTS[0])
         classes, is_training = (_read_numbers(self.folder / name, names) for name in _LISTS[1:])
         # The order of images.txt, which is not that of the file names, decides which images are labelled.
-        last_class = self.params.max_classes or math.inf
-        kept = [
-            image
-            for image in names
-            if bool(is_training[image]) == training and 1 <= classes[image] <= last_class
-        ]
+        kept = [image for image in names if bool(is_training[image]) == training and classes[image] >= 1]
         return Listing(
             pictures=[Picture(names[image], self.folder / "images" / names[image]) for image in kept],
             classes=[classes[image] - 1 for image in kept],
