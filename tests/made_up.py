@@ -5,6 +5,9 @@ from gcdbench.core.keys import key_of
 from gcdbench.store.records import ClassCount, OutputFolder, Scores
 from support import tiny_spec
 
+NASTY = ["<script>x</script>", "=cmd", "a_b% & $c$ #{d} ^~", r"\input{x} | *e* [f](g) `h`"]
+CUB = {"dataset.name": "cub", "backbone.name": "dino-vitb16"}
+
 
 def store(folder, score, split="a", edit=None, seconds=None, **changes):
     """`edit` sets dotted keys of the identity, to values that no spec would allow."""

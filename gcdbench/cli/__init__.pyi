@@ -1,3 +1,3 @@
-from . import components, findings, output, progress, upkeep
+from . import components, findings, leaderboard, output, progress, upkeep
 
-__all__ = ["components", "findings", "output", "progress", "upkeep"]
+__all__ = ["components", "findings", "leaderboard", "output", "progress", "upkeep"]

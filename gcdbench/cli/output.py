@@ -3,19 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
+from gcdbench import cli
 from gcdbench.grid.ledger import Outcome
 from gcdbench.grid.plan import Plan
 from gcdbench.store.records import OutputFolder
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 DATA_WARNINGS = ("non-reference", "left-out")
 """The plan gives these once for all runs."""
@@ -60,7 +56,7 @@ def show_plan(plan: Plan) -> None:
 
 def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> None:
     if outcome.leaderboard is not None:
-        show_leaderboard(outcome.leaderboard)
+        cli.leaderboard.show_leaderboard(outcome.leaderboard)
         say(f"Wrote {OutputFolder(folder).leaderboard}")
     for record in outcome.records:
         for name, warning in record.warnings.items():
@@ -70,26 +66,6 @@ def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> N
         complain("Failed", f"{label}: {cause}")
     if outcome.failures:
         say("Failed runs are in no mean. The same command tries them again.")
-
-
-def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
-    from gcdbench.results.render.table import Sheet
-
-    sheet = Sheet.of(leaderboard, wide=False)
-    # Laid out here, since rich's tables take seconds for a large grid, and cut cells short to fit.
-    columns = []
-    for column, cells in zip(sheet.columns, zip(*sheet.cells, strict=True), strict=True):
-        texts = [column.heading, *(" ".join(cell.text.split()) for cell in cells)]
-        width = max(map(cell_len, texts))
-        padded = [(" " * (width - cell_len(text)), text) for text in texts]
-        columns.append([gap + text if column.is_number else text + gap for gap, text in padded])
-    heading, *rows = map("  ".join, zip(*columns, strict=True))
-    say(f"\n{sheet.shared}")
-    console.print(heading, style="bold", soft_wrap=True)
-    rule = ("-" if console.options.ascii_only else "─") * cell_len(heading)
-    say("\n".join([rule, *map(str.rstrip, rows), "", *sheet.notes]))
-    for path in leaderboard.attrs["damaged"]:
-        warn(f"{path} is damaged, and was left out. The grid that made it will rebuild it.")
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -135,7 +135,7 @@ def test_cars_class_folders_are_checked_against_the_boxes_of_their_table():
     "name", ["aircraft", "cars", "cifar10", "cifar100", "cub", "herbarium19", "imagenet100"]
 )
 def test_max_classes_keeps_the_first_classes_of_every_benchmark(name):
-    settings = trees.small_copy(name)
+    settings = {"root": trees.small_copy(name)}
     whole = build("dataset", name, **settings).listing()
     limit = max(whole.classes)
     kept = build("dataset", name, **settings, max_classes=limit).listing()

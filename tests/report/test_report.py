@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from bs4 import BeautifulSoup
-from test_formats import CUB, NASTY
 
 import gcdbench
 from gcdbench.components.ffn.base import Context
@@ -21,7 +20,7 @@ from gcdbench.report.probe import Sample, probe
 from gcdbench.report.sweeps import Sweeps
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.runs import Runs
-from made_up import store, store_seeds
+from made_up import CUB, NASTY, store, store_seeds
 from support import PATCHES, ROOT, WIDTH, stored, tiny_config, tiny_encoder
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")

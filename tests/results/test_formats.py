@@ -11,10 +11,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import gcdbench
-from made_up import store, store_seeds
-
-NASTY = ["<script>x</script>", "=cmd", "a_b% & $c$ #{d} ^~", r"\input{x} | *e* [f](g) `h`"]
-CUB = {"dataset.name": "cub", "backbone.name": "dino-vitb16"}
+from made_up import CUB, NASTY, store, store_seeds
 
 
 def written(out, name, **options):
