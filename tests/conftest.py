@@ -38,7 +38,7 @@ def out(tmp_path):
 @pytest.fixture(autouse=True)
 def register(monkeypatch):
     """Whatever a test registers or loads as a plugin ends with it."""
-    for kind in registry.KINDS:
+    for kind in registry.ALL_KINDS:
         registry.names(kind)
     monkeypatch.setattr(registry, "_components", {k: dict(v) for k, v in registry._components.items()})
     for name in ("_plugins", "_contested", "broken"):

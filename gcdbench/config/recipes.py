@@ -32,6 +32,29 @@ def component_spec(kind: str, values: Mapping[str, Any]) -> Any:
     return validated(registry.get(kind, values["name"]).Params, values, kind)
 
 
+def addons_by_name(addons: Any) -> dict[str, dict[str, Any]]:
+    """Reads the value of `addons`: one name, a list of names and mappings, or a mapping by name.
+
+    The result is sorted by name, so that two orders of the same add-ons are one run.
+    """
+    if isinstance(addons, Mapping) and not isinstance(addons.get("name"), str):
+        addons = [
+            {"name": name, **own} if isinstance(own, Mapping) else own or name for name, own in addons.items()
+        ]
+    found: dict[str, dict[str, Any]] = {}
+    for addon in addons if isinstance(addons, list | tuple) else [] if addons is None else [addons]:
+        values = addon.model_dump() if isinstance(addon, Settings) else addon
+        values = {"name": values} if isinstance(values, str) else values
+        if not isinstance(values, Mapping) or not isinstance(name := values.get("name"), str):
+            raise InputError(
+                f"addons: expected a list such as [mine, {{name: lora, rank: 8}}], but it holds {addon!r}."
+            )
+        if name in found:
+            raise InputError(f"addons: '{name}' is listed twice. List it once.")
+        found[name] = dict(values)
+    return dict(sorted(found.items()))
+
+
 def as_mappings(values: Mapping[str, Any]) -> dict[str, Any]:
     """A bare name stands for that component with its defaults."""
     mappings = {

@@ -14,7 +14,14 @@ from pydantic import (
 )
 
 from gcdbench.config.parents import INHERITED, ChildParams, Parent
-from gcdbench.config.recipes import DEFAULT_COMPONENTS, as_mappings, component_spec, overlay, with_recipes
+from gcdbench.config.recipes import (
+    DEFAULT_COMPONENTS,
+    addons_by_name,
+    as_mappings,
+    component_spec,
+    overlay,
+    with_recipes,
+)
 from gcdbench.config.validation import Selection, Validation
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, did_you_mean, suggest
@@ -75,6 +82,10 @@ class RunSpec(Settings):
     ffn: SerializeAsAny[ComponentSpec]
     evaluator: SerializeAsAny[ComponentSpec]
     augmentation: SerializeAsAny[ComponentSpec]
+    addons: Annotated[dict[str, SerializeAsAny[ComponentSpec]], AddedLater({})] = Field(
+        {}, exclude_if=lambda addons: not addons, description="The add-ons that are added to the method."
+    )
+    """By name, in alphabetical order. A config may also give them as a list."""
     training: TrainingSpec = TrainingSpec()
     num_classes: Annotated[int | Literal["given", "estimate"], BeforeValidator(_check_num_classes)] = Field(
         "given", description="known and novel together: the true count, an estimate, or a number"
@@ -99,6 +110,11 @@ class RunSpec(Settings):
         """The class of one of the run's components."""
         return registry.get(kind, getattr(self, kind).name)
 
+    def components(self) -> list[tuple[str, ComponentSpec]]:
+        """The kind and the parameters of every component of the run, its add-ons included."""
+        single = [(kind, getattr(self, kind)) for kind in KINDS]
+        return single + [("addon", addon) for addon in self.addons.values()]
+
     @property
     def trains(self) -> bool:
         return self.component("method").trains
@@ -106,7 +122,9 @@ class RunSpec(Settings):
     def identity(self) -> dict[str, Any]:
         """The settings and component versions that the result depends on."""
         values = {kind: registry.identity(kind, getattr(self, kind)) for kind in KINDS}
-        values |= self._identity_without(set(KINDS))
+        values |= self._identity_without({*KINDS, "addons"})
+        if self.addons:
+            values["addons"] = {name: registry.identity("addon", own) for name, own in self.addons.items()}
         if self.training.views == "live":
             del values["training"]["bank_seed"]
         if self.num_classes != "estimate":
@@ -161,6 +179,14 @@ class RunSpec(Settings):
     @classmethod
     def _use_own_parameters(cls, value: Any, info: ValidationInfo) -> Any:
         return component_spec(str(info.field_name), value)
+
+    @field_validator("addons", mode="before")
+    @classmethod
+    def _use_addons_own_parameters(cls, value: Any) -> Any:
+        return {
+            name: validated(registry.get("addon", name).Params, values, f"addons.{name}")
+            for name, values in addons_by_name(value).items()
+        }
 
     @model_validator(mode="after")
     def _refuse_unserved_pairings(self) -> Self:
@@ -250,6 +276,7 @@ def _untrained(values: dict[str, Any]) -> dict[str, Any]:
     training = validated(TrainingSpec, values.get("training", {}), "training")
     return values | {
         **as_mappings(DEFAULT_COMPONENTS),
+        "addons": {},
         "backbone": values["backbone"] | {"trained_blocks": 0},
         "training": {"epochs": 0, "precision": training.precision},
     }

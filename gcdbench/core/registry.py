@@ -34,8 +34,11 @@ _PACKAGES = {
     "evaluator": "gcdbench.components.evaluators",
     "estimator": "gcdbench.components.estimators",
     "augmentation": "gcdbench.data.augmentations",
+    "addon": "gcdbench.components.addons",
 }
-KINDS = tuple(_PACKAGES)
+ALL_KINDS = tuple(_PACKAGES)
+KINDS = tuple(kind for kind in ALL_KINDS if kind != "addon")
+"""The kinds of which a run has exactly one component. It can have any number of add-ons."""
 
 Read = Literal["class_token", "patch_inputs", "patch_outputs", "attention", "masks", "pixels"]
 """What a method or an FFN needs from the network. The engine computes no more than that."""
@@ -79,7 +82,7 @@ class Plugin:
     code: Code | None = None
 
 
-_components: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
+_components: dict[str, dict[str, Any]] = {kind: {} for kind in ALL_KINDS}
 _plugins: dict[tuple[str, str], Plugin] = {}
 _contested: dict[tuple[str, str], str] = {}
 broken: dict[str, str] = {}
@@ -216,8 +219,8 @@ def blame(error: BaseException) -> str:
 
 def kind_named(word: str) -> str:
     """A kind from its name, singular or plural."""
-    if (kind := word.lower().removesuffix("s")) not in KINDS:
-        raise InputError(f"There is no kind of component {word!r}. {suggest(word, KINDS)}")
+    if (kind := word.lower().removesuffix("s")) not in ALL_KINDS:
+        raise InputError(f"There is no kind of component {word!r}. {suggest(word, ALL_KINDS)}")
     return kind
 
 

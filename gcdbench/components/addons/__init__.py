@@ -1,0 +1,1 @@
+"""Add-ons: ideas that can be added to any method."""
