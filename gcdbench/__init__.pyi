@@ -11,8 +11,8 @@ from .core.registry import register
 from .data.report import DataReport
 from .discovery.findings import Findings
 from .discovery.trained import TrainedModel
-from .grid.ledger import Outcome
 from .grid.plan import Plan
+from .grid.tracker import Outcome
 from .results.status import RunStatus
 from .store.cache import CacheEntry
 from .store.records import RunRecord

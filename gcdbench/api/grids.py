@@ -8,15 +8,15 @@ from typing import Any
 
 from gcdbench.api.watcher import Watcher
 from gcdbench.config.grid import GridSpec
-from gcdbench.config.selection import Contest
+from gcdbench.config.selection import CandidateGroup
 from gcdbench.config.spec import RunSpec, distinct, spec_key
 from gcdbench.core.errors import InputError
 from gcdbench.core.files import absolute, require_writable
 from gcdbench.core.plugins.loading import Plugins, load_plugins
 from gcdbench.engine.resources import Node, Resources
-from gcdbench.grid.ledger import Ledger, Outcome
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tasks import Event
+from gcdbench.grid.tracker import Outcome, RunTracker
 from gcdbench.store.records import OutputFolder, RunRecord
 
 Config = str | Path | Mapping[str, Any] | RunSpec | Iterable[RunSpec]
@@ -52,13 +52,13 @@ def plan(
     gpus_per_trial: float | None = None,
 ) -> Plan:
     """Validate a config and find what `out` lacks of it on this machine. Downloads and runs nothing."""
-    (specs, contests), folder = _load(config, overrides, plugins), OutputFolder(absolute(out))
+    (specs, groups), folder = _load(config, overrides, plugins), OutputFolder(absolute(out))
     planner = _planner(cpus_per_trial, gpus_per_trial, fetch=False)
-    if not contests:
+    if not groups:
         return planner(specs, folder.root)
     first = planner(specs, folder.validation.root)
     if first.tasks:
-        later = planner(_stand_ins(contests), folder.root)
+        later = planner(_stand_ins(groups), folder.root)
         return replace(
             first,
             cache_bytes=first.cache_bytes + later.cache_bytes,
@@ -66,7 +66,7 @@ def plan(
             later_runs=len(later.runs),
         )
     records = [RunRecord.read(folder.validation.record(run.hash)) for run in first.runs]
-    return planner(_winners(contests, specs, first, records), folder.root)
+    return planner(_winners(groups, specs, first, records), folder.root)
 
 
 def run_grid(
@@ -85,14 +85,14 @@ def run_grid(
 
     Ray is a private, local one, unless `address` names a running cluster. `callbacks` are Ray Tune's.
     """
-    specs, contests = _load(config, overrides, plugins)
+    specs, groups = _load(config, overrides, plugins)
     from gcdbench.grid.planner import make_plan
     from gcdbench.grid.ray.callbacks import require_portable
     from gcdbench.grid.ray.session import ray_session
     from gcdbench.grid.ray.shipping import Shipment
 
     require_portable(callbacks)
-    shipment = Shipment.of([*specs, *_stand_ins(contests)])
+    shipment = Shipment.of([*specs, *_stand_ins(groups)])
 
     def on_a_private_ray(specs: list[RunSpec], folder: Path) -> tuple[Plan, Outcome]:
         def executor(emit: Emit) -> None:
@@ -115,7 +115,11 @@ def run_grid(
 
     planner = _planner(*((cpus_per_trial, gpus_per_trial) if address is None else (None, None)), fetch=True)
     return _run(
-        specs, contests, absolute(out), planner, on_a_private_ray if address is None else on_the_cluster
+        specs,
+        groups,
+        absolute(out),
+        planner,
+        on_a_private_ray if address is None else on_the_cluster,
     )
 
 
@@ -143,54 +147,63 @@ def execute(plan: Plan, watcher: Watcher | None, executor: Callable[[Emit], None
     """Without an executor, in this process."""
     from gcdbench.grid.worker import execute_all
 
-    ledger, watcher = Ledger(plan), watcher or Watcher()
+    tracker, watcher = RunTracker(plan), watcher or Watcher()
     watcher.planned(plan)
 
     def emit(event: Event) -> None:
-        ledger.enter(event)
+        tracker.enter(event)
         watcher.happened(event)
 
     if plan.tasks:
         (executor or partial(execute_all, plan.tasks))(emit)
-    return ledger.close()
+    return tracker.close()
 
 
-def _load(config: Config, overrides: Iterable[str], plugins: Plugins) -> tuple[list[RunSpec], list[Contest]]:
+def _load(
+    config: Config, overrides: Iterable[str], plugins: Plugins
+) -> tuple[list[RunSpec], list[CandidateGroup]]:
     """The first runs to make. Under `select` they are the candidates'."""
     if not isinstance(config, str | Path | Mapping):
         return make_specs(config, overrides=overrides, plugins=plugins), []
     grid = GridSpec.load(config, overrides, plugins)
-    if contests := grid.contests():
-        return distinct(trial for contest in contests for trial in contest.trials()), contests
+    if groups := grid.candidate_groups():
+        return distinct(trial for group in groups for trial in group.trials()), groups
     return grid.runs(), []
 
 
 def _run(
-    specs: list[RunSpec], contests: list[Contest], out: Path, planner: _Planner, runner: _Runner
+    specs: list[RunSpec],
+    groups: list[CandidateGroup],
+    out: Path,
+    planner: _Planner,
+    runner: _Runner,
 ) -> Outcome:
-    if not contests:
+    if not groups:
         return runner(specs, out)[1]
-    planner(_stand_ins(contests), out)  # refuses now what would stop the winners
+    planner(_stand_ins(groups), out)  # refuses now what would stop the winners
     first, validated = runner(specs, OutputFolder(out).validation.root)
-    winners = _winners(contests, specs, first, validated.records)
+    winners = _winners(groups, specs, first, validated.records)
     outcome = runner(winners, out)[1] if winners else Outcome([], {}, None)
     failures = {f"validation: {label}": cause for label, cause in validated.failures.items()}
     return replace(outcome, failures=failures | dict(outcome.failures))
 
 
-def _stand_ins(contests: Sequence[Contest]) -> list[RunSpec]:
+def _stand_ins(groups: Sequence[CandidateGroup]) -> list[RunSpec]:
     """For the winners, before they are known."""
-    return distinct(spec for contest in contests for spec in contest.candidates[0])
+    return distinct(spec for group in groups for spec in group.candidates[0])
 
 
 def _winners(
-    contests: Sequence[Contest], trials: Sequence[RunSpec], planned: Plan, records: Iterable[RunRecord]
+    groups: Sequence[CandidateGroup],
+    trials: Sequence[RunSpec],
+    planned: Plan,
+    records: Iterable[RunRecord],
 ) -> list[RunSpec]:
     done = {record.hash: record.scores.all for record in records if record.scores}
     scores = {
         spec_key(trial): done[key] for trial, key in zip(trials, planned.hashes, strict=True) if key in done
     }
-    return distinct(spec for contest in contests for spec in contest.winner(scores))
+    return distinct(spec for group in groups for spec in group.winner(scores))
 
 
 def _planner(cpus: float | None, gpus: float | None, *, fetch: bool) -> _Planner:

@@ -44,13 +44,13 @@ def leaderboard(
     from gcdbench.results.published import with_published
     from gcdbench.results.render.latex import as_latex
     from gcdbench.results.render.markdown import as_markdown
-    from gcdbench.results.render.table import Sheet
+    from gcdbench.results.render.table import DisplayTable
 
     file = None if out is None else output_file(out, "leaderboard.csv")
     board = _board(folders, baseline)
     table = with_published(board) if published else board.table
     if file and file.suffix.lower() in (".md", ".markdown"):
-        write_text(file, as_markdown(Sheet.of(table, wide=True)))
+        write_text(file, as_markdown(DisplayTable.of(table, wide=True)))
     elif file and file.suffix.lower() == ".tex":
         write_text(file, as_latex(board, published=published))
     elif file:

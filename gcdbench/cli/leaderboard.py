@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 
 def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
-    from gcdbench.results.render.table import Sheet
+    from gcdbench.results.render.table import DisplayTable
 
-    sheet = Sheet.of(leaderboard, wide=False)
+    sheet = DisplayTable.of(leaderboard, wide=False)
     # Laid out here, since rich's tables take seconds for a large grid, and cut cells short to fit.
     columns = []
     for column, cells in zip(sheet.columns, zip(*sheet.cells, strict=True), strict=True):

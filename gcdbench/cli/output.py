@@ -9,8 +9,8 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from gcdbench import cli
-from gcdbench.grid.ledger import Outcome
 from gcdbench.grid.plan import Plan
+from gcdbench.grid.tracker import Outcome
 from gcdbench.store.records import OutputFolder
 
 DATA_WARNINGS = ("non-reference", "left-out")

@@ -11,7 +11,7 @@ from gcdbench.config.layers import FORMAT, as_setting, placing, read_layers
 from gcdbench.config.paths import TOP_KEYS, Assignments, assignments, check_path, kind_of, lacks, nest, owners
 from gcdbench.config.reading import parse_overrides
 from gcdbench.config.recipes import with_recipes
-from gcdbench.config.selection import Contest, Point, Select, contests
+from gcdbench.config.selection import CandidateGroup, Point, Select, candidate_groups
 from gcdbench.config.spec import RunSpec, distinct
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, suggest
@@ -92,14 +92,14 @@ class GridSpec:
         """Every distinct run, validated. A setting collapses for a component that lacks it."""
         return distinct(spec for point in self._checked_points() for spec in point.runs)
 
-    def contests(self) -> list[Contest]:
+    def candidate_groups(self) -> list[CandidateGroup]:
         """Under `select`, the runs in groups that each have one winner. Otherwise none."""
         if not self.select:
             return []
         points = self._checked_points()
         axes = {path for product in self.products for path in _paths_in(product)}
         with placing(self.places):
-            return contests(points, axes, validated(Select, dict(self.select), "select"))
+            return candidate_groups(points, axes, validated(Select, dict(self.select), "select"))
 
     def _checked_points(self) -> list[Point]:
         count = sum(

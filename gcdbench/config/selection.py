@@ -48,7 +48,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class CandidateGroup:
     candidates: list[list[RunSpec]]
     """The runs of each on the whole split."""
     over: list[str]
@@ -100,7 +100,7 @@ def _with_scaled_epochs(settings: Mapping[str, Any], scale: float) -> dict[str, 
     return scaled
 
 
-def contests(points: Sequence[Point], axes: Collection[str], select: Select) -> list[Contest]:
+def candidate_groups(points: Sequence[Point], axes: Collection[str], select: Select) -> list[CandidateGroup]:
     """By default each combination of components chooses its own settings. If none has any, they compete."""
     free = {axis for axis in axes if not within(axis, _PROTOCOL)}
     if select.over:
@@ -109,7 +109,7 @@ def contests(points: Sequence[Point], axes: Collection[str], select: Select) -> 
         choices = [{axis for axis in free if not axis.endswith(".name")}, free]
     for tuned in choices:
         found = _grouped(points, tuned, select)
-        if any(len(contest.candidates) > 1 for contest in found):
+        if any(len(group.candidates) > 1 for group in found):
             return found
     raise InputError(
         "select: the grid leaves nothing to choose. Add an axis such as `training.lr: [0.1, 0.01]`, or "
@@ -129,7 +129,7 @@ def _named(typed: str, axes: Collection[str], free: Collection[str]) -> list[str
     )
 
 
-def _grouped(points: Sequence[Point], tuned: Collection[str], select: Select) -> list[Contest]:
+def _grouped(points: Sequence[Point], tuned: Collection[str], select: Select) -> list[CandidateGroup]:
     groups: defaultdict[str, defaultdict[str, list[RunSpec]]] = defaultdict(lambda: defaultdict(list))
     for settings, runs in points:
         fixed = repr(sorted((path, repr(value)) for path, value in settings.items() if path not in tuned))
@@ -138,5 +138,5 @@ def _grouped(points: Sequence[Point], tuned: Collection[str], select: Select) ->
     for group in groups.values():
         candidates = [distinct(runs) for runs in group.values()]
         rows: list[dict[str, Any]] = [flatten(runs[0].model_dump(mode="json")) for runs in candidates]
-        found.append(Contest(candidates, sorted(set(varying(rows)) & set(tuned)), select))
+        found.append(CandidateGroup(candidates, sorted(set(varying(rows)) & set(tuned)), select))
     return found

@@ -39,7 +39,7 @@ class Stage(ABC):
     bytes_needed: int = 0
 
     @property
-    def leader(self) -> "Stage":
+    def scheduled_with(self) -> "Stage":
         """Short stages are scheduled in one task with the long one that they follow."""
         return self
 

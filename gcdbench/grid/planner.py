@@ -92,15 +92,15 @@ def _tasks(
     """Group the missing stages, each given with a run that needs it, under their leaders."""
     groups: defaultdict[str, list[tuple[Stage, Evaluation]]] = defaultdict(list)
     for stage, run in missing:
-        groups[stage.leader.key].append((stage, run))
-    group_of = {stage.key: stage.leader.key for stage, _ in missing}
+        groups[stage.scheduled_with.key].append((stage, run))
+    group_of = {stage.key: stage.scheduled_with.key for stage, _ in missing}
     tasks = []
     for key, group in groups.items():
         stages = [stage for stage, _ in group]
         task = Task(
             key=key,
-            kind=stages[0].leader.kind,
-            label=labels.get(key) or str(stages[0].leader),
+            kind=stages[0].scheduled_with.kind,
+            label=labels.get(key) or str(stages[0].scheduled_with),
             stages=[stage.key for stage in stages],
             specs=list({run.key: run.spec.model_dump(mode="json") for _, run in group}.values()),
             needs=sorted({group_of.get(need.key, key) for stage in stages for need in stage.needs} - {key}),

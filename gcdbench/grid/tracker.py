@@ -26,7 +26,7 @@ class Outcome:
     """Over every record in the output folder, as in its `leaderboard.csv`. None if there is no record."""
 
 
-class Ledger:
+class RunTracker:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.folder = plan, OutputFolder(plan.out)
         self._open = {task.key: task for task in plan.tasks}

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from gcdbench.report.figures import Plot, cut_note, mark_choices, panels, wrapped
 from gcdbench.results.leaderboard import Leaderboard, difference_column
-from gcdbench.results.render.table import Sheet, is_missing
+from gcdbench.results.render.table import DisplayTable, is_missing
 from gcdbench.results.rows import Row
 from gcdbench.results.significance import ALPHA
 from gcdbench.store.records import SUBSETS, RunRecord
@@ -18,7 +18,7 @@ _MOST_ROWS = 40
 
 class Plots:
     def __init__(self, board: Leaderboard) -> None:
-        self.board, self.sheet = board, Sheet.of(board.table, wide=True)
+        self.board, self.sheet = board, DisplayTable.of(board.table, wide=True)
         self.lines = dict(zip(board.rows, self.sheet.lines, strict=True))
 
     def differences(self) -> Iterator[Plot]:

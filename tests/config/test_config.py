@@ -250,4 +250,4 @@ def test_any_config_gives_runs_or_a_message(configs, overrides):
     for config in configs:
         with contextlib.suppress(InputError):
             grid = GridSpec.load(BASE | config, overrides)
-            assert grid.contests() or grid.runs()
+            assert grid.candidate_groups() or grid.runs()

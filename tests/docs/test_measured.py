@@ -40,8 +40,10 @@ def test_its_csv_is_rebuilt_from_its_records_which_hold_no_machines_path(folder)
 def test_its_records_are_the_runs_of_its_config_and_under_select_the_winners_of_validation(folder):
     grid = GridSpec.load(folder.root.name)
     scores = {name: record.scores.all for name, record in by_spec(folder.validation).items()}
-    winners = [spec for contest in grid.contests() for spec in contest.winner(scores)]
-    assert set(scores) == {key(spec.model_dump()) for contest in grid.contests() for spec in contest.trials()}
+    winners = [spec for group in grid.candidate_groups() for spec in group.winner(scores)]
+    assert set(scores) == {
+        key(spec.model_dump()) for group in grid.candidate_groups() for spec in group.trials()
+    }
     assert set(by_spec(folder)) == {key(spec.model_dump()) for spec in winners or grid.runs()}
 
 

@@ -30,16 +30,19 @@ def test_a_shelf_gives_the_stored_rows(room, device, views, monkeypatch):
     monkeypatch.setattr(hardware, "room_for_a_bank", lambda: room)
     monkeypatch.setattr(feeding, "_CACHED_BYTES", 2000)
     picks = [(key, row) for row in (79, 0, 64, 63, 0) for key in views]
-    shelf, plain = feeding.Shelf(views), np.stack([np.load(views[key].path)[row] for key, row in picks])
-    assert_identical(shelf.take(picks), torch.from_numpy(plain).float().to(device))
+    reader, plain = (
+        feeding.ArrayReader(views),
+        np.stack([np.load(views[key].path)[row] for key, row in picks]),
+    )
+    assert_identical(reader.take(picks), torch.from_numpy(plain).float().to(device))
 
     for view in views.values():
         view.path.write_bytes(b"")
     if room:
-        assert_identical(shelf.take(picks).cpu(), torch.from_numpy(plain).float())
+        assert_identical(reader.take(picks).cpu(), torch.from_numpy(plain).float())
     else:
         with pytest.raises(TrainingError, match="cut short"):
-            shelf.take(picks)
+            reader.take(picks)
 
 
 def test_trials_that_share_a_gpu_share_its_room(monkeypatch):

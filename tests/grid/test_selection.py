@@ -17,7 +17,7 @@ from gcdbench.data.datasets.digits import Digits
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images, Visible
 from gcdbench.data.validation import validation_split
-from gcdbench.results.render.table import Sheet
+from gcdbench.results.render.table import DisplayTable
 from support import ROOT, tiny_config
 
 RATES = [1e-6, 0.05, 0.01]
@@ -84,13 +84,13 @@ def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
 
 def test_a_choice_that_every_row_made_is_told_once_and_stays_out_of_labels_that_do_not_need_it():
     table = gcdbench.leaderboard(ROOT / "leaderboards/cub50-study").query("seeds == 5")
-    sheet = Sheet.of(table, wide=False)
+    sheet = DisplayTable.of(table, wide=False)
     assert "select validation: best of 3" in sheet.shared
     assert {"select", "ffn_lr_scale"} & {column.heading for column in sheet.columns} == {"ffn_lr_scale"}
     assert "simgcd consensus" in map(sheet.label, sheet.lines)
 
     unchosen = table.query("ffn == 'moe'").assign(**{"select": None, "training.ffn_lr_scale": 1.0})
-    sheet = Sheet.of(pd.concat([table, unchosen]), wide=False)
+    sheet = DisplayTable.of(pd.concat([table, unchosen]), wide=False)
     assert "select" in [column.heading for column in sheet.columns]
     assert len(set(map(sheet.label, sheet.lines))) == len(sheet.lines)
 
@@ -143,7 +143,7 @@ def test_scaled_epochs_reach_everything_that_trains_on_the_smaller_problem():
     values = {"dataset": "digits", "backbone": "dinov2-vits14", "backbone.trained_blocks": 2, **settings}
     values |= {"method": "sptnet", "ffn": "consensus", "grid": {"training.lr": RATES}}
     values |= {"select.epochs_scale": 2.5}
-    trial = GridSpec.load(values).contests()[0].trials()[0]
+    trial = GridSpec.load(values).candidate_groups()[0].trials()[0]
     assert (trial.parent().training.epochs, trial.training.epochs, trial.ffn.primitives.epochs) == (10, 5, 15)
 
 
@@ -160,8 +160,8 @@ def test_scaled_epochs_reach_everything_that_trains_on_the_smaller_problem():
     ],
 )
 def test_who_competes(axes, over, sizes):
-    contests = GridSpec.load(config(axes, select={"over": over})).contests()
-    assert [len(contest.candidates) for contest in contests] == sizes
+    candidate_groups = GridSpec.load(config(axes, select={"over": over})).candidate_groups()
+    assert [len(group.candidates) for group in candidate_groups] == sizes
 
 
 @pytest.mark.parametrize(

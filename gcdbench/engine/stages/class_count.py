@@ -80,7 +80,7 @@ class Estimate(Stage):
         self.result = out.estimate(self.key)
 
     @property
-    def leader(self) -> Stage:
+    def scheduled_with(self) -> Stage:
         return self.source
 
     def make(self, progress: Progress) -> None:

@@ -44,7 +44,7 @@ class Evaluation(Stage):
         self.files = [self.result.with_name("assignments.csv")]
 
     @property
-    def leader(self) -> Stage:
+    def scheduled_with(self) -> Stage:
         return self.training
 
     def is_ours(self, record: StageRecord) -> bool:

@@ -24,7 +24,7 @@ class HeldOutOutputs(Stage):
         self.files = [self.result.with_suffix(".safetensors")]
 
     @property
-    def leader(self) -> Stage:
+    def scheduled_with(self) -> Stage:
         return self.training
 
     def make(self, progress: Progress) -> None:

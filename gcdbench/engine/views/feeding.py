@@ -18,7 +18,7 @@ _CACHED_BYTES = 2**21
 """What a core's cache holds between reading rows and widening them."""
 
 
-class Shelf:
+class ArrayReader:
     """Finished arrays of one shape. They move to the GPU if they fit, and are read from disk if not."""
 
     def __init__(self, stages: Mapping[str, ArrayStage]) -> None:

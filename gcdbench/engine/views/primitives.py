@@ -18,14 +18,14 @@ from gcdbench.engine.train.model import new_primitives
 from gcdbench.engine.views import arrays
 from gcdbench.engine.views.arrays import ArrayStage, Rows
 from gcdbench.engine.views.bank import BankView
-from gcdbench.engine.views.feeding import Shelf
+from gcdbench.engine.views.feeding import ArrayReader
 from gcdbench.store.integrity import digests
 from gcdbench.store.records import PrimitivesRecord
 
 
 def patch_reader(bank: BankView) -> Callable[[Rows], Tensor]:
-    shelf, first = Shelf({bank.key: bank}), bank.backbone.architecture.prefix_tokens
-    return lambda rows: shelf.take([(bank.key, row) for row in rows])[:, first:]
+    reader, first = ArrayReader({bank.key: bank}), bank.backbone.architecture.prefix_tokens
+    return lambda rows: reader.take([(bank.key, row) for row in rows])[:, first:]
 
 
 class Primitives(Stage):
@@ -108,7 +108,7 @@ class MaskView(ArrayStage):
         super().__init__(f"{source.key}-{bank.key}", source.result.with_name(f"masks-{bank.key}.npy"), shape)
 
     @property
-    def leader(self) -> Stage:
+    def scheduled_with(self) -> Stage:
         return self.source
 
     def make(self, progress: Progress) -> None:

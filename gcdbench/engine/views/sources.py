@@ -17,7 +17,7 @@ from gcdbench.engine.stage import Stage
 from gcdbench.engine.train.model import mask_params
 from gcdbench.engine.views.arrays import Rows
 from gcdbench.engine.views.bank import BankView, pixels
-from gcdbench.engine.views.feeding import Shelf
+from gcdbench.engine.views.feeding import ArrayReader
 from gcdbench.engine.views.primitives import MaskView, Primitives
 
 
@@ -55,7 +55,7 @@ class BankSource(Source):
         tokens = {view.key: view for bank in ([centre], *banks) for view in bank}
         masks = {key: MaskView(primitives, view) for key, view in tokens.items() if primitives}
         self.needs = [*tokens.values(), *masks.values()]
-        self._tokens, self._masks = Shelf(tokens), Shelf(masks) if masks else None
+        self._tokens, self._masks = ArrayReader(tokens), ArrayReader(masks) if masks else None
 
     def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
         # One permutation an image, so that its views in a batch are never the same crop.

@@ -15,7 +15,7 @@ from typing import Any
 from gcdbench.core.errors import InputError
 from gcdbench.core.startup import collect_garbage_rarely
 from gcdbench.engine.resources import Node
-from gcdbench.grid import callbacks as carried
+from gcdbench.grid.ray import callbacks as carried
 from gcdbench.grid.ray.launch import BOOTSTRAP, end_session
 from gcdbench.grid.tasks import Task
 

@@ -17,8 +17,8 @@ from typing import Any
 
 from gcdbench.core.errors import InputError, first_few
 from gcdbench.engine.resources import Node
-from gcdbench.grid import callbacks as carried
 from gcdbench.grid.plan import Plan
+from gcdbench.grid.ray import callbacks as carried
 from gcdbench.grid.ray.launch import (
     cluster_environment,
     end_session,

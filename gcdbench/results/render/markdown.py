@@ -4,12 +4,12 @@ import html
 import re
 from collections.abc import Iterable
 
-from gcdbench.results.render.table import Sheet
+from gcdbench.results.render.table import DisplayTable
 
 _RANKS = "Means ± sample deviations over seeds. The rank starts again with each protocol."
 
 
-def as_markdown(sheet: Sheet) -> str:
+def as_markdown(sheet: DisplayTable) -> str:
     table = [
         _line(_escaped(column.heading) for column in sheet.columns),
         _line("--:" if column.is_number else "---" for column in sheet.columns),

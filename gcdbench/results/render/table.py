@@ -33,7 +33,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class DisplayTable:
     shared: str
     """The settings that all rows have, which keeps the table narrow."""
     settings: list[str]
@@ -43,7 +43,7 @@ class Sheet:
     notes: list[str]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, *, wide: bool) -> "Sheet":
+    def of(cls, table: pd.DataFrame, *, wide: bool) -> "DisplayTable":
         """`wide` is for pages, which have more room than a terminal."""
         lines: list[Line] = list(table.to_dict("records"))
         measured = [line for line in lines if not is_published(line)]
