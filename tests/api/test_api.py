@@ -1,6 +1,7 @@
 """The Python interface, and the parts that can be used alone."""
 
 import copy
+import tomllib
 import warnings
 
 import numpy as np
@@ -19,6 +20,7 @@ from gcdbench.components.network.encoder import Inputs
 from gcdbench.congcd import Context, add_consensus, consensus_ffn
 from gcdbench.core import registry
 from support import (
+    ROOT,
     VARIANTS,
     blobs,
     code_blocks,
@@ -192,3 +194,8 @@ def test_the_manuals_python_runs(monkeypatch):
         exec(block, names)
     assert isinstance(names["spec"], RunSpec)
     assert names["scores"].all > 50
+
+
+def test_the_command_shows_the_packages_version(cli):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
+    assert cli("--version") == (0, f"gcdbench {declared}\n")

@@ -1,5 +1,6 @@
 """The application, and the options that several commands share."""
 
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -13,36 +14,66 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"gcdbench {version('gcdbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
 Config = Annotated[
     str, typer.Argument(help="A YAML file, or the name of a bundled config such as quickstart.")
 ]
 Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The output folder.", show_default="results/CONFIG")
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="The folder for the records, weights and leaderboard.",
+        show_default="results/CONFIG",
+    ),
 ]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting of the config. May be repeated."),
 ]
 Plugins = Annotated[
     list[str] | None,
     typer.Option(
-        "--plugin", metavar="FILE", help="A Python file or module with components. May be repeated."
+        "--plugin", metavar="FILE", help="A Python file or module that registers components. May be repeated."
     ),
 ]
 Baseline = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="KEY=VALUE", help="What rows are compared with. May be repeated.", show_default="ffn=standard"
+        metavar="KEY=VALUE",
+        help="The setting that marks the baseline rows, which the others are compared with. May be repeated.",
+        show_default="ffn=standard",
     ),
 ]
 Published = Annotated[bool, typer.Option("--published", help="Show published scores beside measured ones.")]
 Cpus = Annotated[
     float | None,
-    typer.Option(help="CPUs for each run, such as 4 or 0.5.", show_default="by cores and memory"),
+    typer.Option(
+        help="The number of CPU cores for each run, such as 4 or 0.5.",
+        show_default="chosen from the cores and memory",
+    ),
 ]
 Gpus = Annotated[
-    float | None, typer.Option(help="A run's share of a GPU, from 0 to 1.", show_default="1 if there is one")
+    float | None,
+    typer.Option(help="The fraction of a GPU for each run, from 0 to 1.", show_default="1 if there is one"),
 ]
 
 
 def output_folder(config: str, out: Path | None) -> Path:
+    """Return the folder given with `--out`, or `results/` plus the config's name."""
     return out or Path("results") / Path(config).stem
