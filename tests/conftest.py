@@ -10,8 +10,6 @@ from PIL import Image
 import support  # noqa: F401 (registers the tiny backbones)
 from gcdbench.cli.main import main
 from gcdbench.core import registry
-from gcdbench.core.plugins import loading as plugins
-from gcdbench.core.plugins import modules
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -22,9 +20,11 @@ torch.set_num_threads(1)
 def isolated(tmp_path, monkeypatch, request):
     """A fresh cache and folder, a seeded torch, and the CPU unless a test is marked for CUDA."""
     monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.chdir(tmp_path)
     if not request.node.get_closest_marker("cuda"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     elif not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     torch.manual_seed(0)
@@ -36,18 +36,11 @@ def out(tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def register(monkeypatch):
-    """Whatever a test registers or loads as a plugin ends with it."""
-    for kind in registry.ALL_KINDS:
-        registry.names(kind)
-    monkeypatch.setattr(registry, "_components", {k: dict(v) for k, v in registry._components.items()})
-    for name in ("_plugins", "_contested", "broken"):
-        monkeypatch.setattr(registry, name, {})
-    monkeypatch.setattr(plugins, "_loaded", {})
-    yield registry.register
-    for name in modules._importer.modules:
-        sys.modules.pop(name, None)
-    modules.serve({})
+def register():
+    """Undoes whatever a test registers or loads as a plugin."""
+    registry.plugins()  # looks for installed plugins once, and not in every test
+    with registry.isolated():
+        yield registry.register
 
 
 @pytest.fixture

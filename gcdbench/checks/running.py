@@ -46,7 +46,7 @@ def _kinds_of(name: str, kind: str | None) -> list[str]:
         return found
     stem = name.removesuffix(".py")
     guess = nearest(stem, (known for each in kinds for known in registry.names(each)))
-    if Path(f"{stem}.py").is_file() and not (registry.plugins() or registry.broken):
+    if Path(f"{stem}.py").is_file() and not (registry.plugins() or registry.breakage()):
         hint = f"If it is in {stem}.py, call `gcdbench check {Path(stem).name} --plugin {stem}.py`."
     else:
         hint = (

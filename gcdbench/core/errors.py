@@ -1,4 +1,4 @@
-"""The errors that users see, and the wording they share."""
+"""The errors that users see, and helpers that word their messages."""
 
 import errno
 from collections.abc import Iterable
@@ -6,15 +6,15 @@ from difflib import get_close_matches
 
 
 class InputError(Exception):
-    """A config, path or file is wrong. The message names the cause and the fix."""
+    """Raised when a config, path or file is wrong. The message names the cause and the fix."""
 
 
 class DamagedError(InputError):
-    """A stored file is not what was written."""
+    """Raised when a stored file no longer matches its checksum."""
 
 
 class DuplicateError(InputError):
-    """Two components of one kind have the same name."""
+    """Raised when two components of one kind have the same name."""
 
     def __init__(self, message: str, key: tuple[str, str] = ("", "")) -> None:
         super().__init__(message)
@@ -22,11 +22,11 @@ class DuplicateError(InputError):
 
 
 class PluginWarning(UserWarning):
-    """A plugin failed to load, or is not what a run was made with."""
+    """Warns that a plugin failed to load, or has changed since a stored run was made with it."""
 
 
 class TrainingError(Exception):
-    """A stage cannot go on, for a reason that its message explains."""
+    """Raised when training or another stage of a run cannot go on. The message says why."""
 
 
 def explain_os_error(error: OSError) -> str:
@@ -46,18 +46,18 @@ def nearest(word: object, choices: Iterable[str]) -> str | None:
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:
-    """To follow a sentence, where the choices are too many to list. Empty if none is near."""
+    """Suggests the nearest choice, with a leading space, or returns an empty string if none is near."""
     return f" Did you mean {guess!r}?" if (guess := nearest(word, choices)) else ""
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """The nearest choice, if one is near, and then all of them."""
+    """Suggests the nearest choice, if one is near, and then lists all of them."""
     options = sorted(choices)
     return f"{did_you_mean(word, options)} Choices: {', '.join(options)}.".lstrip()
 
 
 def first_few(items: Iterable[object], limit: int = 10) -> str:
-    """An indented list that stays short."""
+    """Formats items as an indented list, which is cut off after `limit` of them."""
     lines = [f"  {item}" for item in items]
     if len(lines) > limit:
         lines[limit:] = [f"  and {len(lines) - limit} more"]

@@ -1,8 +1,8 @@
-"""Hashes that name results, and the random streams of a seed."""
+"""Hashes that name results, and the independent random streams that one seed gives."""
 
 import hashlib
 import json
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def key_of(content: Any) -> str:
-    """A short, stable name for anything that JSON can hold."""
+    """Returns a short, stable hash of anything that JSON can hold."""
     return key_of_text(canonical(content))
 
 
@@ -24,7 +24,7 @@ def key_of_text(text: str) -> str:
 
 
 def stream_seed(seed: int, *names: str | int) -> int:
-    """The seed of one named stream, so that draws for one purpose never shift those for another."""
+    """Returns the seed of one named stream, so that draws for one purpose never shift those for another."""
     return int(key_of([seed, *names]), 16) >> 1
 
 
@@ -38,13 +38,29 @@ FileVersion = tuple[Path, int, int, int]
 
 
 def file_version(path: Path) -> FileVersion:
-    """Changes whenever the file does, so that what was read from it can be remembered."""
+    """Returns a value that changes whenever the file does, so that what was read from it can be cached."""
     status = path.stat()
     return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def file_digest(path: Path) -> str:
     return _digest(file_version(path))
+
+
+def content_digest(path: Path) -> str:
+    """Returns a short hash of a file's bytes, or of the names and bytes of all the files in a folder."""
+    return _folder_digest(path) if path.is_dir() else file_digest(path)[:16]
+
+
+def forget_folder_digests() -> None:
+    """Makes `content_digest` look at folders again. It lists each only once for a whole command."""
+    _folder_digest.cache_clear()
+
+
+@cache
+def _folder_digest(folder: Path) -> str:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return key_of({path.relative_to(folder).as_posix(): file_digest(path) for path in files})
 
 
 @lru_cache(maxsize=1 << 18)

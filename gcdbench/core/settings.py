@@ -1,8 +1,8 @@
-"""The strict base of all settings, and what of them enters a stage's key."""
+"""The strictly validated base class of all settings, and which of their values enter a run's hash."""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, EnumType
 from functools import cache, partial
@@ -24,26 +24,41 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from gcdbench.core.errors import InputError, suggest
 from gcdbench.core.files import absolute
+from gcdbench.core.keys import content_digest
 
 
 @dataclass(frozen=True)
 class NotInKey:
-    """Marks a field that cannot change a result."""
+    """Marks a parameter that cannot change a result, and so stays out of the run's hash.
+
+    Write it as `log_file: Annotated[Location, NotInKey()]`.
+    """
+
+
+@dataclass(frozen=True)
+class _PathNotInKey:
+    """Marks a `Location`: the path stays out of the hash, although the file's content enters it."""
 
 
 @dataclass(frozen=True)
 class AddedLater:
-    """Marks a field that released keys lack. It stays out of them while it has the value they assumed."""
+    """Marks a parameter that was added after runs were stored, so that those runs keep their hashes.
+
+    Attributes:
+        old_value: The value that gives the earlier behaviour. With it, the parameter stays out of the hash.
+    """
 
     old_value: Any
 
 
 def problem(message: str, field: str = "") -> PydanticCustomError:
-    """An error for a validator to raise. `field` is the culprit's path below the value being validated."""
+    """Makes an error for a validator to raise. `field` is the wrong setting's path below the value."""
     return PydanticCustomError("setting", "{message}", {"message": message, "field": field})
 
 
 class Settings(BaseModel):
+    """An immutable group of settings that refuses unknown keys and values of the wrong type."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -54,29 +69,74 @@ class Settings(BaseModel):
         for key in data:
             if key not in cls.model_fields:
                 raise problem(f"unknown key. {suggest(key, cls.model_fields)}", str(key))
+        data = _default_paths(cls) | data
         return data | {name: read(data[name]) for name, read in _readers(cls).items() if name in data}
 
     def identity(self) -> dict[str, Any]:
-        """The values that a result depends on, as JSON."""
+        """Collects the values that a result depends on.
+
+        Returns:
+            The settings as JSON values, without paths and without those that cannot change a result.
+        """
         return self._identity_without(set())
 
     def _identity_without(self, fields: set[str]) -> dict[str, Any]:
         values = self.model_dump(mode="json", exclude=fields or None)
         for name, marks in _key_marks(type(self)).items():
             value = getattr(self, name)
-            if marks and (NotInKey() in marks or AddedLater(value) in marks):
+            if marks and (NotInKey() in marks or _PathNotInKey() in marks or AddedLater(value) in marks):
                 values.pop(name, None)
             elif isinstance(values.get(name), dict) and isinstance(value, Settings):
                 values[name] = value.identity()
         return values
 
+    def file_digests(self, skip: Collection[str] = ()) -> dict[str, Any]:
+        """Hashes the content of the files and folders that the settings name.
+
+        Args:
+            skip: The names of settings to leave out. Those that are marked `NotInKey` always are.
+
+        Returns:
+            The entries of `identity()` that hold such a path, with `content:HASH` in place of each path.
+        """
+
+        def hashed(value: Any, plain: Any) -> Any:
+            """`plain` is the same value as JSON."""
+            if isinstance(value, Path) and value.exists():
+                try:
+                    return f"content:{content_digest(value)}"
+                except OSError as error:
+                    raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+            if isinstance(value, Settings):
+                return value.identity() | value.file_digests()
+            if isinstance(value, dict):
+                return dict(zip(plain, map(hashed, value.values(), plain.values()), strict=True))
+            return list(map(hashed, value, plain)) if isinstance(value, list | tuple) else plain
+
+        found = {}
+        for name in _path_fields(type(self)):
+            value, marks = getattr(self, name), _key_marks(type(self))[name]
+            if name not in skip and NotInKey() not in marks and AddedLater(value) not in marks:
+                plain = self.model_dump(mode="json", include={name})[name]
+                if (content := hashed(value, plain)) != plain:
+                    found[name] = content
+        return found
+
     def locations(self) -> list[Path]:
-        """Paths are no part of an identity, but two of them may hold different data."""
+        """Lists the files and folders that the settings name.
+
+        Returns:
+            Their absolute paths.
+        """
         return [value for value in flatten(self.model_dump()).values() if isinstance(value, Path)]
 
     @classmethod
     def leaves(cls) -> dict[str, FieldInfo]:
-        """Every key that can be set, in dotted form."""
+        """Lists every key that can be set.
+
+        Returns:
+            The pydantic field of each key, by its dotted path.
+        """
         leaves: dict[str, FieldInfo] = {}
         for name, field in cls.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
@@ -87,17 +147,39 @@ class Settings(BaseModel):
 
 
 @cache
-def _key_marks(model: type[Settings]) -> dict[str, list[NotInKey | AddedLater]]:
+def _key_marks(model: type[Settings]) -> dict[str, list[object]]:
     fields = model.model_fields.items()
     return {
-        name: [mark for mark in field.metadata if isinstance(mark, NotInKey | AddedLater)]
+        name: [mark for mark in field.metadata if isinstance(mark, NotInKey | _PathNotInKey | AddedLater)]
         for name, field in fields
     }
 
 
 @cache
+def _path_fields(model: type[Settings]) -> list[str]:
+    """Returns the fields that can hold a path, at any depth."""
+    return [name for name, field in model.model_fields.items() if _holds_paths(field.annotation, (model,))]
+
+
+def _holds_paths(annotation: Any, seen: tuple[type, ...]) -> bool:
+    if get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, Settings):
+        fields = annotation.model_fields.values() if annotation not in seen else ()
+        return any(_holds_paths(field.annotation, (*seen, annotation)) for field in fields)
+    return annotation is Path or any(_holds_paths(part, seen) for part in get_args(annotation))
+
+
+@cache
+def _default_paths(model: type[Settings]) -> dict[str, str | Path]:
+    """Returns the defaults that are paths. They are validated like typed ones, which makes them absolute."""
+    defaults = {name: model.model_fields[name].default for name in _path_fields(model)}
+    return {
+        name: default for name, default in defaults.items() if default and isinstance(default, str | Path)
+    }
+
+
+@cache
 def _readers(model: type[Settings]) -> dict[str, Callable[[Any], Any]]:
-    """For the types that YAML writes as something else, and that strict validation would refuse."""
+    """Returns converters for tuples, paths and enums, which YAML writes as lists and strings."""
 
     def is_written_otherwise(annotation: Any) -> bool:
         if get_origin(annotation) in (Union, UnionType):
@@ -131,12 +213,13 @@ def _as_path(value: Any) -> Path:
     return absolute(value)
 
 
-Location = Annotated[Path, BeforeValidator(_as_path), NotInKey()]
+Location = Annotated[Path, BeforeValidator(_as_path), _PathNotInKey()]
+"""The type of a parameter that names a file or folder. Its content enters a run's hash, not its path."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one mapping with dotted keys."""
+    """Turns nested mappings into one mapping with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
@@ -147,12 +230,12 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def within(path: str, sections: Iterable[str]) -> bool:
-    """Whether a dotted key is one of some others, or lies below one."""
+    """Tells whether a dotted key is one of `sections`, or lies below one."""
     return any(path == section or path.startswith(f"{section}.") for section in sections)
 
 
 def explain(error: ValidationError, parent: str = "") -> InputError:
-    """One line a mistake, with the field, the value and the fix."""
+    """Rewords pydantic's error as one line for each mistake, with the field, the value and the fix."""
     return InputError("\n".join(dict.fromkeys(_explain_one(details, parent) for details in error.errors())))
 
 
@@ -191,7 +274,7 @@ def varying(
     rows: Iterable[Mapping[str, Any]],
     group: Callable[[Mapping[str, Any], str], object] = lambda row, key: None,
 ) -> list[str]:
-    """The keys that take several values, among the rows that have them and are of one group."""
+    """Returns the keys that take several values among rows of the same group. A row may lack a key."""
     values: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
     for row in rows:
         for key, value in row.items():
@@ -200,7 +283,7 @@ def varying(
 
 
 def telling_apart(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The same, without a parameter that differs only from one method or component to the next."""
+    """Returns the keys that vary, except those that differ only because the method or component differs."""
 
     def owners(row: Mapping[str, Any], key: str) -> object:
         name = f"{key.partition('.')[0]}.name"
@@ -210,6 +293,6 @@ def telling_apart(rows: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def short_name(path: str) -> str:
-    """A dotted key without its section, for labels and headings."""
+    """Returns a dotted key without its section, for labels and headings."""
     section, _, rest = path.partition(".")
     return section if rest in ("", "name") else path if rest in ("version", "code") else rest

@@ -1,4 +1,4 @@
-"""What a process of gcdbench's own does first. A caller's process is left as it is."""
+"""Start-up settings for the processes that gcdbench itself starts. A user's process is left as it is."""
 
 import atexit
 import gc
@@ -7,6 +7,6 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 def collect_garbage_rarely() -> None:
-    """Searching large libraries for cycles, as they are imported and at the exit, takes a second."""
+    """Spares the second that the garbage collector takes to scan large libraries at import and at exit."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

@@ -14,6 +14,7 @@ import pytest
 import gcdbench
 from gcdbench import InputError, PluginWarning
 from gcdbench.core import registry
+from gcdbench.core.plugins.state import state
 from gcdbench.extend import FFN, Evaluator, Method, SimGCD
 from support import tiny_config
 
@@ -158,7 +159,7 @@ def test_an_edit_of_a_views_own_augmentation_counts_too(out):
         ),
     )
     hashes = set()
-    for edit in ("", "# edited"):
+    for edit in ("", "EDITED = True"):
         write("own.py", crop + edit)
         plan = gcdbench.plan(config(**{"training.views": "live"}), out, plugins=["mine.py", "own.py"])
         hashes |= {plan.runs[1].training, plan.runs[1].row}
@@ -339,7 +340,7 @@ def test_installed_plugins_that_break_or_clash_leave_the_rest(monkeypatch):
             f"[gcdbench.plugins]\n{name} = {name}_lab",
         )
     monkeypatch.syspath_prepend(Path("site-packages").resolve())
-    monkeypatch.setattr(registry, "_installed_are_loaded", False)
+    state.entry_points_loaded = False
     with pytest.warns(PluginWarning) as caught:
         names = {each.name for each in gcdbench.list_components("method")}
     assert "third_lab.py, line 2: ModuleNotFoundError" in str(caught[-1].message)

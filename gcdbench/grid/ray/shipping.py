@@ -1,6 +1,6 @@
-"""Carries this process's plugins to the trials, which may be on machines that have none of their files.
+"""Sends this process's plugins to Ray's trials, which may run on machines that have none of their files.
 
-Files travel as text, and classes from a script or a notebook by cloudpickle. Both are made by this process.
+Files travel as text, and classes from a script or a notebook by cloudpickle. This process makes both.
 """
 
 import base64
@@ -14,66 +14,67 @@ from pydantic import BaseModel
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, PluginWarning
-from gcdbench.core.plugins.modules import Module, serve
+from gcdbench.core.plugins.digests import plugin_code
+from gcdbench.core.plugins.failures import importing
+from gcdbench.core.plugins.modules import import_from
+from gcdbench.core.plugins.state import Code, Key, Plugin, Snapshot, state
 
-_unpacked = False
 
-
-class Parcel(BaseModel, frozen=True):
-    kind: str
-    name: str
+class PickledPlugin(BaseModel, frozen=True):
+    key: Key
     module: str
     digest: str
     pickled: str
 
 
 class Shipment(BaseModel, frozen=True):
-    modules: dict[str, Module] = {}
-    parcels: list[Parcel] = []
-    needed: list[tuple[str, str]] = []
+    """All that a trial needs in order to have the same plugins, with the same hashes."""
+
+    modules: Snapshot = {}
+    plugins: list[PickledPlugin] = []
+    earlier_digests: dict[str, str] = {}
+    needed: list[Key] = []
+    """The plugins that the runs name."""
 
     @classmethod
     def of(cls, specs: Iterable[RunSpec]) -> "Shipment":
-        """All plugins, since a recipe may bring one that no spec names. Only those named must survive."""
-        named = {(kind, getattr(spec, kind).name) for spec in specs for kind in registry.KINDS}
+        """Packs every plugin, since a recipe may bring in one that no spec names."""
+        named = {(kind, params.name) for spec in specs for kind, params in spec.components()}
         named |= {used for key in named for used in registry.get(*key).uses()}
-        modules, parcels = dict[str, Module](), []
-        for (kind, name), plugin in registry.plugins().items():
+        modules, plugins = Snapshot(), []
+        for key, plugin in registry.plugins().items():
             try:
-                pickled = base64.b64encode(cloudpickle.dumps(registry.get(kind, name))).decode()
+                pickled = base64.b64encode(cloudpickle.dumps(plugin.component)).decode()
             except Exception as error:  # whatever the values that it uses raise
-                if (kind, name) not in named:
+                if key not in named:
                     continue
                 raise InputError(
-                    f"{plugin.place}: the {kind} '{name}' cannot be sent to Ray's trials ({error}). Make "
+                    f"{plugin.place}: the {key[0]} '{key[1]}' cannot be sent to Ray's trials ({error}). Make "
                     "such an object inside the class, or move the class to a file under `plugins`."
                 ) from None
-            code = registry.code(kind, name)
+            code = plugin_code(key)
             modules |= code.modules
-            parcels.append(
-                Parcel(kind=kind, name=name, module=plugin.module, digest=code.digest, pickled=pickled)
-            )
-        return cls(modules=modules, parcels=parcels, needed=sorted(named & registry.plugins().keys()))
+            plugins.append(PickledPlugin(key=key, module=plugin.module, digest=code.digest, pickled=pickled))
+        needed = sorted(named & registry.plugins().keys())
+        return cls(modules=modules, plugins=plugins, earlier_digests=state.earlier_digests, needed=needed)
 
     def unpack(self) -> None:
-        """Once in a trial's process. A plugin that fails to load there is an error when it is asked for."""
-        global _unpacked
-        if _unpacked:
+        """Registers the plugins in a trial's process. One that fails to load is an error when it is used."""
+        if state.in_trial:
             return
-        _unpacked = True
-        registry.close()
-        serve(self.modules)
-        adopted = []
-        for parcel in self.parcels:
+        state.in_trial, state.earlier_digests = True, self.earlier_digests
+        import_from(self.modules)
+        plugins = {}
+        for each in self.plugins:
             with (
                 warnings.catch_warnings(action="ignore", category=PluginWarning),
-                registry.loading(parcel.name, parcel.module),
+                importing(" ".join(each.key), each.module),
             ):
-                adopted.append((parcel, pickle.loads(base64.b64decode(parcel.pickled))))
-        for parcel, component in adopted:
-            registry.adopt(parcel.kind, parcel.name, component, parcel.module, parcel.digest)
+                component = pickle.loads(base64.b64decode(each.pickled))
+                plugins[each.key] = Plugin(component, each.module, code=Code(each.digest, {}))
+        state.plugins |= plugins
 
     def faults(self) -> list[str]:
-        """Why needed plugins do not load in this process."""
+        """Returns the error of each needed plugin that fails to load in this process."""
         self.unpack()
-        return [registry.broken[name] for _, name in self.needed if name in registry.broken]
+        return [state.broken[label] for label in map(" ".join, self.needed) if label in state.broken]

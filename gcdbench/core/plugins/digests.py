@@ -1,37 +1,65 @@
-"""The digest of a class: of its files, or in a script or a notebook of the code and values that it uses."""
+"""Hashes a plugin's code, so that an edit repeats its runs.
+
+A class from a file is hashed by the source of that file and of the user's files that it imports. A class
+from a script or a notebook has no such file, and is hashed by its bytecode and the values that it uses.
+"""
 
 import dis
 import hashlib
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, reduce
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
+from gcdbench.core.component import Component
 from gcdbench.core.keys import key_of
-from gcdbench.core.plugins.modules import Snapshot, snapshot
+from gcdbench.core.plugins.modules import package_of, snapshot
+from gcdbench.core.plugins.state import Code, Key, state
+from gcdbench.core.source_code import syntax_digest
 
 
-class Code(NamedTuple):
-    digest: str
-    modules: Snapshot
+def plugin_code(key: Key) -> Code:
+    """Returns a plugin's code as first read, so that one that changes its own globals keeps its hash."""
+    plugin = state.plugins[key]
+    plugin.code = plugin.code or _read_code(plugin.component, verbatim=False)
+    return plugin.code
 
 
-def code_of(component: type, packages: Collection[str]) -> Code:
-    """`packages` are the plugin's own, even if they are installed. No path enters the digest."""
-    reader = _Reader()
-    description = reader.describe(component)
-    modules = snapshot(reader.modules, packages)
-    texts = sorted([PurePath(module.path).name, module.text] for module in modules.values())
-    return Code(key_of([description, texts]), modules)
+def plugin_digest(key: Key, *, verbatim: bool = False) -> str:
+    """Hashes a plugin's code and that of the plugins that it uses. Gives an empty string for a built-in.
+
+    With `verbatim`, comments and docstrings count too, as they do in the runs that gcdbench 0.1.0 stored.
+    """
+    if not (plugin := state.plugins.get(key)):
+        return ""
+    code = _read_code(plugin.component, verbatim=True) if verbatim else plugin_code(key)
+    return key_of(
+        [code.digest, *(plugin_digest(used, verbatim=verbatim) for used in plugin.component.uses())]
+    )
 
 
-class _Reader:
-    """Describes values as JSON. What can be imported is only named, and its module noted."""
+def _read_code(component: type, *, verbatim: bool) -> Code:
+    """No folder enters the digest, so a plugin can be moved."""
+    describer = _Describer(verbatim)
+    description = describer.describe(component)
+    # A plugin's own packages count even if they are installed.
+    packages = {package_of(base.__module__) for base in component.__mro__ if issubclass(base, Component)}
+    modules = snapshot(describer.modules, packages)
+    files = sorted(
+        [PurePath(module.path).name, module.text if verbatim else syntax_digest(module.text)]
+        for module in modules.values()
+    )
+    return Code(key_of([description, files]), modules)
 
-    def __init__(self) -> None:
+
+class _Describer:
+    """Describes values as JSON. A value that can be imported is only named, and its module is noted."""
+
+    def __init__(self, verbatim: bool) -> None:
+        self.verbatim = verbatim
         self.modules: set[str] = set()
         self._described: dict[int, tuple[Any, str]] = {}
 
@@ -67,8 +95,11 @@ class _Reader:
                 return [value.__bases__, members]
             case FunctionType():
                 return self._of_function(value)
-            case CodeType():
+            case CodeType() if self.verbatim:
                 return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+            case CodeType():  # no instruction of a function loads its docstring
+                steps = [(step.opname, step.argval) for step in dis.get_instructions(value)]
+                return [steps, value.co_varnames]
             case classmethod() | staticmethod():
                 return [value.__func__]
             case property():
@@ -81,8 +112,7 @@ class _Reader:
         if "__wrapped__" in getattr(value, "__dict__", ()):
             return [value.__wrapped__]
         with suppress(Exception):  # a lock or an open file has no state that could be read
-            state = value.__reduce_ex__(4)
-            return [list(part) if isinstance(part, Iterator) else part for part in state]
+            return [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(4)]
         return []
 
     def _of_function(self, function: FunctionType) -> list[Any]:
@@ -108,7 +138,7 @@ def _is_importable(value: Any) -> bool:
 
 
 def _is_behaviour(name: str, member: Any) -> bool:
-    """Not the bookkeeping of Python or pydantic, which differs from one process to the next."""
+    """Tells a class's own members from the bookkeeping of Python and pydantic, which varies by process."""
     return isinstance(member, FunctionType) or not (name.endswith("__") or name == "_abc_impl")
 
 
