@@ -32,7 +32,7 @@ def list_components(kind: str | None = None, *, plugins: Plugins = ()) -> list[C
     """What is registered, of one kind or of all."""
     load_plugins(plugins)
     found = []
-    for each in registry.KINDS if kind is None else [registry.kind_named(kind)]:
+    for each in registry.ALL_KINDS if kind is None else [registry.kind_named(kind)]:
         for name in registry.names(each):
             component = registry.get(each, name)
             parameters = {

@@ -8,22 +8,32 @@ from gcdbench.core.registry import ComponentSpec
 from gcdbench.core.settings import Location, NotInKey, Settings, problem
 
 INHERITED = ("dataset", "backbone", "ffn", "augmentation", "num_classes", "estimator", "seed")
-"""The parts of a spec in which a parent and its child never differ."""
+"""The parts of a spec that a run always shares with its parent run."""
 
 
 class Parent(Settings):
-    """Whatever a config sets applies to the parent too, and the rest comes from the parent's own recipe."""
+    """The settings of the parent run, whose weights a method starts from.
 
-    method: dict[str, Any] = Field({}, description="method settings for the parent alone")
-    training: dict[str, Any] = Field({}, description="training settings for the parent alone")
+    Whatever a config sets applies to the parent too. The rest comes from the parent method's own recipe.
+    """
+
+    method: dict[str, Any] = Field({}, description="Method settings that apply to the parent run only.")
+    training: dict[str, Any] = Field({}, description="Training settings that apply to the parent run only.")
     run: Annotated[Location | None, NotInKey()] = Field(
-        None, description="a finished run to start from, as DIR/runs/HASH; unset to train or reuse one"
+        None,
+        description="A finished run to start from, as DIR/runs/HASH. If unset, one is trained or reused.",
     )
 
 
 class ChildParams(ComponentSpec):
+    """The base of the `Params` of a method that starts from another method's finished run.
+
+    Attributes:
+        parent: The settings of the parent run.
+    """
+
     shared_with_parent: ClassVar[tuple[str, ...]] = ()
-    """The parameters that shape the inherited weights."""
+    """The parameters that set the shapes of the inherited weights, and so must equal the parent's."""
 
     parent: Parent = Parent()
 

@@ -1,4 +1,4 @@
-"""The JSON Schema of a config. It knows names, keys, types and ranges, but not what goes with what."""
+"""The JSON Schema of a config. It checks names, keys, types and ranges, but not which components combine."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
@@ -14,21 +14,20 @@ from gcdbench.core.settings import Seed, Settings
 
 Schema = dict[str, Any]
 Leaves = dict[str, Schema]
-"""By dotted key."""
+"""The schema of each setting, by dotted key."""
 
 _TEXT: Schema = {"type": "string"}
 
 
 def make_schema() -> Schema:
+    """Returns the schema of a config with the components that are registered now."""
     definitions: Leaves = {}
     leaves = _prefixed("training", _leaves(TrainingSpec))
     leaves |= {name: _of_field(RunSpec.model_fields[name]) for name in ("num_classes", "held_out")}
     sections, exact = {"training": _mapping(_leaves(TrainingSpec))}, {}
     for kind in registry.KINDS:
         components = {name: registry.get(kind, name) for name in registry.names(kind)}
-        names = {
-            "anyOf": [{"const": name, "description": each.description()} for name, each in components.items()]
-        }
+        names = _names(kind)
         own = {name: _leaves(each.Params) | {"name": names} for name, each in components.items()}
         # A grid lets a setting stand beside a component that lacks it, so any component's may.
         merged = _merged(own.values())
@@ -39,23 +38,36 @@ def make_schema() -> Schema:
             "allOf": [_if_named(name, _mapping(each | {"name": _TEXT})) for name, each in own.items()]
         }
 
+    addons = {name: _leaves(registry.get("addon", name).Params) for name in registry.names("addon")}
+    for name, settings in addons.items():
+        leaves |= _prefixed(f"addons.{name}", settings)
+    definitions["addons"] = _addons(addons)
+    sections["addons"] = {"$ref": "#/definitions/addons"}
+
     dotted = _mapping(leaves)
     seeds = _one_or_more(TypeAdapter(Seed).json_schema())
     axes = {key: _one_or_more(schema) for key, schema in leaves.items()}
     product = _mapping(axes | {"seeds": seeds})
     free = product["patternProperties"] = dotted.get("patternProperties", {})
     for key, schema in sections.items():
-        product["properties"][key] = {"anyOf": [_one_or_more(schema), product["properties"][key]]}
+        product["properties"][key] = {"anyOf": [_one_or_more(schema), product["properties"].get(key, False)]}
     definitions["product"] = product
+    definitions["baseline"] = product | {"properties": product["properties"] | {"addons": sections["addons"]}}
     select = _leaves(Select)
     select |= {"over": _one_or_more(_TEXT) | {"description": select["over"]["description"]}, "seeds": seeds}
     top = {
         "format": {"const": FORMAT},
-        "extends": _TEXT | {"description": "a config file or a bundled config, which this one changes"},
-        "plugins": _one_or_more(_TEXT) | {"description": "Python files or modules that register components"},
-        "seeds": seeds | {"description": "each run is repeated with each"},
-        "grid": _one_or_more({"$ref": "#/definitions/product"}) | {"description": "axes, or a list of such"},
+        "extends": _TEXT | {"description": "A config file or bundled config that this one starts from."},
+        "plugins": _one_or_more(_TEXT) | {"description": "Python files or modules that register components."},
+        "seeds": seeds | {"description": "Every run is repeated with each of these seeds."},
+        "grid": _one_or_more({"$ref": "#/definitions/product"})
+        | {"description": "The axes to vary, or a list of such mappings."},
         "select": {"anyOf": [{"enum": ["validation", "none"]}, _mapping(select)]},
+        "baseline": {
+            "anyOf": [{"enum": ["none", None]}, {"$ref": "#/definitions/baseline"}],
+            "description": "The settings of the rows that the leaderboard compares the others with.",
+        },
+        **_prefixed("baseline", definitions["baseline"]["properties"]),
         **_prefixed("select", select),
         **_prefixed("grid", product["properties"]),
     }
@@ -69,6 +81,30 @@ def make_schema() -> Schema:
         "if": {"anyOf": [{"required": ["grid"]}, {"required": ["extends"]}]},
         "else": {"properties": exact},
         "definitions": definitions,
+    }
+
+
+def _names(kind: str) -> Schema:
+    described = [
+        {"const": name, "description": registry.get(kind, name).description()}
+        for name in registry.names(kind)
+    ]
+    return {"anyOf": described or [False]}
+
+
+def _addons(addons: Mapping[str, Leaves]) -> Schema:
+    """Returns the schema of `addons`: one add-on, a list of them, or their settings by name."""
+    with_settings = [
+        _mapping(leaves | {"name": {"const": name}}) | {"type": "object", "required": ["name"]}
+        for name, leaves in addons.items()
+    ]
+    one = {"anyOf": [_names("addon"), *with_settings]}
+    by_name = {
+        path: leaf for name, leaves in addons.items() for path, leaf in _prefixed(name, leaves).items()
+    }
+    return {
+        "anyOf": [one, {"type": "array", "items": one}, _mapping(by_name)],
+        "description": "The add-ons that are added to the method.",
     }
 
 
@@ -112,7 +148,7 @@ def _merged(components: Iterable[Leaves]) -> Leaves:
 
 
 def _mapping(leaves: Leaves) -> Schema:
-    """Keys may be dotted or nested, and a heading may have nothing under it."""
+    """Returns the schema of a mapping whose keys may be dotted or nested. A heading may be empty."""
     properties = dict(leaves)
     for heading in dict.fromkeys(
         path[:place] for path in leaves for place, sign in enumerate(path) if sign == "."

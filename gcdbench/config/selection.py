@@ -1,14 +1,14 @@
-"""`select`: which of a grid's runs compete, what each runs in validation, and who wins."""
+"""The config key `select`: which runs of a grid compete, how each is validated, and which one wins."""
 
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from gcdbench.config.paths import Assignments
+from gcdbench.config.expansion import Point
 from gcdbench.config.spec import RunSpec, distinct, spec_key
 from gcdbench.config.validation import Selection, Validation
 from gcdbench.core.errors import InputError, suggest
@@ -25,41 +25,43 @@ _PROTOCOL = (
     "held_out",
     "seeds",
 )
-"""These say what the problem is, so scores across them do not compare."""
+"""These settings define the problem, so scores under different values of them cannot be compared."""
 
 _one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | None) else [value])
 
 
 class Select(Validation):
-    by: Literal["validation"] = Field("validation", description="ranks on the labelled images alone")
+    by: Literal["validation"] = Field(
+        "validation", description="How candidates are ranked: on the labelled images alone."
+    )
     over: Annotated[list[str] | None, _one_or_more] = Field(
-        None, min_length=1, description="the axes to choose among; unset for the components' settings"
+        None, min_length=1, description="The axes to choose among. By default, all but the components' names."
     )
     seeds: Annotated[list[Seed] | None, _one_or_more] = Field(
-        None, min_length=1, description="of the candidates' runs; unset for the grid's"
+        None, min_length=1, description="The seeds of the validation runs. By default, the grid's seeds."
     )
-
-
-class Point(NamedTuple):
-    """One choice on every axis, with its run for each seed."""
-
-    settings: Assignments
-    runs: list[RunSpec]
 
 
 @dataclass(frozen=True)
 class CandidateGroup:
+    """Configurations that compete in validation, of which one wins."""
+
     candidates: list[list[RunSpec]]
-    """The runs of each on the whole split."""
+    """For each candidate, its runs on the whole split, one for each seed."""
     over: list[str]
     select: Select
 
     def trials(self) -> list[RunSpec]:
-        """The runs in validation. A lone candidate needs none."""
+        """Returns the validation runs of all candidates. A group with one candidate needs none."""
         return [trial for runs in self.candidates for trial in self._trials(runs) if len(self.candidates) > 1]
 
     def winner(self, scores: Mapping[str, float]) -> list[RunSpec]:
-        """From the finished trials' scores by `spec_key`. A candidate with a failed one is out."""
+        """Returns the runs of the candidate with the best mean validation score.
+
+        Args:
+            scores: The score of each finished validation run, by `spec_key`. A candidate that lacks one
+                of its scores cannot win.
+        """
         if len(self.candidates) == 1:
             return self.candidates[0]
         ranked = []
@@ -69,7 +71,7 @@ class CandidateGroup:
                 ranked.append((statistics.fmean(scores[key] for key in keys), runs))
         if not ranked:
             return []
-        score, runs = max(ranked, key=lambda pair: round(pair[0], 9))  # the first of equals
+        score, runs = max(ranked, key=lambda pair: round(pair[0], 9))  # the first one wins a tie
         selection = Selection(over=self.over, candidates=len(ranked), protocol=self._protocol, score=score)
         return [spec.model_copy(update={"selection": selection}) for spec in runs]
 
@@ -82,7 +84,7 @@ class CandidateGroup:
         changes = {
             "validation": self._protocol,
             "held_out": False,
-            # A number counts the classes of the whole split.
+            # A number that the user gave counts the classes of the whole split, not of this smaller one.
             "num_classes": "estimate" if spec.num_classes == "estimate" else "given",
         }
         seeds = self.select.seeds or [run.seed for run in runs]
@@ -90,7 +92,7 @@ class CandidateGroup:
 
 
 def _with_scaled_epochs(settings: Mapping[str, Any], scale: float) -> dict[str, Any]:
-    """At any depth, since a parent and a primitive model train on the smaller problem too."""
+    """Scales every `epochs` setting, since parent runs and primitives train on the smaller problem too."""
     scaled = {
         name: _with_scaled_epochs(value, scale) if isinstance(value, Mapping) else value
         for name, value in settings.items()
@@ -101,12 +103,16 @@ def _with_scaled_epochs(settings: Mapping[str, Any], scale: float) -> dict[str, 
 
 
 def candidate_groups(points: Sequence[Point], axes: Collection[str], select: Select) -> list[CandidateGroup]:
-    """By default each combination of components chooses its own settings. If none has any, they compete."""
+    """Groups a grid's points into those that compete with each other.
+
+    By default each combination of components chooses its own hyperparameters. If the grid varies nothing
+    but components, those compete.
+    """
     free = {axis for axis in axes if not within(axis, _PROTOCOL)}
     if select.over:
         choices = [{axis for typed in select.over for axis in _named(typed, axes, free)}]
     else:
-        choices = [{axis for axis in free if not axis.endswith(".name")}, free]
+        choices = [{axis for axis in free if axis != "addons" and not axis.endswith(".name")}, free]
     for tuned in choices:
         found = _grouped(points, tuned, select)
         if any(len(group.candidates) > 1 for group in found):
@@ -118,7 +124,7 @@ def candidate_groups(points: Sequence[Point], axes: Collection[str], select: Sel
 
 
 def _named(typed: str, axes: Collection[str], free: Collection[str]) -> list[str]:
-    """A component stands for its settings too."""
+    """Returns the axes that an entry of `select.over` names. A component stands for its settings too."""
     section = typed.replace("η", "eta").removesuffix(".name")
     if not any(within(axis, [section]) for axis in axes):
         raise InputError(f"select.over: '{typed}' is no axis of the grid. {suggest(typed, axes)}")
@@ -137,6 +143,6 @@ def _grouped(points: Sequence[Point], tuned: Collection[str], select: Select) ->
     found = []
     for group in groups.values():
         candidates = [distinct(runs) for runs in group.values()]
-        rows: list[dict[str, Any]] = [flatten(runs[0].model_dump(mode="json")) for runs in candidates]
+        rows = [flatten(run.model_dump(mode="json")) | {"addons": list(run.addons)} for run, *_ in candidates]
         found.append(CandidateGroup(candidates, sorted(set(varying(rows)) & set(tuned)), select))
     return found

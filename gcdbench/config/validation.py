@@ -1,4 +1,4 @@
-"""The settings of the validation protocol, and what a run keeps of how it was chosen."""
+"""The settings of the validation protocol, and a winning run's note of how it was chosen."""
 
 from typing import Annotated
 
@@ -8,21 +8,27 @@ from gcdbench.core.settings import NotInKey, Seed, Settings
 
 
 class Validation(Settings):
+    """How a smaller GCD problem is made from the labelled images alone."""
+
     hidden_classes: float = Field(
-        0.5, gt=0, lt=1, description="share of the known classes that play novel ones"
+        0.5, gt=0, lt=1, description="Fraction of the known classes that are treated as novel."
     )
     hidden_labels: float = Field(
-        0.5, gt=0, lt=1, description="share of each other class that loses its label"
+        0.5, gt=0, lt=1, description="Fraction of each remaining class's images whose labels are hidden."
     )
-    split_seed: Seed = Field(0, description="seed of both draws")
-    epochs_scale: float = Field(1.0, gt=0, description="multiplies the epochs, which have fewer steps here")
+    split_seed: Seed = Field(0, description="Seed for drawing those classes and images.")
+    epochs_scale: float = Field(
+        1.0, gt=0, description="Multiplies the epochs, since a validation epoch has fewer steps."
+    )
 
 
 class Selection(Settings):
+    """How `select` chose a winning run."""
+
     over: list[str]
     """The settings in which the candidates differed."""
     candidates: int
-    """Those whose validation finished."""
+    """The number of candidates whose validation runs all finished."""
     protocol: Validation
     score: Annotated[float, NotInKey()]
-    """The winner's mean All in validation."""
+    """The winner's mean accuracy on all classes in validation."""

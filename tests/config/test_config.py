@@ -43,11 +43,40 @@ def test_an_axis_may_hold_whole_components_each_with_its_recipe(tmp_path):
 
 
 def test_unset_values_come_from_the_recipes_and_set_ones_win():
-    (spec,) = runs(ffn="consensus")
+    (spec,) = runs(["backbone.trained_blocks=1"], ffn="consensus")
     assert (spec.evaluator.name, spec.training.views, spec.training.epochs) == ("classifier", "live", 200)
     assert (spec.ffn.blocks, spec.training.backbone_lr_scale, spec.training.ffn_lr_scale) == (1, 0.1, 0.1)
     (spec,) = runs(["backbone.trained_blocks=3", "training.ffn_lr_scale=1"], ffn="consensus")
     assert (spec.ffn.blocks, spec.training.backbone_lr_scale, spec.training.ffn_lr_scale) == (2, 0.01, 1)
+
+
+def test_a_config_with_masks_trains_two_blocks_in_every_row_and_says_so():
+    def blocks(*overrides, dataset="digits"):
+        grid = {"method": ["frozen", "simgcd", "selex"], "ffn": ["standard", "consensus"]}
+        config = GridSpec.load(BASE | {"dataset": dataset, "grid": grid}, overrides)
+        return [spec.backbone.trained_blocks for spec in config.runs()], config.notes()
+
+    found, (note,) = blocks()
+    assert found == [0, 2, 2, 2, 2]
+    assert "backbone.trained_blocks is not set" in note
+    assert blocks("backbone.trained_blocks=1") == ([0, 1, 1, 1, 1], [])
+    assert blocks("ffn=moe", "method=simgcd") == ([1], [])
+    assert blocks(dataset={"name": "cars", "root": "cars"})[0] == [0, 2, 2, 3, 3]  # SelEx's recipe has three
+
+
+def test_a_baseline_is_validated_and_given_as_the_commands_options():
+    grid = {"method": ["simgcd", "gcd"], "ffn": ["standard", "consensus"]}
+    config = BASE | {"backbone.trained_blocks": 2, "grid": grid}
+    loaded = GridSpec.load(config | {"baseline": {"method": ["simgcd", "gcd"], "ffn.η": 0.5, "addons": []}})
+    assert (loaded.baseline, loaded.notes()) == (
+        ["method=simgcd", "method=gcd", "ffn.eta=0.5", "addons=[]"],
+        [],
+    )
+    changed = GridSpec.load(
+        config | {"baseline": {"method": "gcd", "ffn": "standard"}}, ["baseline.method=cms"]
+    )
+    assert changed.baseline == ["ffn=standard", "method=cms"]
+    assert "no run of this config has method=cms" in changed.notes()[0]
 
 
 def test_a_method_that_does_not_train_runs_once_however_training_varies():
@@ -163,6 +192,9 @@ def test_a_file_that_is_no_config_is_explained(text, message, tmp_path):
             {"dataset": {"name": "table", "root": "a", "recipe": "cifar"}},
             "dataset.recipe: .*Did you mean 'cifar10'",
         ),
+        ({"baseline": "simgcd"}, "baseline: expected settings such as"),
+        ({"baseline": {"method": "simgdc"}}, "baseline: method.name: .*Did you mean 'simgcd'"),
+        ({"baseline": {"training.epoch": 1}}, "baseline: .*Did you mean 'training.epochs'"),
         ({"held_out": "maybe"}, "held_out: should be a valid boolean"),
     ],
     ids=str,
@@ -208,6 +240,8 @@ SECTIONS = [
     "grid",
     "format",
     "select",
+    "addons",
+    "baseline",
     "plugins",
     "extends",
     "num_classes",
@@ -219,6 +253,8 @@ keys = st.sampled_from(
         "name",
         "K",
         "select.over",
+        "addons.lora.rank",
+        "baseline.method",
         "ffn.K",
         "ffn.name",
         "ffn.primitives",
