@@ -11,9 +11,9 @@ from gcdbench.components.clustering.matching import matched
 from gcdbench.components.clustering.mean_shift import mean_shift, nearest_rows
 from gcdbench.components.clustering.semi_supervised import best_of, seed_centres
 from gcdbench.components.network.tail import Encoded
-from gcdbench.methods import selex_hierarchy as hierarchy
 from gcdbench.methods.base import Batch
-from gcdbench.methods.selex import soft_weights
+from gcdbench.methods.selex import hierarchy
+from gcdbench.methods.selex.method import soft_weights
 from support import bare_method, build, golden
 
 

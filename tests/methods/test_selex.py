@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from gcdbench.components.clustering.kmeans import Clustering
 from gcdbench.components.clustering.matching import matched
 from gcdbench.engine.stage import unwatched
-from gcdbench.methods import selex_hierarchy as hierarchy
 from gcdbench.methods.base import Epoch
+from gcdbench.methods.selex import hierarchy
 from support import bare_method, blobs, tiny_trainer
 
 

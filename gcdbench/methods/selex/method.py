@@ -16,9 +16,9 @@ from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.components.wide_head import WideHead
 from gcdbench.core.registry import register
-from gcdbench.methods import selex_hierarchy as hierarchy
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
+from gcdbench.methods.selex import hierarchy
 
 _RECIPES = {  # alpha, tau, trained blocks and epochs
     "cub": (0.75, 0.25, 2, 50),
