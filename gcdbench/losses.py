@@ -1,6 +1,11 @@
-"""The losses of the GCD papers, tensors in and a scalar out.
+"""The losses of the GCD papers, as plain functions of tensors.
 
-Rows are view-major: the first view of every image, then the second. A label of -1 means unlabelled.
+A batch has `B` images in `V` views. Its tensors have `V·B` rows, ordered by view: the first view of every
+image, then the second view of every image, and so on. A label of -1 means that the row is unlabelled.
+
+The losses that compare the views of an image work with any number of views from two. In a gcdbench training
+step they know how many the method declared. In a training loop of your own they assume two, so pass `views=`
+if you have more.
 """
 
 from gcdbench.components.losses import (
