@@ -1,6 +1,7 @@
-"""The clusterers as scikit-learn estimators. In `y`, -1 means unlabelled.
+"""The benchmark's clustering algorithms, as scikit-learn estimators that run on the CPU.
 
-The benchmark scales rows to unit length first, as `sklearn.preprocessing.Normalizer` does.
+In `y`, -1 means that a point is unlabelled. The benchmark's evaluators first scale each point to unit
+length. To do the same, apply `sklearn.preprocessing.Normalizer`.
 """
 
 from abc import ABC, abstractmethod
@@ -38,7 +39,16 @@ class _Clusterer(ClusterMixin, BaseEstimator, ABC):  # type: ignore[misc]
     n_clusters: int
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        """Sets `labels_`, a cluster for each row."""
+        """Cluster the points, and store the cluster of each in `labels_`.
+
+        Args:
+            X: The points, of shape `(n_samples, n_features)`.
+            y: The class of each point, or -1 if it is unlabelled, of shape `(n_samples,)`. If it is `None`,
+                all points are unlabelled.
+
+        Returns:
+            This estimator.
+        """
         points = torch.tensor(validate_data(self, X, dtype=_FLOATS, order="C"))
         for name in self._counts:
             check_scalar(getattr(self, name), name, Integral, min_val=1)
@@ -48,7 +58,16 @@ class _Clusterer(ClusterMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def fit_predict(self, X: ArrayLike, y: ArrayLike | None = None) -> NDArray[np.int64]:
-        """Unlike scikit-learn's, it passes `y` on."""
+        """Cluster the points. Unlike scikit-learn's `fit_predict`, this passes `y` on to `fit`.
+
+        Args:
+            X: The points, of shape `(n_samples, n_features)`.
+            y: The class of each point, or -1 if it is unlabelled, of shape `(n_samples,)`. If it is `None`,
+                all points are unlabelled.
+
+        Returns:
+            The cluster of each point, of shape `(n_samples,)`.
+        """
         return self.fit(X, y).labels_
 
     @abstractmethod
@@ -56,10 +75,29 @@ class _Clusterer(ClusterMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
 
 class SemiSupervisedKMeans(_Clusterer):
-    """k-means with labelled rows held to their class (Vaze et al., 2022).
+    """A k-means in which each labelled point stays in the cluster of its class (Vaze et al., CVPR 2022).
 
-    A known class keeps its number, and new clusters take the lowest free ones. `clusters_` has the number of
-    each row of `cluster_centers_`, and `n_iter_` is that of the longest start.
+    The cluster of a known class has that class's number. New clusters take the lowest unused numbers.
+
+    Args:
+        n_clusters: The number of clusters, including the known classes.
+        n_init: The number of initialisations. The result with the lowest inertia is kept.
+        max_iter: The maximum number of iterations after each initialisation.
+        tol: Iteration stops when the squared total distance that the centres moved is below this.
+        random_state: A seed or a `numpy.random.RandomState`, for a repeatable result.
+
+    Attributes:
+        labels_ (numpy.ndarray): The cluster of each point, of shape `(n_samples,)`.
+        cluster_centers_ (numpy.ndarray): The centres, of shape `(n_clusters, n_features)`.
+        clusters_ (numpy.ndarray): The cluster number of each row of `cluster_centers_`.
+        inertia_ (float): The sum of the squared distances from the points to their centres.
+        n_iter_ (int): The largest number of iterations that any initialisation took.
+
+    Examples:
+        >>> X = [[0.0], [0.1], [5.0], [5.1], [9.0], [9.1]]
+        >>> y = [1, -1, 0, -1, -1, -1]
+        >>> SemiSupervisedKMeans(n_clusters=3, random_state=0).fit_predict(X, y)
+        array([1, 1, 0, 0, 2, 2])
     """
 
     _counts = ("n_clusters", "n_init", "max_iter")
@@ -77,7 +115,14 @@ class SemiSupervisedKMeans(_Clusterer):
         self.random_state = random_state
 
     def predict(self, X: ArrayLike) -> NDArray[np.int64]:
-        """The cluster of the nearest centre."""
+        """Assign new points to the cluster with the nearest centre.
+
+        Args:
+            X: The points, of shape `(n_samples, n_features)`.
+
+        Returns:
+            The cluster of each point, of shape `(n_samples,)`.
+        """
         check_is_fitted(self)
         points = torch.tensor(validate_data(self, X, dtype=_FLOATS, order="C", reset=False))
         return self.clusters_[
@@ -113,7 +158,18 @@ class SemiSupervisedKMeans(_Clusterer):
 
 
 class BalancedSemiSupervisedKMeans(SemiSupervisedKMeans):
-    """The same after a phase that evens out the clusters' sizes (Rastegar et al., 2024)."""
+    """Semi-supervised k-means after a phase that evens out the cluster sizes (Rastegar et al., ECCV 2024).
+
+    In the first phase only the new clusters' centres move, under a size limit. The second phase is
+    `SemiSupervisedKMeans`, with the same attributes. It has no limit, so the final sizes can differ.
+
+    Args:
+        n_clusters: The number of clusters, including the known classes.
+        n_init: The number of initialisations. The result with the lowest inertia is kept.
+        max_iter: The maximum number of iterations in each of the two phases.
+        tol: Iteration stops when the squared total distance that the centres moved is below this.
+        random_state: A seed or a `numpy.random.RandomState`, for a repeatable result.
+    """
 
     def __init__(
         self,
@@ -131,7 +187,17 @@ class BalancedSemiSupervisedKMeans(SemiSupervisedKMeans):
 
 
 class Ward(_Clusterer):
-    """Ward's agglomeration, in memory that grows with the rows and not with their square. Ignores `y`."""
+    """Ward's agglomerative clustering, with memory that is linear in the number of points.
+
+    It finds the same clusters as SciPy's and scikit-learn's, whose memory is quadratic. It ignores `y`.
+
+    Args:
+        n_clusters: The number of clusters.
+
+    Examples:
+        >>> Ward(n_clusters=2).fit_predict([[0.0], [9.0], [0.1], [9.1]])
+        array([0, 1, 0, 1])
+    """
 
     def __init__(self, n_clusters: int = 2) -> None:
         self.n_clusters = n_clusters
@@ -141,9 +207,18 @@ class Ward(_Clusterer):
 
 
 class MeanShiftWard(_Clusterer):
-    """Ward's on unit rows, after the mean-shift steps that suit the labelled ones best (Choi et al., 2024).
+    """Ward's clustering after several steps of mean shift (Choi et al., CVPR 2024).
 
-    The clusters' numbers are not the classes'. Without a label, no step is taken.
+    The points are scaled to unit length and clustered after each step. The clustering that is most accurate
+    on the labelled points is kept, so if there are none, no step is taken. A cluster's number is unrelated
+    to the numbers of the classes.
+
+    Args:
+        n_clusters: The number of clusters, including the known classes.
+        n_neighbors: The number of neighbours that a point moves towards.
+        strength: The fraction of the way to their mean that a point moves in each step.
+        max_rounds: The maximum number of clusterings. The first is of the points before any step.
+        patience: The number of rounds in a row without a better accuracy after which it stops.
     """
 
     _counts = ("n_clusters", "n_neighbors", "max_rounds", "patience")
@@ -178,7 +253,7 @@ class MeanShiftWard(_Clusterer):
 def _labels(y: ArrayLike | None, rows: int) -> NDArray[np.int64]:
     labels = np.full(rows, -1) if y is None else np.asarray(y)
     if labels.shape != (rows,):
-        raise ValueError(f"y has shape {labels.shape}, and X has {rows} rows. Give one label a row.")
+        raise ValueError(f"y has shape {labels.shape}, and X has {rows} rows. Give one label for each row.")
     if labels.dtype.kind not in "iuf" or (labels != labels.round()).any() or labels.min() < -1:
         raise ValueError(
             "Unknown label type: y must hold classes as whole numbers from 0, and -1 for unlabelled."

@@ -1,4 +1,4 @@
-"""Heads shared by GCD methods."""
+"""The heads that GCD methods put on top of the backbone's features."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,7 +7,21 @@ from gcdbench.components.precision import full_precision
 
 
 def projection_mlp(width: int, hidden_width: int, output_width: int) -> nn.Sequential:
-    """DINO's three-layer projector, without batch norm."""
+    """Build DINO's projection MLP: three linear layers with GELU between them, and no batch norm.
+
+    Args:
+        width: The input size, which is the size of the backbone's features.
+        hidden_width: The size of the two hidden layers.
+        output_width: The output size.
+
+    Returns:
+        A module that maps a tensor of shape `(N, width)` to one of shape `(N, output_width)`.
+
+    Examples:
+        >>> import torch
+        >>> projection_mlp(384, 2048, 256)(torch.randn(8, 384)).shape
+        torch.Size([8, 256])
+    """
     layers = [
         nn.Linear(width, hidden_width),
         nn.Linear(hidden_width, hidden_width),
@@ -20,10 +34,19 @@ def projection_mlp(width: int, hidden_width: int, output_width: int) -> nn.Seque
 
 
 class Prototypes(nn.Linear):
-    """Cosines to learned directions.
+    """A cosine classifier, with one learned prototype for each output.
 
-    The rows keep a linear layer's start, near length 0.58. The output ignores their length, but their
-    effective learning rate does not.
+    The prototypes are initialised like the rows of a linear layer, with a length of about 0.58. The output
+    does not depend on that length, but the prototypes' effective learning rate does.
+
+    Args:
+        width: The size of the features.
+        count: The number of prototypes, such as the number of classes.
+
+    Examples:
+        >>> import torch
+        >>> Prototypes(384, count=10)(torch.randn(8, 384)).shape
+        torch.Size([8, 10])
     """
 
     def __init__(self, width: int, count: int) -> None:
@@ -31,4 +54,12 @@ class Prototypes(nn.Linear):
 
     @full_precision
     def forward(self, features: Tensor) -> Tensor:
+        """Compute the cosine between each feature vector and each prototype.
+
+        Args:
+            features: A tensor of shape `(..., width)`.
+
+        Returns:
+            Cosines from -1 to 1, of shape `(..., count)`.
+        """
         return F.linear(F.normalize(features, dim=-1), F.normalize(self.weight, dim=-1))

@@ -1,4 +1,4 @@
-"""Keeps losses and softmaxes out of mixed precision, and attention where that is quicker."""
+"""Exceptions to mixed precision: losses for accuracy, and attention on a CPU for speed."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -15,7 +15,21 @@ _R = TypeVar("_R")
 
 
 def full_precision(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Run a function without autocast, on tensors of at least 32 bits."""
+    """Decorate a function, such as a loss, so that it runs in float32 even under mixed precision.
+
+    Args:
+        function: A function that is called with at least one tensor.
+
+    Returns:
+        The same function with autocast turned off, and its 16-bit tensor arguments converted to float32.
+
+    Examples:
+        >>> @full_precision
+        ... def gram(x):
+        ...     return x @ x.T
+        >>> gram(torch.ones(2, 3, dtype=torch.bfloat16)).dtype
+        torch.float32
+    """
 
     def widen(value: Any) -> Any:
         narrow = isinstance(value, Tensor) and value.dtype in (torch.bfloat16, torch.float16)
@@ -31,12 +45,15 @@ def full_precision(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 def quick_attention(x: Tensor) -> AbstractContextManager[Any]:
-    """On a CPU, torch's fused attention has a backward pass that is up to four times slower in bf16."""
+    """Return a context in which attention runs in float32, if that is faster for the tokens `x`.
+
+    On a CPU, the backward pass of torch's fused attention is up to four times slower in bf16.
+    """
     slow = x.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled()
-    return _WideAttention() if slow else nullcontext()
+    return _Float32Attention() if slow else nullcontext()
 
 
-class _WideAttention(TorchFunctionMode):
+class _Float32Attention(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is F.scaled_dot_product_attention:
             function = full_precision(function)

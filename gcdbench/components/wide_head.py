@@ -1,4 +1,4 @@
-"""DINO's head, as GCD, SelEx and CMS use it: z = n(W n(g(f))), where W has unit rows."""
+"""The DINO head, as GCD, SelEx and CMS use it."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -15,16 +15,39 @@ _ROWS_AT_ONCE = 1024
 
 
 class WideHead(nn.Module):
+    """A projection MLP, followed by a weight-normalised linear layer that is usually very wide.
+
+    For features `f`, the output is `z = normalise(W · normalise(mlp(f)))`, where `W` has rows of length 1.
+
+    Args:
+        width: The size of the features.
+        hidden_width: The size of the MLP's hidden layers.
+        projection_width: The output size of the MLP.
+        output_width: The size `D` of `z`.
+    """
+
     def __init__(self, width: int, hidden_width: int, projection_width: int, output_width: int) -> None:
         super().__init__()
         self.projector = projection_mlp(width, hidden_width, projection_width)
         self.directions = Prototypes(projection_width, output_width)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Map features of shape `(N, width)` to unit vectors of shape `(N, D)`."""
         return F.normalize(self.directions(self.projector(features)), dim=1)
 
     def dot_products(self, features: Tensor, slices: Sequence[int] = ()) -> list[Tensor]:
-        """z z^T, and then the same for the first so many coordinates of z, not renormalised."""
+        """Compute the dot products between the head's outputs, which is all that a contrastive loss needs.
+
+        For a large batch they come from the small Gram matrix `WᵀW`, so the wide outputs are never formed.
+
+        Args:
+            features: A tensor of shape `(N, width)`.
+            slices: For each number `m` here, the dot products of the first `m` coordinates of the outputs
+                are returned too. Those coordinates are not normalised again.
+
+        Returns:
+            Matrices of shape `(N, N)`: first the one for the whole outputs, and then one for each slice.
+        """
         return self._dot_products(self.projector(features), [self.directions.out_features, *slices])
 
     @full_precision
@@ -32,6 +55,7 @@ class WideHead(nn.Module):
         if not _gram_is_cheaper(*projections.shape):
             z = F.normalize(self.directions(projections), dim=1)
             return [z[:, :length] @ z[:, :length].T for length in lengths]
+        # With u scaled so that W·u has length 1, the dot product of two outputs is uᵀ (WᵀW) u'.
         ends = sorted(set(lengths))
         grams = _UnitRowGrams.apply(self.directions.weight, ends).cumsum(dim=0)
         u = F.normalize(projections, dim=1)
@@ -40,14 +64,15 @@ class WideHead(nn.Module):
 
 
 def _gram_is_cheaper(rows: int, width: int) -> bool:
-    """Whether W^T W costs less than z and z z^T."""
+    """Tell whether the Gram matrix takes fewer multiplications than the outputs and their dot products."""
     return width**2 <= rows * (width + rows)
 
 
 class _UnitRowGrams(torch.autograd.Function):
-    """W^T W for consecutive blocks of W's rows, each row scaled to length 1.
+    """The Gram matrix `WᵀW` of each block of `W`'s rows, with every row scaled to length 1.
 
-    Autograd would take three products for the two here, and keep several copies of a 65,536-row matrix.
+    `ends` gives the row at which each block ends. The backward pass is written by hand, because autograd
+    would need three matrix products in all instead of two, and keep several copies of a 65,536-row matrix.
     """
 
     @staticmethod
@@ -61,20 +86,21 @@ class _UnitRowGrams(torch.autograd.Function):
         return grams
 
     @staticmethod
-    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
+    def backward(context: Any, gram_gradients: Tensor) -> tuple[Tensor, None]:
         (weight,) = context.saved_tensors
-        gradient, symmetric = torch.empty_like(weight), outer + outer.mT
+        gradient, symmetric = torch.empty_like(weight), gram_gradients + gram_gradients.mT
         for block, rows in _pieces(context.ends):
             lengths = weight[rows].norm(dim=1, keepdim=True)
             unit = weight[rows] / lengths
-            pull = unit @ symmetric[block]
-            pull.addcmul_(unit, torch.linalg.vecdot(pull, unit)[:, None], value=-1)
-            torch.div(pull, lengths, out=gradient[rows])
+            unit_gradient = unit @ symmetric[block]
+            # Normalising a row removes the part of its gradient that points along the row.
+            unit_gradient.addcmul_(unit, torch.linalg.vecdot(unit_gradient, unit)[:, None], value=-1)
+            torch.div(unit_gradient, lengths, out=gradient[rows])
         return gradient, None
 
 
 def _pieces(ends: Sequence[int]) -> Iterator[tuple[int, slice]]:
-    """Each block's rows, in runs that fit a processor's cache."""
+    """Yield each block's number with slices of its rows that are small enough for the CPU's cache."""
     for block, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         for first in range(start, end, _ROWS_AT_ONCE):
             yield block, slice(first, min(first + _ROWS_AT_ONCE, end))

@@ -1,4 +1,4 @@
-"""CMS, as its authors' code computes it."""
+"""CMS: contrastive mean-shift learning."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,22 @@ _FINE_GRAINED = ("cub", "cars", "aircraft", "herbarium19")
 
 @register("method", "cms")
 class CMS(Method):
-    """Contrastive learning on embeddings moved towards their neighbours, then mean shift and Ward."""
+    """Contrastive learning on embeddings that are shifted towards their nearest neighbours.
+
+    Choi et al., "Contrastive Mean-Shift Learning for Generalized Category Discovery", CVPR 2024.
+
+    A DINO head maps the features to unit vectors, the embeddings. Before each epoch, the embeddings of two
+    augmented views of every training image are stored in a memory bank. In a training step, each embedding
+    takes one step of mean shift, towards the mean of its `k` nearest neighbours in that bank.
+
+        loss = (1 − λ) · mean_shift + λ · supcon
+
+    - `mean_shift` is InfoNCE on the shifted embeddings, without the positive in the denominator.
+    - `supcon` is the supervised contrastive loss on the embeddings before the shift.
+
+    The head is kept after training. The default evaluator applies mean shift and Ward's clustering to the
+    embeddings, which the method outputs as `projections`.
+    """
 
     citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
     uses_class_count = False
@@ -28,39 +43,60 @@ class CMS(Method):
     default_evaluator = "mean-shift-ward"
 
     class Params(WideHeadParams):
-        output_width: int = Field(768, ge=1, description="D: of the unit-row layer after the projector")
-        temperature: float = Field(0.3, gt=0, description="tau, of the mean-shift loss; by dataset")
-        neighbours: int = Field(8, ge=1, description="k")
-        strength: float = Field(0.5, ge=0, le=1, description="alpha: the neighbours' share of a moved point")
+        output_width: int = Field(768, ge=1, description="Output size D of the weight-normalised DINO head.")
+        temperature: float = Field(
+            0.3, gt=0, description="Temperature τ of the mean-shift loss. The default depends on the dataset."
+        )
+        neighbours: int = Field(
+            8, ge=1, description="Number k of neighbours that an embedding moves towards."
+        )
+        strength: float = Field(
+            0.5,
+            ge=0,
+            le=1,
+            description="Fraction α of the way that an embedding moves to its neighbours' mean.",
+        )
 
     params: Params
     bank: Tensor
+    """The memory bank: the embeddings of two views of all `N` training images, of shape `(2·N, D)`."""
 
     def __init__(self, params: Params, setup: Setup) -> None:
         super().__init__(params, setup)
         self.head = WideHead(setup.width, params.hidden_width, params.projection_width, params.output_width)
-        self.register_buffer("bank", None, persistent=False)  # rebuilt every epoch
+        # The bank is rebuilt before every epoch, so checkpoints leave it out.
+        self.register_buffer("bank", None, persistent=False)
 
     @classmethod
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
-        lr, final_fraction, tau = (0.05, 5e-3, 0.25) if dataset in _FINE_GRAINED else (0.01, 1e-3, 0.3)
+        """Return the authors' settings for fine-grained benchmarks, or else those for generic ones."""
+        if dataset in _FINE_GRAINED:
+            lr, final_lr_fraction, temperature = 0.05, 5e-3, 0.25
+        else:
+            lr, final_lr_fraction, temperature = 0.01, 1e-3, 0.3
         return {
-            "method": {"temperature": tau},
-            "training": {"lr": lr, "final_lr_fraction": final_fraction, "decay_biases_and_norms": True},
+            "method": {"temperature": temperature},
+            "training": {"lr": lr, "final_lr_fraction": final_lr_fraction, "decay_biases_and_norms": True},
             "evaluator": {"embedding": "projections"},
             "estimator": {"name": "cms", "embedding": "projections"},
         }
 
     def before_epoch(self, epoch: Epoch) -> None:
+        """Fill the memory bank from two fresh augmented views of every image."""
         self.bank = epoch.embed_views(2)["projections"]
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
-        p, z = self.params, self.head(encoded.features)
-        v = mean_shift(z, self.bank, p.neighbours, p.strength)
+        """Compute the terms `mean_shift` and `supcon`."""
+        params = self.params
+        embeddings = self.head(encoded.features)  # (V·B, D)
+        shifted = mean_shift(embeddings, self.bank, params.neighbours, params.strength)
+        nce = losses.decoupled_nce(shifted, params.temperature)
+        supcon = losses.supcon(embeddings, batch.labels, params.supcon_temperature)
         return {
-            "mean_shift": Term(1 - p.supervised_weight, losses.decoupled_nce(v, p.temperature)),
-            "supcon": Term(p.supervised_weight, losses.supcon(z, batch.labels, p.supcon_temperature)),
+            "mean_shift": Term(1 - params.supervised_weight, nce),
+            "supcon": Term(params.supervised_weight, supcon),
         }
 
     def predict(self, encoded: Encoded, inputs: Inputs) -> Mapping[str, Tensor]:
+        """Return the backbone's `features`, and the head's embeddings as `projections`."""
         return {"features": encoded.features, "projections": self.head(encoded.features)}

@@ -6,7 +6,11 @@ from gcdbench.methods.base import Method
 
 @register("method", "frozen")
 class Frozen(Method):
-    """No training: the pretrained class token goes to the evaluator."""
+    """A baseline that trains nothing: the evaluator clusters the pretrained backbone's features.
+
+    With its default evaluator, this is the k-means baseline of Vaze et al., "Generalized Category
+    Discovery", CVPR 2022.
+    """
 
     citation = "the k-means baseline of Vaze et al., Generalized Category Discovery, CVPR 2022"
     trains = False

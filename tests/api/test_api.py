@@ -74,6 +74,7 @@ def test_a_loaded_model_gives_its_runs_outputs(changes, out):
     assert (model.record, model.training) == (record, False)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("clusterer", CLUSTERERS)
 def test_a_clusterer_passes_scikit_learns_checks(clusterer):
@@ -105,7 +106,7 @@ def test_known_classes_keep_their_own_numbers(clusterer):
     for count, y, message in [
         (2, labels, "has 3 classes"),
         (7, truth, "No row is left"),
-        (6, labels[1:], "one label a row"),
+        (6, labels[1:], "one label for each row"),
         (6, labels - 1, "whole numbers"),
         (6, labels.astype(str), "whole numbers"),
     ]:
@@ -186,6 +187,7 @@ def test_the_ffn_works_alone():
     assert ffn(z, Context(1, z[:, 1:], masks)).tokens.shape == z.shape
 
 
+@pytest.mark.slow
 def test_the_manuals_python_runs(monkeypatch):
     monkeypatch.setattr(gcdbench, "run_grid", gcdbench.run)  # Ray has its own tests
     Image.new("RGB", (40, 30), "grey").save("bird.jpg")

@@ -24,6 +24,7 @@ def commands(page):
     return [shlex.split(re.sub(r" \[--.*?\]", "", line), comments=True) for line in lines]
 
 
+@pytest.mark.slow
 def test_it_builds_with_no_broken_link_and_a_reference_of_every_setting():
     subprocess.run(
         [sys.executable, "-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", Path("site").resolve()],
@@ -46,6 +47,7 @@ def test_every_command_has_the_options_that_it_is_shown_with():
         assert group.commands[name].make_context(name, arguments).params
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/leaderboards.md", "docs/own-images.md"])
 def test_a_pages_commands_run_at_a_tiny_size(page, cli):
     Path("mine.yaml").write_text(code_blocks("README.md", "yaml")[0])

@@ -1,1 +1,1 @@
-"""Clustering algorithms. Rows keep their order, and a label of -1 means unlabelled."""
+"""Clustering algorithms. Their results are in the order of the points, and a label of -1 means unlabelled."""

@@ -10,17 +10,36 @@ from torch import Tensor
 
 _ROWS_AT_ONCE = 2048
 _TOLERANCE = 1e-4
-"""scikit-learn's, as a share of the mean variance."""
+"""scikit-learn's default tolerance, which is relative to the mean variance of the coordinates."""
 
 
 class Clustering(NamedTuple):
+    """The result of k-means on `N` points of size `D`, with `K` clusters.
+
+    Attributes:
+        assignments: The cluster of each point, of shape `(N,)`.
+        centres: The centre of each cluster, of shape `(K, D)`.
+        inertia: The sum of the squared distances from the points to their centres.
+    """
+
     assignments: Tensor
     centres: Tensor
     inertia: float
 
 
 def kmeans(points: Tensor, clusters: int, seed: int, restarts: int = 10, iterations: int = 300) -> Clustering:
-    """scikit-learn's, or on a GPU its equal."""
+    """Run scikit-learn's k-means, or an equivalent in torch if the points are on a GPU.
+
+    Args:
+        points: A tensor of shape `(N, D)`.
+        clusters: The number of clusters.
+        seed: The seed of the k-means++ initialisation.
+        restarts: The number of initialisations.
+        iterations: The maximum number of iterations after each initialisation.
+
+    Returns:
+        The result with the lowest inertia.
+    """
     if points.is_cuda:
         return device_kmeans(points, clusters, seed, restarts, iterations)
     from sklearn.cluster import KMeans
@@ -39,7 +58,11 @@ def kmeans(points: Tensor, clusters: int, seed: int, restarts: int = 10, iterati
 
 
 def device_kmeans(points: Tensor, clusters: int, seed: int, restarts: int, iterations: int) -> Clustering:
-    """With scikit-learn's draws and stopping rule. Unlike there, an empty cluster stays where it is."""
+    """Run k-means in torch, with the arguments of `kmeans`.
+
+    It uses the same random numbers and stopping rule as scikit-learn. The one difference is that an empty
+    cluster keeps its centre, where scikit-learn moves it.
+    """
     random, tolerance = np.random.RandomState(seed), _TOLERANCE * points.var(dim=0, correction=0).mean()
 
     def attempt() -> Clustering:
@@ -55,7 +78,7 @@ def device_kmeans(points: Tensor, clusters: int, seed: int, restarts: int, itera
 
 
 def _greedy_seeds(points: Tensor, clusters: int, random: np.random.RandomState) -> Tensor:
-    """k-means++ that draws a few candidates for each centre, and keeps the one of lowest inertia."""
+    """Choose initial centres by greedy k-means++, which keeps the best of a few candidates for each."""
     chosen = [int(random.choice(len(points), p=np.full(len(points), 1 / len(points))))]
     distances = torch.cdist(points[chosen], points)[0].square()
     for _ in range(clusters - 1):
@@ -70,7 +93,7 @@ def _greedy_seeds(points: Tensor, clusters: int, random: np.random.RandomState) 
 
 
 def nearest_centre(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point's squared distance to its nearest centre, and that centre."""
+    """Return each point's squared distance to its nearest centre and that centre's index, both `(N,)`."""
     norms = squared_norms(centres)
     parts = [row_minima(norms.addmm(rows, centres.T, alpha=-2)) for rows in points.split(_ROWS_AT_ONCE)]
     distances, nearest = (torch.cat(each) for each in zip(*parts, strict=True))
@@ -78,21 +101,30 @@ def nearest_centre(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def squared_norms(rows: Tensor) -> Tensor:
-    """Without the copy that squaring every entry would make."""
+    """Return the squared length of each row, without making a squared copy of the whole matrix."""
     return torch.linalg.vector_norm(rows, dim=1).square()
 
 
 def row_minima(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's smallest value, and the first place that has it."""
+    """Return the smallest value of each row, and the first column that holds it."""
     if values.is_cuda:
         places = values.argmin(dim=1)
-    else:  # NumPy's is vectorised, and seven times faster than torch's
+    else:  # NumPy's argmin is vectorised, and seven times faster than torch's.
         places = torch.from_numpy(values.detach().numpy().argmin(axis=1))
     return values.gather(1, places[:, None])[:, 0], places
 
 
 def cluster_means(points: Tensor, assignments: Tensor, fallback: Tensor) -> tuple[Tensor, Tensor]:
-    """The clusters' means and sizes. An empty cluster keeps its row of `fallback`."""
+    """Compute the mean and the size of each cluster.
+
+    Args:
+        points: A tensor of shape `(N, D)`.
+        assignments: The cluster of each point, of shape `(N,)`.
+        fallback: The centres to return for empty clusters, of shape `(K, D)`.
+
+    Returns:
+        The means, of shape `(K, D)`, and the sizes, of shape `(K,)`.
+    """
     sizes = assignments.bincount(minlength=len(fallback))
     sums = torch.zeros_like(fallback).index_add_(0, assignments, points)
     return torch.where(sizes[:, None] > 0, sums / sizes[:, None].clamp_min(1), fallback), sizes

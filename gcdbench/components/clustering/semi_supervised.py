@@ -12,7 +12,7 @@ from gcdbench.components.clustering.kmeans import Clustering, cluster_means, nea
 TOLERANCE = 1e-4
 
 Iterations = Callable[[Tensor, Tensor, Tensor], Iterable[Clustering]]
-"""One attempt, from points, labels and starting centres."""
+"""A k-means variant such as `lloyd`. From points, labels and initial centres it yields each iteration."""
 
 
 def best_of(
@@ -23,14 +23,30 @@ def best_of(
     random: np.random.Generator,
     restarts: int = 1,
 ) -> Clustering:
-    """The first iteration with the lowest inertia, over several starts."""
+    """Run a k-means variant from several initialisations, and keep the best iteration of them all.
+
+    Args:
+        attempt: The variant: `lloyd` or `balanced_lloyd`, with its keyword arguments bound.
+        points: A tensor of shape `(N, D)`.
+        labels: The class of each point, or -1 if it is unlabelled, of shape `(N,)`.
+        clusters: The number of clusters, including the known classes.
+        random: The source of the initial centres.
+        restarts: The number of initialisations.
+
+    Returns:
+        The iteration with the lowest inertia, and the earliest one on a tie.
+    """
     starts = (seed_centres(points, labels, clusters, random) for _ in range(restarts))
     results = (result for centres in starts for result in attempt(points, labels, centres))
     return min(results, key=lambda result: result.inertia)
 
 
 def seed_centres(points: Tensor, labels: Tensor, clusters: int, random: np.random.Generator) -> Tensor:
-    """A class's centre is the mean of its labelled points. The others are drawn as in k-means++."""
+    """Choose initial centres, of shape `(clusters, D)`.
+
+    A known class starts at the mean of its labelled points. Every other centre is an unlabelled point, drawn
+    as in k-means++: with a probability proportional to its squared distance from the centres so far.
+    """
     labelled = labels >= 0
     zeros = points.new_zeros(clusters, points.shape[1])
     centres, sizes = cluster_means(points[labelled], labels[labelled], zeros)
@@ -39,7 +55,7 @@ def seed_centres(points: Tensor, labels: Tensor, clusters: int, random: np.rando
     distances = nearest_centre(candidates, centres[sizes > 0])[0] if labelled.any() else None
     for cluster in (sizes == 0).nonzero().flatten().tolist():
         weights = np.zeros(len(candidates)) if distances is None else distances.double().cpu().numpy()
-        # Every weight is 0 where all candidates repeat a centre.
+        # If every candidate coincides with a centre, all weights are 0 and the draw is uniform.
         drawn = int(random.choice(len(weights), p=weights / weights.sum() if weights.any() else None))
         centres[cluster] = candidates[drawn]
         to_new = (norms - 2 * (candidates @ candidates[drawn]) + norms[drawn]).clamp_min(0)
@@ -57,22 +73,34 @@ def lloyd(
     pinned: Tensor | None = None,
     room: Tensor | None = None,
 ) -> Iterator[Clustering]:
-    """Lloyd's iterations with labelled points held to their class.
+    """Run k-means (Lloyd's algorithm) in which labelled points stay in the cluster of their class.
 
-    `pinned` centres do not move. With `room`, iteration t runs t rounds of balancing. An iteration's inertia
-    is taken before either its balancing or its move.
+    Args:
+        points: A tensor of shape `(N, D)`.
+        labels: The class of each point, or -1 if it is unlabelled, of shape `(N,)`.
+        centres: The initial centres, of shape `(K, D)`.
+        iterations: The maximum number of iterations.
+        tolerance: It stops when the square of the total distance that the centres moved is below this.
+        pinned: A mask of the centres that must not move, of shape `(K,)`.
+        room: How many unlabelled points each cluster should hold at most, of shape `(K,)`. If it is given,
+            iteration `t` runs `t` rounds of balancing after it assigns the points.
+
+    Yields:
+        The result of each iteration. Its inertia is measured before the balancing and before the centres
+        move, as in the authors' code.
     """
-    free = labels < 0
-    free_points, held_points, held_labels = points[free], points[~free], labels[~free]
-    # The held points' inertia is their spread about their class means, plus that of the means.
-    held_means, held_sizes = cluster_means(held_points, held_labels, centres)
-    spread = squared_norms(held_points.sub_(held_means[held_labels])).sum()
+    unlabelled = labels < 0
+    unlabelled_points, labelled_points, classes = points[unlabelled], points[~unlabelled], labels[~unlabelled]
+    # The labelled points' inertia is their spread around their class means, which never changes, plus the
+    # squared distance from each class mean to its centre, once for each point.
+    class_means, class_sizes = cluster_means(labelled_points, classes, centres)
+    spread = squared_norms(labelled_points.sub_(class_means[classes])).sum()
     for iteration in range(iterations):
-        distances, nearest = nearest_centre(free_points, centres)
-        inertia = float(distances.sum() + spread + (held_sizes * squared_norms(held_means - centres)).sum())
+        distances, nearest = nearest_centre(unlabelled_points, centres)
+        inertia = float(distances.sum() + spread + (class_sizes * squared_norms(class_means - centres)).sum())
         if room is not None:
-            nearest = _balanced(free_points, centres, nearest, distances, room, rounds=iteration)
-        assignments = labels.masked_scatter(free, nearest)
+            nearest = _balanced(unlabelled_points, centres, nearest, distances, room, rounds=iteration)
+        assignments = labels.masked_scatter(unlabelled, nearest)
         previous, (centres, _) = centres, cluster_means(points, assignments, centres)
         if pinned is not None:
             centres = torch.where(pinned[:, None], previous, centres)
@@ -90,11 +118,15 @@ def balanced_lloyd(
     tolerance: float = TOLERANCE,
     balance: bool = True,
 ) -> Iterator[Clustering]:
-    """First only the novel centres move, under a size limit. Then all do, without one."""
-    held = labels[labels >= 0].bincount(minlength=len(centres))
-    room = (math.ceil(len(points) / len(centres)) - held).clamp_min(0) if balance else None
+    """Run SelEx's k-means, which is `lloyd` in two phases of up to `iterations` iterations each.
+
+    In the first phase only the novel centres move, and with `balance` no cluster should hold more than an
+    equal share of the points. In the second phase all centres move, and there is no size limit.
+    """
+    class_sizes = labels[labels >= 0].bincount(minlength=len(centres))
+    room = (math.ceil(len(points) / len(centres)) - class_sizes).clamp_min(0) if balance else None
     for result in lloyd(
-        points, labels, centres, iterations=iterations, tolerance=tolerance, pinned=held > 0, room=room
+        points, labels, centres, iterations=iterations, tolerance=tolerance, pinned=class_sizes > 0, room=room
     ):
         yield result
     yield from lloyd(points, labels, result.centres, iterations=iterations, tolerance=tolerance)
@@ -103,7 +135,11 @@ def balanced_lloyd(
 def _balanced(
     points: Tensor, centres: Tensor, assignments: Tensor, distances: Tensor, room: Tensor, rounds: int
 ) -> Tensor:
-    """In a round, full clusters evict their farthest points, which go to the nearest that had room."""
+    """Even out the cluster sizes, and return the new assignments.
+
+    In each round, a cluster with too many points evicts its farthest ones. Each of those joins the nearest
+    cluster that had room when the round began.
+    """
     for _ in range(rounds):
         sizes = assignments.bincount(minlength=len(centres))
         by_distance = distances.argsort(stable=True)

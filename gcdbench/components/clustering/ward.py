@@ -1,4 +1,8 @@
-"""Ward's agglomeration from centroids. SciPy's needs all distances at once: 10 GB for CIFAR."""
+"""Ward's agglomerative clustering, computed from the clusters' centroids.
+
+SciPy's version holds all pairwise distances at once, which takes 10 GB for CIFAR. This one's memory grows
+linearly with the number of points.
+"""
 
 from dataclasses import dataclass
 
@@ -9,16 +13,18 @@ from torch import Tensor
 from gcdbench.components.clustering.kmeans import row_minima, squared_norms
 
 _CPU_TILE, _GPU_TILE = 768, 8192
-"""The side of a square of costs: on a CPU, one that stays in the cache."""
+"""Merge costs are computed in square tiles of this size. On a CPU, a tile fits in the cache."""
 
 
 @dataclass(frozen=True)
 class Tree:
+    """The merges that join `N` points into one cluster."""
+
     merges: Tensor
-    """A point from each side of every merge, cheapest first: (points - 1, 2)."""
+    """One point from each of the two merged clusters, cheapest merge first, of shape `(N - 1, 2)`."""
 
     def cut(self, clusters: int) -> Tensor:
-        """Each point's cluster, numbered by first appearance."""
+        """Cut the tree into `clusters` clusters, and return each point's, numbered by first appearance."""
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 
@@ -29,8 +35,12 @@ class Tree:
 
 
 def ward_tree(points: Tensor) -> Tree:
-    """Merges all reciprocal nearest neighbours at once, which gives the tree of one merge at a time."""
-    # Copies of a point go first, since their ties would allow only one merge a round.
+    """Build Ward's tree of points of shape `(N, D)`.
+
+    Each round merges every pair of clusters that are each other's nearest neighbour. That gives the same
+    tree as merging the cheapest pair one at a time.
+    """
+    # Duplicate points are merged first, because their ties would allow only one merge in each round.
     centroids, copy_of, counts = points.unique(dim=0, return_inverse=True, return_counts=True)
     rows = torch.arange(len(points), device=points.device)
     members = torch.zeros_like(counts).scatter_reduce(0, copy_of, rows, "amin", include_self=False)
@@ -43,7 +53,7 @@ def ward_tree(points: Tensor) -> Tree:
         own = rows[: len(centroids)]
         neighbours[stale] = _cheapest_partners(centroids, sizes, own[stale])
         a = own[(neighbours[neighbours] == own) & (own < neighbours)]
-        if not len(a):  # rounding broke a tie two ways
+        if not len(a):  # Rounding errors can leave no mutual pair. Then merge the cheapest one.
             a = _cost(centroids, sizes, own, neighbours).argmin()[None]
         b = neighbours[a]
 
@@ -53,7 +63,8 @@ def ward_tree(points: Tensor) -> Tree:
         centroids[a] = centroids[a].lerp(centroids[b], (sizes[b] / (sizes[a] + sizes[b]))[:, None])
         sizes[a] += sizes[b]
 
-        # A merged cluster is never closer to a third than the closer of its parts was.
+        # A merged cluster is never closer to a third than the closer of its parts was. So only merged
+        # clusters, and those whose nearest neighbour was merged, need a new search.
         merged, kept = torch.isin(own, torch.cat([a, b])), ~torch.isin(own, b)
         stale = (merged | merged[neighbours])[kept]
         neighbours = (kept.cumsum(0) - 1)[neighbours][kept]
@@ -62,11 +73,12 @@ def ward_tree(points: Tensor) -> Tree:
 
 
 def _cost(centroids: Tensor, sizes: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """How much merging each pair adds to the inertia."""
+    """Return how much the inertia would rise if each cluster of `a` were merged with that of `b`."""
     return squared_norms(centroids[a].sub_(centroids[b])) / (1 / sizes[a] + 1 / sizes[b])
 
 
 def _cheapest_partners(centroids: Tensor, sizes: Tensor, clusters: Tensor) -> Tensor:
+    """Return, for each of `clusters`, the other cluster that is cheapest to merge it with."""
     side, norms, inverses = _GPU_TILE if centroids.is_cuda else _CPU_TILE, squared_norms(centroids), 1 / sizes
     partners = []
     for rows in clusters.split(side):

@@ -1,1 +1,1 @@
-"""Ways to estimate the number of classes, from the labelled training images alone."""
+"""Ways to estimate the number of classes from the training images, without any hidden label."""

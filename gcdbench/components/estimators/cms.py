@@ -1,4 +1,4 @@
-"""CMS's estimate of the class count, moved from the test split to the labelled training images."""
+"""CMS's estimate of the number of classes. It uses the training set, where the authors use the test set."""
 
 from collections.abc import Callable
 
@@ -15,12 +15,14 @@ from gcdbench.core.registry import register
 
 @register("estimator", "cms")
 class WardSweep(Estimator):
-    """The cut of one Ward tree that is most accurate on the labelled images."""
+    """Cuts Ward's tree into ever more clusters, and keeps the cut most accurate on the labelled images."""
 
     citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
 
     class Params(EstimatorParams):
-        patience: int = Field(50, ge=1, description="stop after so many cuts in a row without a gain")
+        patience: int = Field(
+            50, ge=1, description="Number of cuts in a row without a better score after which it stops."
+        )
 
     params: Params
 
@@ -33,6 +35,7 @@ class WardSweep(Estimator):
         )
 
     def sweep(self, score: Callable[[int], float], first: int, last: int) -> dict[int, float]:
+        """Score the counts from `first` to `last` in order, stopping when the score no longer improves."""
         scores: dict[int, float] = {}
         best = first
         for count in range(first, last + 1):

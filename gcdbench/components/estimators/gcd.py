@@ -1,4 +1,4 @@
-"""GCD's estimate of the class count."""
+"""GCD's estimate of the number of classes."""
 
 import numpy as np
 import torch.nn.functional as F
@@ -13,12 +13,12 @@ from gcdbench.core.registry import register
 
 @register("estimator", "gcd")
 class KMeansSearch(Estimator):
-    """Brent's search for the count at which k-means is most accurate on the labelled images."""
+    """Searches by Brent's method for the k at which k-means is most accurate on the labelled images."""
 
     citation = "Vaze et al., Generalized Category Discovery, CVPR 2022"
 
     class Params(EstimatorParams):
-        restarts: int = Field(10, ge=1, description="starts of each k-means")
+        restarts: int = Field(10, ge=1, description="Number of initialisations of each k-means.")
 
     params: Params
 

@@ -1,4 +1,4 @@
-"""An estimate of the class count that also looks at the unlabelled images."""
+"""An estimate of the number of classes that also looks at the unlabelled images."""
 
 import numpy as np
 import torch
@@ -14,12 +14,14 @@ from gcdbench.core.registry import register
 
 @register("estimator", "silhouette")
 class SilhouetteSweep(WardSweep):
-    """The cut of one Ward tree with the best product of labelled accuracy and unlabelled silhouette."""
+    """Keeps the cut of Ward's tree with the best product of labelled accuracy and unlabelled silhouette."""
 
     citation = "CMS's sweep, with the silhouette of Rousseeuw, 1987"
 
     class Params(WardSweep.Params):
-        sample: int = Field(3000, ge=2, description="most unlabelled images in the silhouette")
+        sample: int = Field(
+            3000, ge=2, description="Maximum number of unlabelled images that the silhouette is computed on."
+        )
 
     params: Params
 
@@ -38,7 +40,17 @@ class SilhouetteSweep(WardSweep):
 
 
 def silhouette(distances: Tensor, clusters: Tensor) -> float:
-    """scikit-learn's, as one sum over the matrix: it is needed at every cut. 0 for a single cluster."""
+    """Compute the mean silhouette coefficient.
+
+    It equals scikit-learn's, but takes a single pass over the distances, because every cut needs it.
+
+    Args:
+        distances: The distance between each pair of points, of shape `(N, N)`.
+        clusters: The cluster of each point, of shape `(N,)`.
+
+    Returns:
+        A number from -1 to 1, or 0 if there is only one cluster.
+    """
     _, members, sizes = clusters.unique(return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         return 0.0

@@ -3,13 +3,13 @@
 import numpy as np
 from torch import Tensor
 
-from gcdbench.components.evaluators.base import Evaluator, share_of
+from gcdbench.components.evaluators.base import Evaluator, probability_of
 from gcdbench.core.registry import ComponentSpec, register
 
 
 @register("evaluator", "classifier")
 class Classifier(Evaluator):
-    """The class with the largest logit."""
+    """Assigns each image to the class for which the method's classifier gives the largest logit."""
 
     citation = "Wen et al., Parametric Classification for Generalized Category Discovery, ICCV 2023"
     Params = ComponentSpec
@@ -23,4 +23,4 @@ class Classifier(Evaluator):
         return new_rows.argmax(dim=1)
 
     def confidence(self, new_rows: Tensor, clusters: Tensor, rows: Tensor, assignments: Tensor) -> Tensor:
-        return share_of(new_rows, clusters)
+        return probability_of(new_rows, clusters)

@@ -13,13 +13,17 @@ from gcdbench.core.registry import register
 
 @register("evaluator", "kmeans")
 class KMeans(Evaluator):
-    """scikit-learn's k-means on the unit-length features of all images, without labels."""
+    """Runs scikit-learn's k-means on the normalised features of all images, and ignores the labels."""
 
     citation = "Arthur and Vassilvitskii, k-means++: The Advantages of Careful Seeding, SODA 2007"
 
     class Params(EmbeddingParams):
-        restarts: int = Field(10, ge=1, description="starts, of which the lowest inertia wins")
-        iterations: int = Field(300, ge=1, description="most iterations a start")
+        restarts: int = Field(
+            10, ge=1, description="Number of initialisations. The result with the lowest inertia is kept."
+        )
+        iterations: int = Field(
+            300, ge=1, description="Maximum number of iterations after each initialisation."
+        )
 
     params: Params
 

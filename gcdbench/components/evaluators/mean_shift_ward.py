@@ -17,6 +17,8 @@ from gcdbench.core.registry import register
 
 
 class Round(NamedTuple):
+    """The points after some steps of mean shift, their clusters, and the accuracy on the labelled ones."""
+
     points: Tensor
     assignments: Tensor
     score: float
@@ -24,15 +26,21 @@ class Round(NamedTuple):
 
 @register("evaluator", "mean-shift-ward")
 class MeanShiftWard(Evaluator):
-    """Ward's clustering after the number of mean-shift steps that suits the labelled images best."""
+    """Runs Ward's clustering after each step of mean shift, and keeps the best on the labelled images."""
 
     citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
 
     class Params(EmbeddingParams):
-        neighbours: int = Field(8, ge=1, description="k")
-        strength: float = Field(0.5, ge=0, le=1, description="alpha: the neighbours' share of a moved point")
-        rounds: int = Field(20, ge=1, description="most clusterings; the first is of the unmoved points")
-        patience: int = Field(2, ge=1, description="stop after so many rounds in a row without a gain")
+        neighbours: int = Field(8, ge=1, description="Number k of neighbours that a point moves towards.")
+        strength: float = Field(
+            0.5, ge=0, le=1, description="Fraction α of the way that a point moves to its neighbours' mean."
+        )
+        rounds: int = Field(
+            20, ge=1, description="Maximum number of rounds. The first clusters the points before any shift."
+        )
+        patience: int = Field(
+            2, ge=1, description="Number of rounds in a row without a better score after which it stops."
+        )
 
     params: Params
 
@@ -44,14 +52,15 @@ class MeanShiftWard(Evaluator):
         return best.assignments
 
     def rounds(self, z: Tensor, labels: Tensor, clusters: int) -> Iterator[Round]:
-        p = self.params
+        """Shift and cluster the unit vectors `z` round by round, until the score stops improving."""
+        params = self.params
         best_score, best_round = -1.0, 0
-        for index in range(p.rounds):
-            z = mean_shift(z, z, p.neighbours, p.strength) if index else z
+        for index in range(params.rounds):
+            z = mean_shift(z, z, params.neighbours, params.strength) if index else z
             assignments = ward_tree(z).cut(clusters)
             score = labelled_accuracy(labels, assignments)
             yield Round(z, assignments, score)
             if score > best_score:
                 best_score, best_round = score, index
-            elif index - best_round >= p.patience:
+            elif index - best_round >= params.patience:
                 return

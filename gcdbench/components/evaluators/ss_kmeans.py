@@ -16,16 +16,22 @@ from gcdbench.core.registry import register
 
 @register("evaluator", "ss-kmeans")
 class SemiSupervisedKMeans(Evaluator):
-    """k-means on unit-length features, with labelled images held to their class."""
+    """Runs k-means on the normalised features, keeping each labelled image in the cluster of its class."""
 
     citation = "Vaze et al., Generalized Category Discovery, CVPR 2022"
     names_known_classes = True
 
     class Params(EmbeddingParams):
-        restarts: int = Field(10, ge=1, description="starts, of which the lowest inertia wins")
-        iterations: int = Field(200, ge=1, description="most iterations a start")
+        restarts: int = Field(
+            10, ge=1, description="Number of initialisations. The result with the lowest inertia is kept."
+        )
+        iterations: int = Field(
+            200, ge=1, description="Maximum number of iterations after each initialisation."
+        )
         tolerance: float = Field(
-            TOLERANCE, ge=0, description="stop below this squared total move of the centres"
+            TOLERANCE,
+            ge=0,
+            description="It stops when the squared total distance that the centres moved is below this.",
         )
 
     params: Params
@@ -35,28 +41,37 @@ class SemiSupervisedKMeans(Evaluator):
         return best_of(self.attempt, points, labels, clusters, random, self.params.restarts).assignments
 
     def attempt(self, points: Tensor, labels: Tensor, centres: Tensor) -> Iterator[Clustering]:
-        p = self.params
-        return lloyd(points, labels, centres, iterations=p.iterations, tolerance=p.tolerance)
+        """Run k-means from one set of initial centres, and yield the result of each iteration."""
+        params = self.params
+        return lloyd(points, labels, centres, iterations=params.iterations, tolerance=params.tolerance)
 
 
 @register("evaluator", "balanced-ss-kmeans")
 class BalancedKMeans(SemiSupervisedKMeans):
-    """ss-kmeans after a first phase that evens out the clusters' sizes. The result is not balanced."""
+    """Runs ss-kmeans after a first phase that evens out the cluster sizes. The final sizes can differ."""
 
     citation = (
         "Rastegar et al., SelEx: Self-Expertise in Fine-Grained Generalized Category Discovery, ECCV 2024"
     )
 
     class Params(SemiSupervisedKMeans.Params):
-        iterations: int = Field(10, ge=1, description="most iterations in each of the two phases")
+        iterations: int = Field(
+            10, ge=1, description="Maximum number of iterations in each of the two phases."
+        )
         balance: bool = Field(
-            True, description="limit the sizes in the first phase; off for long-tailed data"
+            True,
+            description="Whether the first phase limits the cluster sizes. Turn it off for long-tailed data.",
         )
 
     params: Params
 
     def attempt(self, points: Tensor, labels: Tensor, centres: Tensor) -> Iterator[Clustering]:
-        p = self.params
+        params = self.params
         return balanced_lloyd(
-            points, labels, centres, iterations=p.iterations, tolerance=p.tolerance, balance=p.balance
+            points,
+            labels,
+            centres,
+            iterations=params.iterations,
+            tolerance=params.tolerance,
+            balance=params.balance,
         )

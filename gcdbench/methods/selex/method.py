@@ -1,9 +1,9 @@
-"""SelEx, as its authors' corrected code computes it."""
+"""SelEx: contrastive learning on a hierarchy of pseudo-labels."""
 
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -20,17 +20,50 @@ from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
 from gcdbench.methods.selex import hierarchy
 
-_RECIPES = {  # alpha, tau, trained blocks and epochs
-    "cub": (0.75, 0.25, 2, 50),
-    **dict.fromkeys(("cars", "aircraft", "herbarium19"), (0.75, 0.5, 3, 50)),
-    **dict.fromkeys(("cifar10", "cifar100", "imagenet100"), (0.5, 0.15, 2, 20)),
+
+class _Recipe(NamedTuple):
+    smoothing: float
+    temperature: float
+    trained_blocks: int
+    epochs: int
+
+
+_RECIPES = {
+    "cub": _Recipe(0.75, 0.25, 2, 50),
+    "cars": _Recipe(0.75, 0.5, 3, 50),
+    "aircraft": _Recipe(0.75, 0.5, 3, 50),
+    "herbarium19": _Recipe(0.75, 0.5, 3, 50),
+    "cifar10": _Recipe(0.5, 0.15, 2, 20),
+    "cifar100": _Recipe(0.5, 0.15, 2, 20),
+    "imagenet100": _Recipe(0.5, 0.15, 2, 20),
 }
-_PUBLISHED_EPOCHS_A_LEVEL = 10
+_PUBLISHED_EPOCHS_PER_LEVEL = 10
 
 
 @register("method", "selex")
 class SelEx(Method):
-    """Contrastive learning on a hierarchy of pseudo-labels. The corrected form, without the label leak."""
+    """Contrastive learning on a hierarchy of pseudo-labels, in the form that its authors corrected.
+
+    Rastegar et al., "SelEx: Self-Expertise in Fine-Grained Generalized Category Discovery", ECCV 2024.
+    The code first released with the paper leaked labels through the order of the images, and this does not.
+
+    Before each epoch, balanced semi-supervised k-means gives every image a pseudo-label. These are level 0
+    of a hierarchy, and each further level has about half as many groups as the one before. Training starts
+    with level 0, and the coarser levels are switched on one by one.
+
+    A DINO head maps the features to unit vectors of size `D`. The similarity of two of them is their
+    negative Euclidean distance.
+
+        loss = (1 − λ) · unsupervised + λ/2 · (supcon + Σ_i supcon_level_i / 2^(i+1))
+
+    - `unsupervised` is InfoNCE with soft targets. The other view has the weight 1 − α, and `soft_weights`
+      spreads the weight α over the rest of the batch.
+    - `supcon` is the supervised contrastive loss over the labelled images.
+    - `supcon_level_i` is the same loss over all images, with their pseudo-labels of level `i`. It reads only
+      the first `D / 2^(i+1)` coordinates of the head's output.
+
+    The head is discarded after training, and the evaluator clusters the backbone's features.
+    """
 
     citation = (
         "Rastegar et al., SelEx: Self-Expertise in Fine-Grained Generalized Category Discovery, ECCV 2024"
@@ -38,91 +71,146 @@ class SelEx(Method):
     default_evaluator = "balanced-ss-kmeans"
 
     class Params(WideHeadParams):
-        smoothing: float = Field(0.75, ge=0, le=1, description="alpha; by dataset")
-        temperature: float = Field(0.25, gt=0, description="tau, of the unsupervised loss; by dataset")
+        smoothing: float = Field(
+            0.75,
+            ge=0,
+            le=1,
+            description="Label smoothing α of the unsupervised loss. The default depends on the dataset.",
+        )
+        temperature: float = Field(
+            0.25,
+            gt=0,
+            description="Temperature τ of the unsupervised loss. The default depends on the dataset.",
+        )
         level_interval: float = Field(
-            0.2, ge=0.01, le=1, description="share of the epochs after which the next level joins; 10 of 50"
+            0.2,
+            ge=0.01,
+            le=1,
+            description="Fraction of the epochs after which the next coarser level of pseudo-labels is "
+            "switched on. The authors add a level every 10 epochs.",
         )
         balance: bool = Field(
-            True, description="limit the clusters' sizes at first; off for long-tailed data"
+            True,
+            description="Whether the k-means that makes the pseudo-labels starts by evening out the cluster "
+            "sizes. Turn it off for long-tailed data.",
         )
-        kmeans_iterations: int = Field(10, ge=1, description="in each phase of the pseudo-labels' k-means")
+        kmeans_iterations: int = Field(
+            10, ge=1, description="Maximum number of iterations in each of the two phases of that k-means."
+        )
 
     params: Params
     pseudo_labels: Tensor
+    """The group of each of the `N` training images at each active level, of shape `(levels, N)`."""
     radii: Tensor
+    """The radius of each image's group at each active level, of shape `(levels, N)`."""
 
     def __init__(self, params: Params, setup: Setup) -> None:
         super().__init__(params, setup)
         self.head = WideHead(setup.width, params.hidden_width, params.projection_width, params.output_width)
         self.known, self.classes, self.epochs = setup.num_known, setup.num_classes, setup.epochs
+
+        # The number of groups at levels 1, 2 and so on, for as many levels as the run has time for.
         scheduled_levels = math.ceil(round(1 / params.level_interval, 6))
         coarser_levels = list(hierarchy.group_counts(self.known, self.classes - self.known))
         self.groups = coarser_levels[: scheduled_levels - 1]
+        # How many coordinates of the head's output the loss reads at levels 0, 1 and so on.
         self.slices = [max(1, params.output_width // 2 ** (i + 1)) for i in range(1 + len(self.groups))]
-        for rebuilt_every_epoch in ("pseudo_labels", "radii"):
-            self.register_buffer(rebuilt_every_epoch, None, persistent=False)
+
+        # Both are rebuilt before every epoch, so checkpoints leave them out.
+        self.register_buffer("pseudo_labels", None, persistent=False)
+        self.register_buffer("radii", None, persistent=False)
 
     @classmethod
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
-        alpha, tau, blocks, epochs = _RECIPES.get(dataset, _RECIPES["cub"])
-        balance = {"balance": dataset != "herbarium19"}
-        interval = _PUBLISHED_EPOCHS_A_LEVEL / epochs
+        """Return the authors' settings for the dataset. Other datasets get those of CUB."""
+        smoothing, temperature, trained_blocks, epochs = _RECIPES.get(dataset, _RECIPES["cub"])
+        balance = dataset != "herbarium19"  # It is the one long-tailed benchmark.
         return {
-            "method": {"smoothing": alpha, "temperature": tau, "level_interval": interval} | balance,
-            "backbone": {"trained_blocks": blocks},
+            "method": {
+                "smoothing": smoothing,
+                "temperature": temperature,
+                "level_interval": _PUBLISHED_EPOCHS_PER_LEVEL / epochs,
+                "balance": balance,
+            },
+            "backbone": {"trained_blocks": trained_blocks},
             "training": {"epochs": epochs, "weight_decay": 1e-4, "decay_biases_and_norms": True},
-            "evaluator": balance,
+            "evaluator": {"balance": balance},
         }
 
     def sampling_weights(self, labelled: Tensor) -> Tensor:
+        """Draw labelled images a little more often than other methods do: about 57% of a batch on CUB."""
         return torch.where(labelled, 1.0, labelled.sum() / len(labelled))
 
     def active_levels(self, epoch: int) -> int:
-        return min(len(self.slices), 1 + int(round(epoch / (self.params.level_interval * self.epochs), 6)))
+        """Count the levels of the hierarchy that are switched on.
+
+        Args:
+            epoch: The current epoch, counted from 0.
+
+        Returns:
+            The number of levels, including level 0.
+        """
+        epochs_per_level = self.params.level_interval * self.epochs
+        # Without the rounding, a quotient such as 2.9999999 would switch a level on one epoch late.
+        return min(len(self.slices), 1 + int(round(epoch / epochs_per_level, 6)))
 
     def before_epoch(self, epoch: Epoch) -> None:
-        x = F.normalize(epoch.embed_views(1)["features"], dim=1)
-        attempt = partial(
+        """Rebuild the pseudo-labels from one fresh augmented view of every image."""
+        points = F.normalize(epoch.embed_views(1)["features"], dim=1)
+        balanced_kmeans = partial(
             balanced_lloyd, iterations=self.params.kmeans_iterations, balance=self.params.balance
         )
-        finest = best_of(attempt, x, epoch.labels, self.classes, epoch.random)
+        finest = best_of(balanced_kmeans, points, epoch.labels, self.classes, epoch.random)
         groups = self.groups[: self.active_levels(epoch.index) - 1]
-        self.pseudo_labels, self.radii = hierarchy.pseudo_labels(x, finest, self.known, groups)
+        self.pseudo_labels, self.radii = hierarchy.pseudo_labels(points, finest, self.known, groups)
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
-        p, active = self.params, self.active_levels(batch.epoch)
+        """Compute `unsupervised`, `supcon` and a term for each level, which is 0 until it is switched on."""
+        params, active = self.params, self.active_levels(batch.epoch)
         pseudo_labels, radii = self.pseudo_labels[:active, batch.images], self.radii[:active, batch.images]
-        products = self.head.dot_products(encoded.features, self.slices[:active])
-        similarity, *slices = (-losses.distances(each) for each in products)
+        # One (V·B, V·B) matrix for the head's whole output, and one for the coordinates of each level.
+        dot_products = self.head.dot_products(encoded.features, self.slices[:active])
+        similarity, *level_similarities = (-losses.distances(each) for each in dot_products)
 
-        positives = losses.view_pairs(similarity)
-        targets = (1 - p.smoothing) * positives + p.smoothing * soft_weights(encoded.features.detach(), radii)
-        supervised = p.supervised_weight / 2
+        hard_targets = losses.view_pairs(similarity)
+        soft_targets = soft_weights(encoded.features.detach(), radii)
+        targets = (1 - params.smoothing) * hard_targets + params.smoothing * soft_targets
+        unsupervised = losses.soft_contrastive(similarity / params.temperature, targets)
+        supcon = losses.contrastive(similarity / params.supcon_temperature, batch.labels)
+
+        supcon_weight = params.supervised_weight / 2
         terms = {
-            "unsupervised": Term(
-                1 - p.supervised_weight, losses.soft_contrastive(similarity / p.temperature, targets)
-            ),
-            "supcon": Term(supervised, losses.contrastive(similarity / p.supcon_temperature, batch.labels)),
+            "unsupervised": Term(1 - params.supervised_weight, unsupervised),
+            "supcon": Term(supcon_weight, supcon),
         }
         for level in range(len(self.slices)):
-            value = (
-                losses.contrastive(slices[level] / p.supcon_temperature, pseudo_labels[level])
-                if level < active
-                else similarity.new_zeros(())
-            )
-            terms[f"supcon_level_{level}"] = Term(supervised / 2 ** (level + 1), value)
+            if level < active:
+                scaled = level_similarities[level] / params.supcon_temperature
+                value = losses.contrastive(scaled, pseudo_labels[level])
+            else:
+                value = similarity.new_zeros(())
+            terms[f"supcon_level_{level}"] = Term(supcon_weight / 2 ** (level + 1), value)
         return terms
 
 
 @full_precision
-def soft_weights(f: Tensor, radii: Tensor) -> Tensor:
-    """Larger where row a lies outside more of row b's clusters.
+def soft_weights(features: Tensor, radii: Tensor) -> Tensor:
+    """Compute the soft part of the unsupervised loss's targets.
 
-    f is not normalised while the radii are those of unit vectors, so in practice all weights are equal. The
-    published scores rest on that.
+    The weight of a pair `(a, b)` grows with each level at which `a` is farther from `b` than the diameter of
+    `b`'s group. The features are not normalised while the radii are those of unit vectors, so in practice
+    every pair is that far apart and all weights are equal. The published scores come from that behaviour.
+
+    Args:
+        features: The backbone's features, of shape `(V·B, width)`.
+        radii: The radius of each row's group at each active level, of shape `(levels, V·B)`.
+
+    Returns:
+        The weights, of shape `(V·B, V·B)`.
     """
-    apart = torch.cdist(f, f, compute_mode="donot_use_mm_for_euclid_dist")
-    m = torch.stack([(apart > 2 * radius) / 2**level for level, radius in enumerate(radii)]).sum(dim=0)
-    m = (m - m.min()) / (m.max() - m.min() + 1e-7)
-    return m / m.sum(dim=1).clamp_min(1e-12)  # by the sum of row b
+    distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
+    by_level = [(distances > 2 * radius) / 2**level for level, radius in enumerate(radii)]
+    weights = torch.stack(by_level).sum(dim=0)
+    weights = (weights - weights.min()) / (weights.max() - weights.min() + 1e-7)
+    # As in the authors' code, entry (a, b) is divided by the sum of row b, not of row a.
+    return weights / weights.sum(dim=1).clamp_min(1e-12)
