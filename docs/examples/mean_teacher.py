@@ -15,8 +15,8 @@ class MeanTeacher(SimGCD):
     outputs = frozenset({"features", "logits", "teacher"})  # evaluator: {name: kmeans, embedding: teacher}
 
     class Params(SimGCD.Params):
-        teacher_momentum: float = Field(0.99, ge=0, le=1, description="of the moving average")
-        consistency_weight: float = Field(1.0, ge=0, description="of the agreement with the teacher")
+        teacher_momentum: float = Field(0.99, ge=0, le=1, description="Momentum of the moving average.")
+        consistency_weight: float = Field(1.0, ge=0, description="Weight of the agreement with the teacher.")
 
     params: Params
 

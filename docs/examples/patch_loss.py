@@ -13,7 +13,7 @@ class PatchMatch(SimGCD):
     reads = frozenset({"class_token", "patch_outputs"})  # so the last block computes every token
 
     class Params(SimGCD.Params):
-        patch_weight: float = Field(0.5, ge=0, description="of the loss on patches")
+        patch_weight: float = Field(0.5, ge=0, description="Weight of the loss on patches.")
 
     params: Params
 

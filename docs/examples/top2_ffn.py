@@ -14,8 +14,8 @@ class Top2(FFN):
     reads = frozenset({"patch_outputs"})  # the load is over all tokens, in the last block too
 
     class Params(FFNParams):
-        experts: int = Field(4, ge=2, description="copies of the FFN")
-        balance_weight: float = Field(0.01, ge=0, description="of the balance loss")
+        experts: int = Field(4, ge=2, description="Number of copies of the FFN.")
+        balance_weight: float = Field(0.01, ge=0, description="Weight of the load-balancing loss.")
 
     params: Params
 

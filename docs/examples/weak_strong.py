@@ -31,7 +31,7 @@ class WeakStrong(SimGCD):
     views: ClassVar[Mapping[str, Any]] = {"weak": None, "strong": {"name": "strong", "crop_fraction": 0.7}}
 
     class Params(SimGCD.Params):
-        threshold: float = Field(0.5, ge=0, le=1, description="the confidence from which a prediction counts")
+        threshold: float = Field(0.5, ge=0, le=1, description="Least confidence of a pseudo-label.")
 
     params: Params
 

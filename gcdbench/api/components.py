@@ -1,35 +1,54 @@
-"""Browsing, writing and checking components."""
+"""Functions that list components, write new ones from templates, and check them."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcdbench.core import registry
-from gcdbench.core.files import absolute, output_file
+from gcdbench.core.files import absolute, output_file, write_text
+from gcdbench.core.plugins.loading import Plugins, load_plugins
 
 if TYPE_CHECKING:
     from gcdbench.checks.contract import CheckResult
 
 
-import json
-
-from gcdbench.core.files import write_text
-from gcdbench.core.plugins.loading import Plugins, load_plugins
-
-
 @dataclass(frozen=True)
 class ComponentInfo:
+    """A registered component, as `gcdbench list` shows it.
+
+    Attributes:
+        kind: The kind of component, such as `method`.
+        name: The name that configs use.
+        description: The first line of the class's docstring.
+        citation: The paper that it comes from, or an empty string.
+        parameters: The default and the description of each parameter, by its dotted name. The default of
+            a required parameter is `...`.
+    """
+
     kind: str
     name: str
     description: str
     citation: str
     parameters: Mapping[str, tuple[Any, str]]
-    """Each one's default (`...` if it is required) and description, by dotted name."""
 
 
 def list_components(kind: str | None = None, *, plugins: Plugins = ()) -> list[ComponentInfo]:
-    """What is registered, of one kind or of all."""
+    """Lists the registered components with their parameters.
+
+    Args:
+        kind: One kind, such as `ffn` or `addon`. By default, all kinds.
+        plugins: Python files or modules to load first.
+
+    Returns:
+        The components, ordered by kind and then by name.
+
+    Example:
+        >>> import gcdbench
+        >>> [component.name for component in gcdbench.list_components("estimator")]
+        ['cms', 'gcd', 'silhouette']
+    """
     load_plugins(plugins)
     found = []
     for each in registry.ALL_KINDS if kind is None else [registry.kind_named(kind)]:
@@ -48,7 +67,21 @@ def list_components(kind: str | None = None, *, plugins: Plugins = ()) -> list[C
 
 
 def new_component(kind: str, name: str, folder: str | Path = ".") -> tuple[Path, Path]:
-    """Write `NAME.py`, a small working component, and `NAME.yaml`, which compares it with a baseline."""
+    """Writes a small working component, and a config that compares it with a baseline.
+
+    Args:
+        kind: The kind of component, such as `method` or `addon`.
+        name: The name that configs will use. It also names the two files.
+        folder: Where to write them. An existing file is never overwritten.
+
+    Returns:
+        The paths of `NAME.py` and `NAME.yaml`.
+
+    Example:
+        >>> import gcdbench
+        >>> [path.name for path in gcdbench.new_component("method", "my-idea")]
+        ['my-idea.py', 'my-idea.yaml']
+    """
     from gcdbench.checks.scaffold import write_component
 
     return write_component(registry.kind_named(kind), name, absolute(folder))
@@ -57,7 +90,24 @@ def new_component(kind: str, name: str, folder: str | Path = ".") -> tuple[Path,
 def check(
     name: str, *, kind: str | None = None, plugins: Plugins = (), overrides: Iterable[str] = ()
 ) -> list["CheckResult"]:
-    """Run the contract of every component of that name, on tiny made-up data and with no download."""
+    """Checks that a component fits the harness, on tiny made-up data and with no download.
+
+    The checks compare results exactly, so they run on the CPU. If there is a GPU, one more runs on it.
+
+    Args:
+        name: The component's name. If several kinds have a component of that name, all are checked.
+        kind: Checks only the component of this kind.
+        plugins: Python files or modules to load first.
+        overrides: `KEY=VALUE` texts. A key without a section, such as `rank=4`, is the component's own.
+
+    Returns:
+        The result of each check. A failed check raises nothing.
+
+    Example:
+        >>> import gcdbench
+        >>> [(result.check, result.state) for result in gcdbench.check("crop")]
+        [('shapes', 'passed'), ('repeatability', 'passed')]
+    """
     load_plugins(plugins)
     from gcdbench.checks.running import check_named
 
@@ -65,11 +115,21 @@ def check(
 
 
 def config_schema(*, plugins: Plugins = (), out: str | Path | None = None) -> dict[str, Any]:
-    """The JSON Schema of a config, with every registered component. It is also written to `out`."""
-    file = None if out is None else output_file(out, "gcdbench.schema.json")
-    load_plugins(plugins)
-    from gcdbench.config.schema import make_schema
+    """Builds the JSON Schema of a config, with which an editor can complete and check YAML.
 
+    Args:
+        plugins: Python files or modules whose components the schema should include.
+        out: A `.json` file to write it to. A file that holds anything but an earlier schema is refused.
+
+    Returns:
+        The schema.
+    """
+    file = None if out is None else output_file(out, "gcdbench.schema.json")
+    from gcdbench.config.schema import make_schema, require_replaceable
+
+    if file:
+        require_replaceable(file)
+    load_plugins(plugins)
     schema = make_schema()
     if file:
         write_text(file, json.dumps(schema, indent=1, ensure_ascii=False) + "\n")

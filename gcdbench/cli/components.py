@@ -1,4 +1,4 @@
-"""What `list`, `new` and `check` print."""
+"""Prints the output of the commands `list`, `new` and `check`."""
 
 import itertools
 import json

@@ -78,6 +78,8 @@ def _stored_run(path: Path) -> StoredRun | None:
     except (OSError, ValueError, RecursionError):
         return None  # `read_config` explains what is wrong with it
     match content:
+        case {"imported": imported} if imported:
+            raise InputError(f"{path} scores another program's work, so there is no run to make again.")
         case {"hash": str(run_hash), "spec": dict(spec)}:
             return StoredRun(run_hash, spec)
         case {"checksum": _} | {"identity": _}:

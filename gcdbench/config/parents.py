@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.core.settings import Location, NotInKey, Settings, problem
 
-INHERITED = ("dataset", "backbone", "ffn", "augmentation", "num_classes", "estimator", "seed")
+INHERITED = ("dataset", "backbone", "ffn", "addons", "augmentation", "num_classes", "estimator", "seed")
 """The parts of a spec that a run always shares with its parent run."""
 
 

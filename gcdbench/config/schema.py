@@ -1,6 +1,7 @@
 """The JSON Schema of a config. It checks names, keys, types and ranges, but not which components combine."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import TypeAdapter
@@ -10,12 +11,14 @@ from gcdbench.config.layers import FORMAT
 from gcdbench.config.selection import Select
 from gcdbench.config.spec import RunSpec, TrainingSpec
 from gcdbench.core import registry
+from gcdbench.core.errors import InputError
 from gcdbench.core.settings import Seed, Settings
 
 Schema = dict[str, Any]
 Leaves = dict[str, Schema]
 """The schema of each setting, by dotted key."""
 
+_TITLE = "A gcdbench config"
 _TEXT: Schema = {"type": "string"}
 
 
@@ -73,7 +76,7 @@ def make_schema() -> Schema:
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "A gcdbench config",
+        "title": _TITLE,
         "type": "object",
         "properties": dotted["properties"] | sections | top,
         "patternProperties": free | {f"^grid[.]{pattern[1:]}": True for pattern in free},
@@ -82,6 +85,16 @@ def make_schema() -> Schema:
         "else": {"properties": exact},
         "definitions": definitions,
     }
+
+
+def require_replaceable(file: Path) -> None:
+    """Refuses to write the schema over any other file, such as a config, a plugin or a record."""
+    if file.suffix.lower() != ".json":
+        raise InputError(f"--out: the schema is JSON, so {file} must end in .json.")
+    if file.is_file() and file.stat().st_size:
+        with file.open("rb") as content:
+            if f'"title": "{_TITLE}"'.encode() not in content.read(1024):
+                raise InputError(f"--out: {file} exists and is not a schema. Choose another file.")
 
 
 def _names(kind: str) -> Schema:

@@ -114,7 +114,7 @@ def candidate_groups(points: Sequence[Point], axes: Collection[str], select: Sel
     else:
         choices = [{axis for axis in free if axis != "addons" and not axis.endswith(".name")}, free]
     for tuned in choices:
-        found = _grouped(points, tuned, select)
+        found = _grouped(points, set(axes) - tuned, tuned, select)
         if any(len(group.candidates) > 1 for group in found):
             return found
     raise InputError(
@@ -135,11 +135,13 @@ def _named(typed: str, axes: Collection[str], free: Collection[str]) -> list[str
     )
 
 
-def _grouped(points: Sequence[Point], tuned: Collection[str], select: Select) -> list[CandidateGroup]:
+def _grouped(
+    points: Sequence[Point], fixed: Collection[str], tuned: Collection[str], select: Select
+) -> list[CandidateGroup]:
     groups: defaultdict[str, defaultdict[str, list[RunSpec]]] = defaultdict(lambda: defaultdict(list))
     for settings, runs in points:
-        fixed = repr(sorted((path, repr(value)) for path, value in settings.items() if path not in tuned))
-        groups[fixed][spec_key(runs[0].model_copy(update={"seed": 0}))] += runs
+        values = repr(sorted((path, repr(value)) for path, value in settings.items() if path in fixed))
+        groups[values][spec_key(runs[0].model_copy(update={"seed": 0}))] += runs
     found = []
     for group in groups.values():
         candidates = [distinct(runs) for runs in group.values()]

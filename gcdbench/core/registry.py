@@ -66,10 +66,12 @@ def register(kind: str, name: str) -> Callable[[_C], _C]:
     kind, caller = kind_named(kind), sys._getframe(1)
     module = caller.f_globals.get("__name__", "__main__")
     place, execution = f"{caller.f_code.co_filename}, line {caller.f_lineno}", _execution(caller)
+    # A doctest runs under the name of one of our modules, but not from its file.
+    is_built_in = package_of(module) == "gcdbench" and not place.startswith("<")
 
     def add(component: _C) -> _C:
         new = Plugin(component, module, place, execution)
-        if package_of(module) == "gcdbench":
+        if is_built_in:
             _require_free(kind, name, new)
             _built_ins[kind, name] = component
         elif not state.in_trial:

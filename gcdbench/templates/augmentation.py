@@ -10,12 +10,13 @@ class NewComponent(Crop):
 
     # Each parameter is a config key and can be a grid axis, as augmentation.strength.
     class Params(Crop.Params):
-        strength: float = Field(0.4, ge=0, le=1, description="the largest change, as a share")
+        strength: float = Field(0.4, ge=0, le=1, description="The largest change, as a fraction.")
 
     params: Params
 
     def __call__(self, image: Image.Image, size: int, random: np.random.Generator) -> Image.Image:
-        # Give an RGB image of size x size. Draw from `random` alone: views are made on several threads.
+        # Return an RGB image of size x size. Draw from `random`, or use torchvision's transforms, which are
+        # seeded for you.
         view = super().__call__(image, size, random)
         for change in (ImageEnhance.Brightness, ImageEnhance.Contrast):
             view = change(view).enhance(1 + self.params.strength * random.uniform(-1, 1))

@@ -9,8 +9,8 @@ class NewComponent(Dataset):
 
     # Each parameter is a config key. For a path, add `root: Location`, from gcdbench.extend.
     class Params(DatasetParams):
-        classes: int = Field(6, ge=2, description="directions")
-        images_per_class: int = Field(40, ge=2, description="images of each")
+        classes: int = Field(6, ge=2, description="Number of stripe directions.")
+        images_per_class: int = Field(40, ge=2, description="Number of images in each class.")
 
     params: Params
 

@@ -13,16 +13,19 @@ class NewComponent(Estimator):
 
     # Each parameter is a config key and can be a grid axis, as estimator.tries.
     class Params(EstimatorParams):
-        tries: int = Field(12, ge=2, description="counts to try, evenly spaced on a log scale")
+        tries: int = Field(
+            12, ge=2, description="Number of class counts to try, evenly spaced on a log scale."
+        )
 
     params: Params
 
     def scores(
         self, rows: Tensor, labels: Tensor, fewest: int, most: int, random: np.random.Generator
     ) -> dict[int, float]:
-        # Give a score for each count tried, from fewest to most. The smallest of the best is the estimate.
+        # Return a score for each count tried, between `fewest` and `most`. The count with the highest score
+        # is the estimate, and the smallest one wins a tie.
         points, classes = F.normalize(rows, dim=1).cpu().numpy(), labels.cpu().numpy()
-        labelled = classes >= 0  # the others read -1
+        labelled = classes >= 0  # an unlabelled image has the label -1
         scores = {}
         for count in {round(each) for each in np.geomspace(fewest, most, self.params.tries)}:
             clusters = Ward(count).fit_predict(points)

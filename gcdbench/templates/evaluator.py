@@ -15,12 +15,12 @@ class NewComponent(Evaluator):
 
     # Each parameter is a config key and can be a grid axis, as evaluator.components.
     class Params(EmbeddingParams):
-        components: int = Field(32, ge=1, description="principal components to keep")
+        components: int = Field(32, ge=1, description="Number of principal components to keep.")
 
     params: Params
 
     def assign(self, rows: Tensor, labels: Tensor, clusters: int, random: np.random.Generator) -> Tensor:
-        # A row and a label for every image, -1 if it is unlabelled. Give a cluster for each, in that order.
+        # `rows` is (images, width), and a label is -1 if unlabelled. Return each row's cluster, in order.
         points = F.normalize(rows, dim=1)
         points = points - points.mean(dim=0)
         directions = torch.linalg.svd(points, full_matrices=False).Vh[: self.params.components]

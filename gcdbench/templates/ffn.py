@@ -11,13 +11,14 @@ class NewComponent(FFN):
 
     # Each parameter is a config key and can be a grid axis, as ffn.rank.
     class Params(FFNParams):
-        rank: int = Field(16, ge=1, description="the adapter's hidden width")
+        rank: int = Field(16, ge=1, description="Hidden size of the adapter.")
 
     params: Params
 
     def __init__(self, params: Params, mlp: Any) -> None:
         super().__init__(params, mlp)
-        self.mlp = mlp  # timm's Mlp, with fc1, act and fc2. What is kept of it trains at the backbone's rate.
+        # timm's Mlp, with fc1, act and fc2. Its weights train at the backbone's learning rate.
+        self.mlp = mlp
         self.down = nn.Linear(mlp.fc1.in_features, params.rank)
         self.up = nn.Linear(params.rank, mlp.fc2.out_features, bias=False)
         nn.init.zeros_(self.up.weight)  # so that training starts from the pretrained network

@@ -27,8 +27,10 @@ class NewComponent(Method):
 
     # Each parameter is a config key and can be a grid axis, as method.temperature.
     class Params(ComponentSpec):
-        temperature: float = Field(0.1, gt=0, description="of the classifier")
-        entropy_weight: float = Field(2.0, ge=0, description="keeps all classes in use")
+        temperature: float = Field(0.1, gt=0, description="Softmax temperature of the classifier.")
+        entropy_weight: float = Field(
+            2.0, ge=0, description="Weight of the term that keeps all classes in use."
+        )
 
     params: Params
 

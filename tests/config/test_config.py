@@ -79,6 +79,12 @@ def test_a_baseline_is_validated_and_given_as_the_commands_options():
     assert "no run of this config has method=cms" in changed.notes()[0]
 
 
+def test_components_compete_in_select_although_a_shared_setting_collapses_for_one():
+    config = {"ffn.primitives.epochs": 3, "grid": {"ffn": ["standard", "consensus"]}, "select.over": "ffn"}
+    (group,) = GridSpec.load(BASE | config).candidate_groups()
+    assert (len(group.candidates), group.over) == (2, ["ffn.name"])
+
+
 def test_a_method_that_does_not_train_runs_once_however_training_varies():
     grid = {"method": ["simgcd", "frozen"], "ffn": ["standard", "moe"], "training.epochs": [1, 2]}
     frozen = [spec for spec in runs(grid=grid) if spec.method.name == "frozen"]

@@ -120,9 +120,19 @@ def test_the_schema_refuses_a_mistake(text, validator):
     assert not validator.is_valid(YAML(typ="safe").load(text))
 
 
+@pytest.mark.parametrize("name", ["adapter.py", "adapter.yaml", "record.json"])
+def test_the_schema_overwrites_nothing_but_an_earlier_schema(name, cli):
+    gcdbench.new_component("ffn", "adapter")
+    Path("record.json").write_text("{}")
+    before = Path(name).read_text()
+    assert cli("schema", "--plugin", "adapter.py", "--out", name)[0] == 2
+    assert Path(name).read_text() == before
+
+
 def test_the_command_gives_a_valid_schema_with_a_plugins_parameters(cli):
     gcdbench.new_component("ffn", "adapter")
-    assert cli("schema", "--plugin", "adapter.py", "--out", "schema.json")[0] == 0
+    for plugins in ([], ["--plugin", "adapter.py"]):
+        assert cli("schema", *plugins, "--out", "schema.json")[0] == 0
     schema = json.loads(Path("schema.json").read_text())
     assert schema == json.loads(cli("schema")[1])
     jsonschema.Draft7Validator.check_schema(schema)

@@ -1,4 +1,4 @@
-"""The commands that list, scaffold and check components."""
+"""The commands that list, create and check components."""
 
 import json
 from pathlib import Path
@@ -8,19 +8,17 @@ import typer
 
 import gcdbench
 from gcdbench import cli
-from gcdbench.cli.commands.app import (
-    Overrides,
-    Plugins,
-    app,
-)
+from gcdbench.cli.commands.app import Overrides, Plugins, app
 
 
 @app.command("list")
 def list_components(
-    kind: Annotated[str | None, typer.Argument(help="One kind, such as ffn, to see its parameters.")] = None,
+    kind: Annotated[
+        str | None, typer.Argument(help="A kind, such as ffn or addon, to list with parameters.")
+    ] = None,
     plugins: Plugins = None,
 ) -> None:
-    """Show the datasets, backbones, methods, FFN variants, evaluators, estimators and augmentations."""
+    """List the methods, add-ons, FFN variants, datasets and all other components."""
     cli.components.show_list(
         gcdbench.list_components(kind, plugins=plugins or ()), with_parameters=kind is not None
     )
@@ -28,9 +26,9 @@ def list_components(
 
 @app.command()
 def new(
-    kind: Annotated[str, typer.Argument(help="What to write, such as method or ffn.")],
-    name: Annotated[str, typer.Argument(help="Its name in configs.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
+    kind: Annotated[str, typer.Argument(help="The kind of component, such as method or addon.")],
+    name: Annotated[str, typer.Argument(help="The name that configs will use.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the two files.")] = Path(),
 ) -> None:
     """Write NAME.py, a small working component, and NAME.yaml, which compares it with a baseline."""
     cli.components.show_new(*gcdbench.new_component(kind, name, out))
@@ -38,12 +36,12 @@ def new(
 
 @app.command()
 def check(
-    name: Annotated[str, typer.Argument(help="A component, such as simgcd.")],
+    name: Annotated[str, typer.Argument(help="The component's name, such as simgcd.")],
     plugins: Plugins = None,
-    kind: Annotated[str | None, typer.Option(help="If several kinds have that name.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Its kind, if several kinds use that name.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Run a component's contract on tiny made-up data."""
+    """Check that a component fits the harness, on tiny made-up data."""
     results = gcdbench.check(name, kind=kind, plugins=plugins or (), overrides=overrides or ())
     cli.components.show_checks(results)
     if any(result.state == "failed" for result in results):
@@ -53,10 +51,10 @@ def check(
 @app.command()
 def schema(
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write it there, in place of printing it.")
+        Path | None, typer.Option(metavar="FILE", help="Write it to this file instead of printing it.")
     ] = None,
     plugins: Plugins = None,
 ) -> None:
-    """Give the JSON Schema of a config, with which an editor completes and checks YAML."""
+    """Print the JSON Schema of a config, with which an editor completes and checks YAML."""
     content = gcdbench.config_schema(plugins=plugins or (), out=out)
     print(f"Wrote {out}" if out else json.dumps(content, indent=1))
