@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from gcdbench.components.addons.base import Addon
 from gcdbench.components.backbones.base import Architecture, Backbone, BackboneParams
 from gcdbench.components.estimators.base import Estimator, EstimatorParams
 from gcdbench.components.evaluators.base import Evaluator
@@ -11,6 +12,7 @@ from gcdbench.components.network.encoder import Encoder, Inputs
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.components.readers import EmbeddingParams
+from gcdbench.components.upstream import Upstream, UpstreamData
 from gcdbench.config.parents import ChildParams
 from gcdbench.core.registry import ComponentSpec, register
 from gcdbench.core.settings import Location
@@ -30,6 +32,7 @@ __all__ = [
     "CMS",
     "FFN",
     "GCD",
+    "Addon",
     "Architecture",
     "Augmentation",
     "Backbone",
@@ -65,6 +68,8 @@ __all__ = [
     "SimGCD",
     "Term",
     "Turn",
+    "Upstream",
+    "UpstreamData",
     "full_precision",
     "projection_mlp",
     "register",

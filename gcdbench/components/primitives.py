@@ -1,31 +1,40 @@
 """ConGCD's visual primitives (Eq. 2-5): slots that compete to explain an image's patch tokens."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from gcdbench.components.backbones.base import Backbone
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.precision import full_precision
+from gcdbench.components.upstream import MaskStage, UpstreamData
 from gcdbench.core.errors import TrainingError
 from gcdbench.core.keys import stream
 from gcdbench.core.settings import Seed, Settings
 
+if TYPE_CHECKING:
+    from gcdbench.components.network.encoder import Encoder
+
 _EPSILON = 1e-8
+_LEAST_MASK_CONTRAST = 0.1
+"""Masks count as uniform until the largest has gone this share of the way from 1/K to 1."""
 
 
 class PrimitiveSettings(Settings):
-    iterations: int = Field(3, ge=1, description="rounds of slot attention (T)")
-    slot_width: int = Field(64, ge=2, description="width of a slot")
-    decoder_width: int = Field(128, ge=1, description="width of the decoder's hidden layers")
-    epochs: int = Field(400, ge=1, description="passes over the centre crops")
-    batch_size: int = Field(64, ge=1, description="images a step")
-    lr: float = Field(5e-4, gt=0, description="Adam's rate")
-    max_images: int = Field(10_000, ge=1, description="train on at most so many images")
-    seed: Seed = Field(0, description="apart from the run's seed, so that seeds share one model")
+    """The settings under `ffn.primitives`."""
+
+    iterations: int = Field(3, ge=1, le=100, description="Number T of rounds of slot attention.")
+    slot_width: int = Field(64, ge=2, le=8192, description="Size of a slot.")
+    decoder_width: int = Field(128, ge=1, le=8192, description="Size of the decoder's hidden layers.")
+    epochs: int = Field(400, ge=1, le=1_000_000, description="Number of passes over the centre crops.")
+    batch_size: int = Field(64, ge=1, description="Number of images in a step.")
+    lr: float = Field(5e-4, gt=0, description="Adam's learning rate.")
+    max_images: int = Field(10_000, ge=1, description="The primitives train on at most this many images.")
+    seed: Seed = Field(0, description="Seed of the primitives. It is not the run's, so all seeds share them.")
 
 
 class SlotAttention(nn.Module):
@@ -84,6 +93,8 @@ class BroadcastDecoder(nn.Module):
 
 
 class PrimitiveModel(nn.Module):
+    """Slot attention with a decoder that rebuilds the patch tokens. The decoder's softmax gives the masks."""
+
     def __init__(self, width: int, patches: int, slots: int, settings: PrimitiveSettings) -> None:
         super().__init__()
         self.slots = SlotAttention(width, slots, settings.slot_width, settings.iterations)
@@ -100,24 +111,80 @@ class PrimitiveModel(nn.Module):
         return masks.mT
 
 
-def train_epoch(
-    loss_of: Callable[[NDArray[np.int64]], Tensor],
-    optimiser: torch.optim.Optimizer,
-    images: int,
-    settings: PrimitiveSettings,
-    epoch: int,
-) -> float:
-    """Gives the mean loss. `loss_of` takes a batch's row numbers."""
-    order, sums = stream(settings.seed, "sampler", epoch).permutation(images), []
-    for start in range(0, images, settings.batch_size):
-        rows = order[start : start + settings.batch_size]
-        (loss := loss_of(rows)).backward()
-        optimiser.step()
-        optimiser.zero_grad()
-        sums.append(loss.detach() * len(rows))
-    if not (total := torch.stack(sums).sum()).isfinite():
-        raise TrainingError("The primitive model's loss is not finite. Lower ffn.primitives.lr.")
-    return float(total) / images
+class Primitives(MaskStage):
+    """Trains the primitive model on centre crops, without labels.
+
+    Args:
+        slots: The number K of primitives.
+        settings: The settings under `ffn.primitives`.
+    """
+
+    kind = "primitives"
+
+    def __init__(self, slots: int, settings: PrimitiveSettings) -> None:
+        self.mask_count, self.settings = slots, settings
+        self.epochs, self.seed, self.max_images = settings.epochs, settings.seed, settings.max_images
+
+    def __str__(self) -> str:
+        return f"primitives, K={self.mask_count}"
+
+    def identity(self) -> Any:
+        return [self.mask_count, self.settings.identity()]
+
+    # These two keep the released keys and random streams.
+    def _key_parts(self) -> Sequence[Any]:
+        return self.identity()
+
+    def _epoch_stream(self) -> str:
+        return "slots"
+
+    def build(self, backbone: Backbone) -> PrimitiveModel:
+        return PrimitiveModel(backbone.architecture.width, backbone.patches, self.mask_count, self.settings)
+
+    def optimiser(self, model: PrimitiveModel) -> torch.optim.Optimizer:
+        return torch.optim.Adam(model.parameters(), self.settings.lr)
+
+    def train_epoch(
+        self, model: PrimitiveModel, optimiser: torch.optim.Optimizer, data: UpstreamData, epoch: int
+    ) -> float:
+        order, sums = stream(self.seed, "sampler", epoch).permutation(data.count), []
+        for start in range(0, data.count, self.settings.batch_size):
+            rows = order[start : start + self.settings.batch_size]
+            with data.autocast():
+                loss = model.loss(_patches(model, data.centre_crops(rows)))
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            sums.append(loss.detach() * len(rows))
+        if not (total := torch.stack(sums).sum()).isfinite():
+            raise TrainingError("The primitive model's loss is not finite. Lower ffn.primitives.lr.")
+        return float(total) / data.count
+
+    def initialise(self, encoder: "Encoder", weights: Mapping[str, Tensor]) -> None:
+        assert encoder.primitives is not None
+        encoder.primitives.load_state_dict(weights)
+
+    def diagnostics(self, model: PrimitiveModel, data: UpstreamData) -> dict[str, float]:
+        """The largest mask of a patch, averaged over all patches. It is 1/K where masks are uniform."""
+        peaks = []
+        for inputs in data.all_centre_crops():
+            with data.autocast():
+                peaks.append(model.masks(_patches(model, inputs)).amax(dim=-1).mean(dim=1))
+        return {"mask_peak": float(torch.cat(peaks).mean())}
+
+    def warnings(self, diagnostics: Mapping[str, float]) -> dict[str, str]:
+        peak, uniform = diagnostics["mask_peak"], 1 / self.mask_count
+        if peak >= uniform + _LEAST_MASK_CONTRAST * (1 - uniform):
+            return {}
+        return {
+            "uniform-masks": f"The masks are almost uniform: the largest averages {peak:.2f}, and 1/K is "
+            f"{uniform:.2f}. Raise ffn.primitives.epochs."
+        }
+
+
+def _patches(model: PrimitiveModel, inputs: Inputs) -> Tensor:
+    assert inputs.tokens is not None
+    return inputs.tokens[:, -len(model.decoder.position) :]
 
 
 def _normalised(patches: Tensor) -> Tensor:

@@ -26,10 +26,12 @@ from gcdbench.config.validation import Selection, Validation
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, did_you_mean, suggest
 from gcdbench.core.keys import key_of
-from gcdbench.core.registry import KINDS, ComponentSpec
+from gcdbench.core.registry import KINDS, ComponentSpec, Read
 from gcdbench.core.settings import AddedLater, NotInKey, Seed, Settings, explain, problem, validated
 
 Precision = Literal["auto", "float32", "bf16"]
+MOST_EPOCHS, MOST_BATCH_SIZE, MOST_VIEWS = 1_000_000, 65_536, 1_000
+_ADAMW_LEARNING_RATE = 1e-3
 _DEFAULT_FFN_BLOCKS = 2
 _BASELINE = {"method": "frozen"}
 
@@ -37,6 +39,8 @@ _BASELINE = {"method": "frozen"}
 def _check_views(views: Any) -> Any:
     if views != "live" and (type(views) is not int or views < 1):
         raise problem(f"expected 'live', or the number of views in a token bank (such as 8), got {views!r}.")
+    if views != "live" and views > MOST_VIEWS:
+        raise problem(f"{views:,} stored views are over the limit of {MOST_VIEWS:,}. Use fewer, or 'live'.")
     return views
 
 
@@ -53,24 +57,72 @@ def _is_unset(value: object) -> bool:
 
 
 class TrainingSpec(Settings):
-    epochs: int = Field(200, ge=0, description="passes over the images; the last one is scored")
-    batch_size: int = Field(128, ge=2, description="images a step, before they are multiplied into views")
+    """The settings under `training`."""
+
+    epochs: int = Field(200, ge=0, le=MOST_EPOCHS, description="Number of epochs. The last one is scored.")
+    batch_size: int = Field(
+        128, ge=2, le=MOST_BATCH_SIZE, description="Number of images in a step. Each gives several views."
+    )
     views: Annotated[int | Literal["live"], BeforeValidator(_check_views)] = Field(
-        "live", description="fresh views at every step, or the number kept in a token bank"
+        "live",
+        description="`live` augments the images anew at every step. A number stores that many views of each "
+        "image in a token bank, which is much faster.",
     )
-    bank_seed: Seed = Field(0, description="seed of the token bank's views")
-    precision: Precision = Field("auto", description="auto takes bf16 where the hardware has it")
-    lr: float = Field(0.1, gt=0, description="SGD's rate at the first epoch")
-    final_lr_fraction: float = Field(1e-3, ge=0, le=1, description="where the cosine schedule ends")
-    backbone_lr_scale: float = Field(1.0, ge=0, description="multiplies the rate of pretrained weights")
-    ffn_lr_scale: float = Field(1.0, ge=0, description="multiplies the rate of an FFN variant's weights")
-    head_lr_scale: float = Field(1.0, ge=0, description="multiplies the rate of the method's weights")
-    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum")
-    weight_decay: float = Field(5e-5, ge=0, description="SGD's weight decay")
-    decay_biases_and_norms: bool = Field(False, description="whether decay applies to vectors too")
+    bank_seed: Seed = Field(0, description="Seed of the token bank's views.")
+    precision: Precision = Field("auto", description="`auto` takes bf16 where the hardware has it.")
+    optimizer: Annotated[Literal["sgd", "adamw"], AddedLater("sgd")] = Field(
+        "sgd", description="The optimiser of every weight that has none of its own."
+    )
+    lr: float = Field(
+        0.1, gt=0, description=f"Peak learning rate. With `adamw` the default is {_ADAMW_LEARNING_RATE}."
+    )
+    lr_scaling: Annotated[Literal["none", "linear", "sqrt"], AddedLater("none")] = Field(
+        "none", description="Multiplies `lr` by batch_size / 128 (`linear`), or by its square root (`sqrt`)."
+    )
+    warmup_epochs: Annotated[int, AddedLater(0)] = Field(
+        0, ge=0, description="Number of first epochs in which the learning rate rises linearly from 0."
+    )
+    final_lr_fraction: float = Field(
+        1e-3, ge=0, le=1, description="The cosine schedule ends at this share of the peak learning rate."
+    )
+    backbone_lr_scale: float = Field(1.0, ge=0, description="Multiplies `lr` for pretrained weights.")
+    ffn_lr_scale: float = Field(
+        1.0, ge=0, description="Multiplies `lr` for an FFN variant's new weights, unless it sets their own."
+    )
+    head_lr_scale: float = Field(
+        1.0, ge=0, description="Multiplies `lr` for the weights of the method and of its add-ons."
+    )
+    adapter_lr_scale: Annotated[float, AddedLater(1.0)] = Field(
+        1.0,
+        ge=0,
+        description="Multiplies `lr` for modules that are added to the trained blocks, such as LoRA's.",
+    )
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum, or AdamW's first beta.")
+    weight_decay: float = Field(
+        5e-5, ge=0, description="Weight decay. AdamW's is decoupled from the gradient."
+    )
+    decay_biases_and_norms: bool = Field(
+        False, description="Whether weight decay also applies to biases and to the scales of norms."
+    )
+    clip_grad_norm: Annotated[float | None, AddedLater(None)] = Field(
+        None, gt=0, description="Scales a step's whole gradient down to at most this norm."
+    )
     eval_every: Annotated[int, NotInKey()] = Field(
-        0, ge=0, description="log accuracy every so many epochs; 0 for never"
+        0, ge=0, description="Logs the accuracy after every this many epochs. With 0 it is never logged."
     )
+    keep_weights: Annotated[bool, NotInKey()] = Field(
+        True, description="Whether to store the trained weights, which `predict` and the report's maps need."
+    )
+
+    @model_validator(mode="after")
+    def _warm_up_within_the_run(self) -> Self:
+        if self.warmup_epochs > self.epochs:
+            raise problem(
+                f"{self.warmup_epochs} is more than the {self.epochs} epochs of training. The nearest valid "
+                f"value is {self.epochs}.",
+                "warmup_epochs",
+            )
+        return self
 
 
 class RunSpec(Settings):
@@ -106,6 +158,24 @@ class RunSpec(Settings):
         except ValidationError as error:
             raise explain(error) from None
 
+    @classmethod
+    def from_record(cls, values: Mapping[str, Any]) -> Self:
+        """Reads the spec of a stored run.
+
+        A setting that was added after the run takes the value that the run had, not today's default.
+
+        Args:
+            values: The record's `spec`.
+
+        Returns:
+            The spec that the run had.
+        """
+        values = dict(values)
+        for kind in KINDS:
+            if isinstance(own := values.get(kind), Mapping):
+                values[kind] = _released_values(registry.get(kind, own.get("name")).Params) | dict(own)
+        return cls.parse(values | {"training": _released_values(TrainingSpec) | values.get("training", {})})
+
     def component(self, kind: str) -> Any:
         """The class of one of the run's components."""
         return registry.get(kind, getattr(self, kind).name)
@@ -118,6 +188,19 @@ class RunSpec(Settings):
     @property
     def trains(self) -> bool:
         return self.component("method").trains
+
+    @property
+    def reads(self) -> frozenset[Read]:
+        """All that the method and the add-ons read from the network."""
+        return frozenset().union(*(learner.reads for learner in self._learners()))
+
+    @property
+    def uses_class_names(self) -> bool:
+        """Whether the method or an add-on reads the names of the known classes."""
+        return any(learner.uses_class_names for learner in self._learners())
+
+    def _learners(self) -> list[Any]:
+        return [self.component("method"), *(registry.get("addon", name) for name in self.addons)]
 
     def identity(self) -> dict[str, Any]:
         """The settings and component versions that the result depends on."""
@@ -163,7 +246,7 @@ class RunSpec(Settings):
     def _resolve(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        values = with_recipes(data)
+        values = _with_implied_defaults(with_recipes(data), as_mappings(data))
         backbone = component_spec("backbone", values["backbone"])
         trained_blocks = backbone.trained_blocks
         defaults = dict(registry.get("backbone", backbone.name).recipe(backbone))
@@ -201,6 +284,10 @@ class RunSpec(Settings):
                 "frozen blocks made of the unchanged ones. Use 'live'.",
                 "training.views",
             )
+        if "pixels" in self.reads and self.training.views != "live":
+            raise problem(
+                "an add-on reads pixels, which a token bank does not hold. Use 'live'.", "training.views"
+            )
         if self.training.views != "live" and self.training.views < (needed := len(method.views)):
             raise problem(
                 f"the method '{self.method.name}' needs {needed} different views of an image. "
@@ -230,6 +317,15 @@ def spec_key(spec: RunSpec) -> str:
     return key_of([spec.identity(), list(map(str, spec.locations()))])
 
 
+def _released_values(settings: type[Settings]) -> dict[str, Any]:
+    return {
+        name: mark.old_value
+        for name, field in settings.model_fields.items()
+        for mark in field.metadata
+        if isinstance(mark, AddedLater)
+    }
+
+
 def _require_output(kind: str, reader: ComponentSpec, method: str) -> None:
     outputs = registry.get("method", method).outputs
     if (output := registry.build(kind, reader).output) in outputs:
@@ -245,6 +341,21 @@ def _require_output(kind: str, reader: ComponentSpec, method: str) -> None:
         f"Choices: {', '.join(fitting)}.",
         kind,
     )
+
+
+def _with_implied_defaults(values: dict[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
+    """Adjusts the recipes' defaults to what the user chose. `typed` holds only the user's own settings."""
+    training = typed.get("training")
+    if isinstance(training, Mapping) and training.get("optimizer") == "adamw" and "lr" not in training:
+        values = overlay(values, {"training": {"lr": _ADAMW_LEARNING_RATE}})  # the recipes' are for SGD
+    # Masks reach the class token only through a second block.
+    if (
+        "masks" in registry.get("ffn", values["ffn"]["name"]).reads
+        and "trained_blocks" not in typed["backbone"]
+    ):
+        blocks = max(_DEFAULT_FFN_BLOCKS, values["backbone"].get("trained_blocks", 0))
+        values = overlay(values, {"backbone": {"trained_blocks": blocks}})
+    return values
 
 
 def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -273,10 +384,12 @@ def _untrained(values: dict[str, Any]) -> dict[str, Any]:
     """Drop what only training uses, so that such a method runs once however the grid varies it."""
     for kind in DEFAULT_COMPONENTS:
         component_spec(kind, values[kind])
+    for name, own in addons_by_name(values.get("addons")).items():
+        validated(registry.get("addon", name).Params, own, f"addons.{name}")
     training = validated(TrainingSpec, values.get("training", {}), "training")
     return values | {
         **as_mappings(DEFAULT_COMPONENTS),
         "addons": {},
         "backbone": values["backbone"] | {"trained_blocks": 0},
-        "training": {"epochs": 0, "precision": training.precision},
+        "training": {"epochs": 0, "precision": training.precision, "keep_weights": training.keep_weights},
     }

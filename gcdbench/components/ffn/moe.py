@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from gcdbench.components.ffn.base import FFN, MOST_UNITS, Context, FFNOutput
-from gcdbench.components.ffn.units import CONGCD, Gate, UnitParams, Units
+from gcdbench.components.ffn.base import MOST_UNITS, Context, FFNOutput
+from gcdbench.components.ffn.units import Gate, GatedUnitsFFN, GateParams, Units
 from gcdbench.core.registry import register
 from gcdbench.core.settings import problem
 
@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 
 
 @register("ffn", "moe")
-class MixtureOfExperts(FFN):
-    """The same K + M units and gate as `consensus`, with no masks or thresholds."""
+class MixtureOfExperts(GatedUnitsFFN):
+    """The same K + M units and gate as `consensus`, with no masks and no thresholds."""
 
-    citation = CONGCD
-
-    class Params(UnitParams):
-        K: int = Field(8, ge=1, le=MOST_UNITS, description="with M, the number of units")
-        M: int = Field(2, ge=1, le=MOST_UNITS, description="with K, the number of units")
-        top_k: int | None = Field(None, ge=1, description="units that a token uses; unset for all")
-        balance_weight: float = Field(0.01, ge=0, description="with `top_k`, the weight of the balance loss")
+    class Params(GateParams):
+        K: int = Field(8, ge=1, le=MOST_UNITS, description="There are K + M units, as in `consensus`.")
+        M: int = Field(2, ge=1, le=MOST_UNITS, description="There are K + M units, as in `consensus`.")
+        top_k: int | None = Field(
+            None, ge=1, description="Number of units that a token uses. By default it uses all of them."
+        )
+        balance_weight: float = Field(0.01, ge=0, description="With `top_k`, the weight of the balance loss.")
 
         @model_validator(mode="after")
         def _enough_units(self) -> Self:
@@ -35,21 +35,28 @@ class MixtureOfExperts(FFN):
             return self
 
     params: Params
+    gate: Gate
 
     def __init__(self, params: Params, mlp: "Mlp") -> None:
         super().__init__(params, mlp)
-        self.units = Units(mlp, params.K + params.M, params)
-        tied = params.init == "copy" or params.top_k is not None
-        self.gate = Gate(self.units.input_width, params.K + params.M, tied=tied)
+        count, random_start = params.K + params.M, params.init == "copy" or params.top_k is not None
+        self.units = Units(mlp, count, params)
+        self.gate = Gate(mlp.fc1.in_features, count, params.gate_limit, random_start=random_start)
+
+    @classmethod
+    def changes_the_pretrained_output(cls, params: Params) -> bool:
+        # Under equal gates, a dense mixture of slices is the pretrained FFN already.
+        return params.top_k is not None
 
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         gates, loss = self.gate(z), None
         if top_k := self.params.top_k:
             chosen = torch.zeros_like(gates).scatter(-1, gates.topk(top_k).indices, 1.0)
-            # Switch Transformer's loss, on class tokens: the only ones that every block computes.
+            # The Switch Transformer's balance loss. It reads class tokens, as the last block has no others.
             load, importance = chosen[:, 0].mean(dim=0) / top_k, gates[:, 0].mean(dim=0)
             loss = self.params.balance_weight * gates.shape[-1] * (load * importance).sum()
-            # A detached sum keeps the gate learning even with one unit a token.
+            # The sum is detached, or a gate that picks one unit would always be 1 and get no gradient.
             gates = gates * chosen / (gates * chosen).sum(dim=-1, keepdim=True).detach()
         projections = [F.linear(z, weight) for weight in self.units.first_layers()]
-        return FFNOutput(self.units(z, projections, gates), loss, {"gate": gates[:, 0].mean(dim=0)})
+        activations = [self.units.activation(each) for each in self.units.add_biases(projections)]
+        return FFNOutput(self.units(z, activations, gates), loss, {"gate": gates[:, 0].mean(dim=0)})

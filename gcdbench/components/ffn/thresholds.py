@@ -1,4 +1,9 @@
-"""Top-R selection, with a gradient for R."""
+"""Selects the values above or below the R-th largest, with a gradient for R.
+
+A hard selection has no derivative in R, so ConGCD's scheduler could never learn it. The forward pass here is
+hard. In the backward pass, the derivative in R is the central difference of the selection over a window of
+ranks. Unlike a soft rank, that also exists for the class token, whose value is not among the sorted ones.
+"""
 
 from typing import Any
 
@@ -7,7 +12,7 @@ import torch
 from torch import Tensor
 
 _VALUES_AT_ONCE = 2**17
-"""On a CPU, so that a selection stays in the cache until its last use."""
+"""On a CPU the selection is made in pieces of this size, each of which stays in the core's cache."""
 
 
 def sort_descending(scores: Tensor) -> Tensor:
@@ -19,28 +24,67 @@ def sort_descending(scores: Tensor) -> Tensor:
     return negated.neg_()
 
 
-def whole_rank(rank: Tensor, patches: int) -> Tensor:
-    return rank.detach().round().clamp(1, patches).long()
+def whole_rank(rank: Tensor, count: int) -> Tensor:
+    """Rounds a real-valued rank to a whole number from 1 to `count`."""
+    return rank.detach().round().clamp(1, count).long()
+
+
+def select_within_token(values: Tensor, rank: Tensor, *, above: bool, window: int) -> Tensor:
+    """Ranks each token's own values.
+
+    Args:
+        values: (images, tokens, width).
+        rank: The real-valued rank R of each image, (images,).
+        above: Whether to select the values at or above the R-th largest, or those at or below it.
+        window: The number of ranks on either side of R from which R gets its gradient.
+
+    Returns:
+        Ones for the selected values and zeros for the others, in the shape of `values`.
+    """
+    scores = values.detach().to(torch.promote_types(values.dtype, torch.float32))
+    ranks, span = _rank_and_window(rank, window, scores.shape[-1])
+    threshold, earlier, later = _values_at(sort_descending(scores.mT), ranks).split(1, dim=-1)
+    selected = _selection(scores, threshold, above)
+    if rank.requires_grad:
+        change = _selection(scores, later, above) - _selection(scores, earlier, above)
+        # The second factor is zero, so this term only carries the gradient.
+        selected = torch.addcmul(selected, change, ((rank - rank.detach()) / span)[:, None, None])
+    return selected.to(values.dtype)
 
 
 def project_selected(
     z: Tensor, weight: Tensor, scores: Tensor, ranked: Tensor, rank: Tensor, *, above: bool, window: int
 ) -> Tensor:
-    """`weight` times the entries of `z` whose score is at least (`above`) or at most the rank-th largest.
+    """Ranks over an image's patches, and applies a linear layer to the selected entries.
 
-    `ranked` holds the patches' sorted scores, and `rank` one real number an image. The selection is hard. Its
-    derivative in the rank is taken to be the central difference over `window` ranks to either side, which,
-    unlike a soft rank, also exists for the class token, whose value is not among the sorted ones.
+    Args:
+        z: The layer's input, (images, tokens, channels).
+        weight: The layer's weights, (outputs, channels).
+        scores: What is compared with the threshold: z itself, or one number for each token.
+        ranked: The patches' scores, as `sort_descending` gives them.
+        rank: The real-valued rank R of each image, (images,).
+        above: Whether to select the scores at or above the R-th largest, or those at or below it.
+        window: The number of ranks on either side of R from which R gets its gradient.
+
+    Returns:
+        The layer's output without a bias, (images, tokens, outputs).
     """
-    patches = ranked.shape[-1]
-    centre = whole_rank(rank, patches)
-    ranks = torch.stack([centre, centre - window, centre + window], dim=-1).clamp(1, patches)
-    picked = ranked.gather(-1, (ranks[:, None] - 1).expand(-1, ranked.shape[1], -1))
-    thresholds = picked.permute(2, 0, 1).contiguous()[:, :, None]
-    span = (ranks[:, 2] - ranks[:, 1]).clamp_min(1)
+    ranks, span = _rank_and_window(rank, window, ranked.shape[-1])
+    thresholds = _values_at(ranked, ranks).permute(2, 0, 1).contiguous()[:, :, None]
     if torch.is_autocast_enabled(z.device.type):
         weight = weight.to(torch.get_autocast_dtype(z.device.type))
     return _SelectedProjection.apply(z, weight, rank, scores, thresholds, span, above)
+
+
+def _rank_and_window(rank: Tensor, window: int, count: int) -> tuple[Tensor, Tensor]:
+    """The whole rank and the window's two ends (images, 3), and the distance between the ends (images,)."""
+    centre = whole_rank(rank, count)
+    ranks = torch.stack([centre, centre - window, centre + window], dim=-1).clamp(1, count)
+    return ranks, (ranks[:, 2] - ranks[:, 1]).clamp_min(1)
+
+
+def _values_at(ranked: Tensor, ranks: Tensor) -> Tensor:
+    return ranked.gather(-1, (ranks[:, None] - 1).expand(-1, ranked.shape[1], -1))
 
 
 def _selection(scores: Tensor, threshold: Tensor, above: bool) -> Tensor:
@@ -54,7 +98,7 @@ def _pieces(z: Tensor) -> list[slice]:
 
 
 class _SelectedProjection(torch.autograd.Function):
-    """Selects again in the backward pass, where autograd would keep several copies of z for every unit."""
+    """Repeats the selection in the backward pass. Autograd would keep several copies of z for each unit."""
 
     @staticmethod
     def forward(
@@ -81,12 +125,15 @@ class _SelectedProjection(torch.autograd.Function):
         grad_z, grad_rank = torch.empty_like(z), z.new_zeros(len(z))
         for rows in _pieces(z):
             threshold, earlier, later = thresholds[:, rows]
-            selected, pull = _selection(scores[rows], threshold, ctx.above), grad_inputs[rows].to(z.dtype)
+            selected, grad_piece = (
+                _selection(scores[rows], threshold, ctx.above),
+                grad_inputs[rows].to(z.dtype),
+            )
             inputs[rows] = z[rows] * selected
-            torch.mul(pull, selected, out=grad_z[rows])
+            torch.mul(grad_piece, selected, out=grad_z[rows])
             if ctx.needs_input_grad[2]:
                 change = _selection(scores[rows], later, ctx.above)
                 change.sub_(_selection(scores[rows], earlier, ctx.above))
-                grad_rank[rows] = pull.mul_(z[rows]).mul_(change).sum(dim=(1, 2))
+                grad_rank[rows] = grad_piece.mul_(z[rows]).mul_(change).sum(dim=(1, 2))
         grad_weight = grad.flatten(0, 1).T @ inputs.flatten(0, 1)
         return grad_z, grad_weight, grad_rank / span, None, None, None, None

@@ -1,15 +1,19 @@
-"""The units E_u that a gate mixes, and the ways they start from a pretrained FFN."""
+"""The units E_u that a gate mixes, and the ways in which they start from a pretrained FFN."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor, nn
 
-from gcdbench.components.ffn.base import FFNParams
+from gcdbench.components.ffn.base import FFN, FFNParams
+from gcdbench.components.ffn.fitting import FitSettings, UnitFit
 from gcdbench.components.precision import full_precision
+from gcdbench.components.upstream import MaskStage, Upstream
+from gcdbench.core.registry import Read
+from gcdbench.core.settings import AddedLater, problem
 
 if TYPE_CHECKING:
     from timm.layers import Mlp
@@ -19,32 +23,100 @@ CONGCD = (
     "arXiv 2508.10731"
 )
 
+_LITERAL = {
+    "rank": "channel",
+    "schedule": "literal",
+    "gate_limit": None,
+    "unit_lr_scale": "ffn",
+    "gate_lr_scale": "ffn",
+    "beside_width": 0.02,
+}
+_DEFAULTS_BY_START: Mapping[str, Mapping[str, Any]] = {
+    "slice": _LITERAL,
+    "copy": _LITERAL,
+    "fitted": {"unit_lr_scale": "backbone"},
+}
+"""`slice` and `copy` follow the paper's equations to the letter, which also keeps their released keys."""
+
+
+def _check_lr_scale(value: Any) -> Any:
+    if value in ("backbone", "ffn") or (type(value) in (int, float) and 0 <= value < float("inf")):
+        return value if isinstance(value, str) else float(value)
+    raise problem(f"expected a number from 0, 'backbone' or 'ffn', got {value!r}.")
+
+
+LrScale = Annotated[float | Literal["backbone", "ffn"], BeforeValidator(_check_lr_scale), AddedLater("ffn")]
+
 
 class UnitParams(FFNParams):
-    init: Literal["slice", "copy", "beside"] = Field(
-        "slice", description="a unit is a share of the pretrained FFN, a copy of it, or new beside it"
+    """The parameters that `moe`, `consensus` and its ablations share."""
+
+    init: Literal["beside", "fitted", "slice", "copy"] = Field(
+        "beside",
+        description="How the units start: new and beside the pretrained FFN, as slices of it that are first "
+        "fitted to the pretrained network, as plain slices, or as copies. It sets the defaults of `rank`, "
+        "`schedule`, `gate_limit` and the learning rates.",
     )
     beside_width: float = Field(
-        0.02, gt=0, le=1, description="under `beside`, a unit's share of the pretrained hidden width"
+        1 / 16, gt=0, le=1, description="Under `beside`, a unit's width as a share of the pretrained FFN's."
+    )
+    fit: FitSettings = FitSettings()
+    unit_lr_scale: LrScale = Field(
+        0.1,
+        description="Multiplies training.lr for the units. `backbone` stands for training.backbone_lr_scale, "
+        "and `ffn` for training.ffn_lr_scale.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_by_start(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        defaults = _DEFAULTS_BY_START.get(str(values.get("init", cls.model_fields["init"].default)), {})
+        return {name: value for name, value in defaults.items() if name in cls.model_fields} | values
+
+    def identity(self) -> dict[str, Any]:
+        """Leaves out the settings of a start that is not chosen, as far as released keys allow."""
+        values = super().identity()
+        del values["beside_width" if self.init == "fitted" else "fit"]
+        return values
+
+
+class GateParams(UnitParams):
+    """The parameters of a variant that learns the gate G."""
+
+    gate_limit: Annotated[float | None, AddedLater(None)] = Field(
+        1.0, gt=0, description="Keeps the gate's logits within ± this value. With null the gate is unbounded."
+    )
+    gate_lr_scale: LrScale = Field(
+        "backbone", description="Multiplies training.lr for the gate. It takes the values of `unit_lr_scale`."
     )
 
 
 class Units(nn.Module):
-    """Two-layer MLPs stored side by side, as one wide MLP. Gates sum to 1, so they share the output bias."""
+    """Two-layer MLPs that are stored side by side, as one wide MLP.
+
+    The gates sum to 1, so all units can share one output bias.
+
+    Args:
+        mlp: The block's pretrained FFN.
+        count: The number of units.
+        params: Says how they start.
+    """
 
     def __init__(self, mlp: "Mlp", count: int, params: UnitParams) -> None:
         super().__init__()
         pretrained = mlp.state_dict()
         w1, b1, w2, b2 = (pretrained[name] for name in ("fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"))
         hidden, width = w1.shape
-        self.input_width = width
         self.activation = mlp.act
         self.kept = mlp if params.init == "beside" else None
-        # Scaled by their number, slices at equal gates add up to the pretrained FFN.
-        self.output_scale = count if params.init == "slice" else 1
+        self.output_scale = 1
         match params.init:
-            case "slice":
+            case "slice" | "fitted":
                 self.widths = [hidden // count + (unit < hidden % count) for unit in range(count)]
+                # Under equal gates, the scaled slices add up to the pretrained FFN.
+                self.output_scale = count
             case "copy":
                 self.widths = [hidden] * count
                 w1, b1, w2 = w1.repeat(count, 1), b1.repeat(count), w2.repeat(1, count)
@@ -56,31 +128,96 @@ class Units(nn.Module):
         self.w1, self.b1, self.w2, self.b2 = (nn.Parameter(tensor.clone()) for tensor in (w1, b1, w2, b2))
 
     def first_layers(self) -> Sequence[Tensor]:
+        """Each unit's first weight matrix, (unit width, D)."""
         return self.w1.split(self.widths)
 
-    def forward(self, z: Tensor, projections: Sequence[Tensor], gates: Tensor) -> Tensor:
-        """The sum over u of gates[u] * E_u, given each unit's input times its first layer."""
-        weights = (gates * self.output_scale).to(projections[0].dtype).split(1, dim=-1)
+    def add_biases(self, projections: Sequence[Tensor]) -> list[Tensor]:
+        """Turns each unit's input times its first layer, (B, T, unit width), into its pre-activations."""
         biases = self.b1.to(projections[0].dtype).split(self.widths)
-        hidden = [
-            self.activation(projection + bias) * weight
-            for projection, bias, weight in zip(projections, biases, weights, strict=True)
-        ]
+        return [projection + bias for projection, bias in zip(projections, biases, strict=True)]
+
+    def forward(self, z: Tensor, activations: Sequence[Tensor], gates: Tensor) -> Tensor:
+        """Computes the sum over u of G_u · E_u, and adds the pretrained FFN's output if that is kept.
+
+        Args:
+            z: The FFN's input, (B, T, D).
+            activations: Each unit's hidden activations, (B, T, unit width).
+            gates: The units' weights G, (B, T, units).
+
+        Returns:
+            The FFN's output, (B, T, D).
+        """
+        weights = (gates * self.output_scale).to(activations[0].dtype).split(1, dim=-1)
+        hidden = [activation * weight for activation, weight in zip(activations, weights, strict=True)]
         mixed = F.linear(torch.cat(hidden, dim=-1), self.w2, self.b2)
         return mixed if self.kept is None else self.kept(z) + mixed
 
 
 class Gate(nn.Module):
-    """softmax(W z) over the units.
+    """Computes softmax(W z) over the units.
 
-    It starts at equal weights, unless units would then be `tied` for good: copies under equal gates get equal
-    gradients, and a top-k over equal gates picks the same units for every token.
+    Args:
+        width: The size D of z.
+        units: The number of units.
+        limit: If given, logits pass through limit · tanh(· / limit). No unit can then get more than
+            exp(2 · limit) times another's weight, whatever the learning rate and the batch size.
+        random_start: Starts from small random weights, not from equal gates. Copies of one FFN need that,
+            as they would otherwise get equal gradients for ever. So does a top-k choice.
     """
 
-    def __init__(self, width: int, units: int, *, tied: bool = False) -> None:
+    def __init__(
+        self, width: int, units: int, limit: float | None = None, *, random_start: bool = False
+    ) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(units, width) * 0.02 if tied else torch.zeros(units, width))
+        self.limit = limit
+        self.weight = nn.Parameter(
+            torch.randn(units, width) * 0.02 if random_start else torch.zeros(units, width)
+        )
 
     @full_precision
     def forward(self, z: Tensor) -> Tensor:
-        return F.linear(z, self.weight).softmax(dim=-1)
+        logits = F.linear(z, self.weight)
+        if self.limit is not None:
+            logits = self.limit * torch.tanh(logits / self.limit)
+        return logits.softmax(dim=-1)
+
+
+class GatedUnitsFFN(FFN):
+    """An FFN made of units and, optionally, a gate. It declares their fit and their learning rates."""
+
+    citation = CONGCD
+    params: UnitParams
+    units: Units
+    gate: Gate | None
+
+    @classmethod
+    def upstream(cls, params: Any, reads: frozenset[Read]) -> Sequence[Upstream]:
+        stages = list(super().upstream(params, reads))
+        if params.init == "fitted" and cls.changes_the_pretrained_output(params):
+            masks = next((stage for stage in stages if isinstance(stage, MaskStage)), None)
+            stages.append(
+                UnitFit(params, params.fit, masks, "patch_outputs" in reads, _not_in_the_fit(params))
+            )
+        return stages
+
+    @classmethod
+    def changes_the_pretrained_output(cls, params: Any) -> bool:
+        """Whether slices of the pretrained FFN give another output than it, so that a fit has work to do."""
+        return True
+
+    def lr_scales(self, backbone: float, ffn: float) -> Mapping[Tensor, float]:
+        def number(scale: float | str) -> float:
+            return {"backbone": backbone, "ffn": ffn}[scale] if isinstance(scale, str) else scale
+
+        scales: dict[Tensor, float] = dict.fromkeys(
+            self.units.parameters(recurse=False), number(self.params.unit_lr_scale)
+        )
+        if self.gate is not None and isinstance(self.params, GateParams):
+            scales[self.gate.weight] = number(self.params.gate_lr_scale)
+        return scales
+
+
+def _not_in_the_fit(params: UnitParams) -> set[str]:
+    """W_ASR is zero during the fit, so eta matters there only under Eq. 9's literal form."""
+    unused = {"unit_lr_scale", "gate_lr_scale", "gradient_window", "balance_weight"}
+    return unused if getattr(params, "schedule", None) == "literal" else unused | {"eta"}

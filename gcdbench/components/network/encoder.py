@@ -1,7 +1,6 @@
 """A backbone cut in two: the frozen prefix, which a token bank can stand in for, and the trained tail."""
 
 import copy
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,25 +10,20 @@ from torch import Tensor, nn
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.ffn.base import FFNParams
 from gcdbench.components.ffn.standard import Standard
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded, Tail, TailBlock
-from gcdbench.components.primitives import PrimitiveModel
 from gcdbench.core import registry
 from gcdbench.core.registry import ComponentSpec, Read
 
+__all__ = ["Encoder", "Inputs", "Prefix"]
+
 _PATCHES_AT_ONCE = 1024
-"""On a CPU, so that a block's activations stay in the cache."""
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """Normalised pixels, or the prefix's tokens with their masks."""
-
-    pixels: Tensor | None = None
-    tokens: Tensor | None = None
-    masks: Tensor | None = None
+"""On a CPU the frozen blocks run on pieces of this size, whose activations stay in the core's cache."""
 
 
 class Prefix(nn.Module):
+    """The patch embedding and the first `cut` blocks of a timm ViT, frozen. It maps pixels to tokens."""
+
     def __init__(self, model: Any, cut: int) -> None:
         super().__init__()
         self.model = model.requires_grad_(False).eval()
@@ -44,57 +38,101 @@ class Prefix(nn.Module):
     def _tokens(self, pixels: Tensor) -> Tensor:
         model = self.model
         tokens = model._pos_embed(model.patch_embed(pixels))
-        # A model with rotary positions gives those too.
+        # With rotary position embeddings, timm returns those beside the tokens.
         return model.blocks(model.norm_pre(tokens[0] if isinstance(tokens, tuple) else tokens))
 
 
 class Encoder(nn.Module):
+    """The network of a run: a frozen prefix, followed by the trained blocks with their FFN variant.
+
+    The engine builds it, and a method or an add-on finds it in `setup.encoder`.
+
+    Args:
+        backbone: Gives the pretrained ViT, and says how many of its blocks train.
+        ffn: The FFN variant with its parameters.
+        reads: What the method and the add-ons read. Nothing else is computed.
+        primitives: The frozen model that makes masks from patch tokens, if the FFN reads masks.
+
+    Attributes:
+        tail: `tail.blocks` lists the trained blocks. Each has `norm1`, `attn`, `norm2` and `ffn`.
+    """
+
     def __init__(
-        self,
-        backbone: Backbone,
-        ffn: ComponentSpec,
-        reads: frozenset[Read],
-        primitives: PrimitiveModel | None,
+        self, backbone: Backbone, ffn: ComponentSpec, reads: frozenset[Read], primitives: nn.Module | None
     ) -> None:
         super().__init__()
         model = backbone.load()
         self.prefix_tokens = backbone.architecture.prefix_tokens
         pretrained = set(model.parameters())
+        frozen_by_backbone = {weight for weight in pretrained if not weight.requires_grad}
         blocks: list[Any] = list(model.blocks)[backbone.cut :]
+        self.prefix = Prefix(model, backbone.cut)
+        for weight in (weight for block in blocks for weight in block.parameters()):
+            weight.requires_grad_(backbone.params.trained_blocks > 0 and weight not in frozen_by_backbone)
         first_replaced = len(blocks) - (ffn.blocks if isinstance(ffn, FFNParams) else 0)
         ffns = [
             registry.build("ffn", ffn, block.mlp) if index >= first_replaced else Standard(ffn, block.mlp)
             for index, block in enumerate(blocks)
         ]
-        self.prefix = Prefix(model, backbone.cut)
-        self.primitives = None if primitives is None else primitives.requires_grad_(False)
+        self.primitives: Any = None if primitives is None else primitives.requires_grad_(False)
         self.tail = Tail(
             [TailBlock(block, new, self.prefix_tokens) for block, new in zip(blocks, ffns, strict=True)],
             model.norm,
             reads,
             None if _pools_the_class_token(model) else partial(model.forward_head, pre_logits=True),
         )
-        self.tail.blocks.requires_grad_(backbone.params.trained_blocks > 0)
-        self._new = {name for name, weight in self.tail.named_parameters() if weight not in pretrained}
+        # These are kept by identity, since wrapping a module changes the names of its weights.
+        self._pretrained = [weight for weight in self.tail.parameters() if weight in pretrained]
+        self._of_the_ffn = [weight for weight in self.tail.parameters() if weight not in pretrained]
 
     def forward(self, inputs: Inputs) -> Encoded:
+        """Encodes a batch.
+
+        Args:
+            inputs: Pixels `(rows, 3, H, W)`, or the frozen prefix's tokens `(rows, T, D)`.
+
+        Returns:
+            The features `(rows, D)`, and whatever else the run reads.
+        """
         if inputs.tokens is not None:
             return self.tail(inputs.tokens, inputs.masks)
         tokens = self.prefix(inputs.pixels)
         masks = None if self.primitives is None else self.primitives.masks(tokens[:, self.prefix_tokens :])
         return self.tail(tokens, masks)
 
+    def pretrained_weights(self) -> list[nn.Parameter]:
+        """Lists the weights after the frozen prefix that come from the backbone.
+
+        Returns:
+            Those weights, whether they train or not.
+        """
+        return list(self._pretrained)
+
     def trained_weights(self, *, new: bool) -> list[nn.Parameter]:
-        """Those that the FFN variant added, or the pretrained ones."""
-        named = self.tail.named_parameters()
-        return [weight for name, weight in named if weight.requires_grad and (name in self._new) == new]
+        """Lists weights of the last blocks that take a gradient.
+
+        Args:
+            new: True for the weights that the FFN variant added, and False for the pretrained ones.
+
+        Returns:
+            Those weights. The weights of modules that were added later are in neither list.
+        """
+        return [weight for weight in (self._of_the_ffn if new else self._pretrained) if weight.requires_grad]
 
     def own_state(self) -> dict[str, Tensor]:
-        """The weights that the pretrained backbone cannot supply."""
+        """Selects what a finished run must store.
+
+        Returns:
+            The state dict without the frozen prefix, which the backbone can supply.
+        """
         return {name: value for name, value in self.state_dict().items() if not name.startswith("prefix.")}
 
     def gradient_free_copy(self) -> "Encoder":
-        """A copy for a teacher. It shares the frozen parts, and keeps them out of its `state_dict`."""
+        """Copies the encoder for use as a teacher.
+
+        Returns:
+            A frozen copy. It shares the prefix and the primitives, and leaves them out of its state dict.
+        """
         shared = {"prefix": self.prefix, "primitives": self.primitives}
         twin = copy.deepcopy(self, memo={id(each): each for each in (*shared.values(), self.tail.pool)})
         for name, module in shared.items():
@@ -104,7 +142,12 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def follow(self, student: "Encoder", momentum: float) -> None:
-        """Move a teacher's weights towards the student's, as a moving average."""
+        """Moves this teacher's weights towards the student's, as an exponential moving average.
+
+        Args:
+            student: The encoder that trains.
+            momentum: The share of its own weights that the teacher keeps, such as 0.99.
+        """
         for own, other in zip(self.tail.parameters(), student.tail.parameters(), strict=True):
             own.lerp_(other, 1 - momentum)
 

@@ -15,23 +15,48 @@ from gcdbench.core.registry import Read
 
 @dataclass(frozen=True)
 class Encoded:
+    """The network's output for a batch.
+
+    Attributes:
+        features: The class token after the final norm, or whatever else the backbone pools: `(rows, D)`.
+        patches: The patch tokens after the final norm, `(rows, N, D)`. None unless `reads` has
+            `patch_outputs`.
+        attention: The class token's attention in the last block, `(rows, heads, tokens)`. None unless `reads`
+            has `attention`.
+        ffn_loss: The FFN variant's own loss, if it has one. The engine adds it to the method's.
+        ffn_logs: What the FFN variant logs, by name and block.
+    """
+
     features: Tensor
-    """The class token after the final norm, or what else the backbone pools: (rows, width)."""
     patches: Tensor | None
-    """The patch tokens after the final norm, for a method that reads `patch_outputs`."""
     attention: Tensor | None
-    """The class token's last attention (rows, heads, tokens), for a method that reads `attention`."""
     ffn_loss: Tensor | None
     ffn_logs: Mapping[str, Tensor]
 
 
 class TailBlock(nn.Module):
+    """A timm block with another FFN. As the last block it can compute the class token alone."""
+
     def __init__(self, block: Any, ffn: FFN, prefix_tokens: int) -> None:
         super().__init__()
         self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
         self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
         self.prefix_tokens = prefix_tokens
-        self.has_plain_attention = _is_plain(block.attn) and _is_layer_norm(block.norm1)
+        self._known_parts = {name: type(part) for name, part in self.named_children()}
+
+    @property
+    def has_plain_attention(self) -> bool:
+        """Whether the attention is exactly what `class_token` computes. Wrapping a layer makes it false."""
+        return _is_plain(self.attn) and _is_layer_norm(self.norm1)
+
+    @property
+    def allows_class_token_alone(self) -> bool:
+        """Whether `class_token` may stand in for `forward`, which it may only for layers that it knows."""
+        parts = {name: type(part) for name, part in self.named_children()}
+        hooked = any(
+            map(_has_hooks, (self, self.norm1, *self.attn.modules(), self.ls1, self.norm2, self.ls2))
+        )
+        return self.has_plain_attention and parts == self._known_parts and not hooked
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
         with quick_attention(x):
@@ -46,10 +71,11 @@ class TailBlock(nn.Module):
         return x + self.ls2(output.tokens), output
 
     def class_token(self, x: Tensor) -> tuple[Tensor, FFNOutput]:
-        """The first row of `forward`, in value and gradient, without forming a key or a value."""
+        """Equals the first row of `forward` in value and gradient, but never forms a key or a value."""
         patch_inputs = None
         if "patch_inputs" in self.ffn.reads:
-            with torch.no_grad():
+            # Before torch 2.11, autocast would reuse these gradient-free casts of the weights further down.
+            with torch.no_grad(), _without_autocast_cache(x):
                 patch_inputs = self.norm2(x + self.ls1(self.attn(self.norm1(x))))[:, self.prefix_tokens :]
 
         # Attention sums to 1, so the value layer can follow the weighted mean in place of preceding it.
@@ -62,7 +88,12 @@ class TailBlock(nn.Module):
         return token + self.ls2(output.tokens), output
 
     def class_attention(self, x: Tensor) -> Tensor:
-        return _attend(self._class_queries(x), x, self.norm1.eps)[0]
+        """The class token's attention, (rows, heads, tokens)."""
+        if self.has_plain_attention:
+            return _attend(self._class_queries(x), x, self.norm1.eps)[0]
+        # A wrapped layer is called, since its `weight` may not be all that it computes.
+        query, key, _ = self.attn.qkv(self.norm1(x)).unflatten(-1, (3, self.attn.num_heads, -1)).unbind(2)
+        return (torch.einsum("bhe,bthe->bht", query[:, 0], key).float() * self.attn.scale).softmax(dim=-1)
 
     def _class_queries(self, x: Tensor) -> Tensor:
         # The key layer and the norm's scale move to the query's side. Their biases cancel in the softmax.
@@ -76,18 +107,33 @@ class TailBlock(nn.Module):
         return self.attn.qkv.weight.unflatten(0, shape)[part], self.attn.qkv.bias.unflatten(0, shape)[part]
 
 
-def _is_layer_norm(norm: nn.Module) -> bool:
-    return isinstance(norm, nn.LayerNorm) and norm.weight is not None and norm.bias is not None
+def _without_autocast_cache(x: Tensor) -> torch.autocast:
+    device = x.device.type
+    dtype, enabled = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+    return torch.autocast(device, dtype, enabled=enabled, cache_enabled=False)
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+def _is_layer_norm(norm: Any) -> bool:
+    from timm.layers import LayerNorm
+
+    return type(norm) in (nn.LayerNorm, LayerNorm) and norm.weight is not None and norm.bias is not None
 
 
 def _is_plain(attention: Any) -> bool:
-    """Whether nothing but biased linear layers stands around the softmax, as `class_token` assumes."""
+    """Whether nothing but two unchanged linear layers, with biases, stands around the softmax."""
     from timm.layers import Attention
 
     parts = {
-        name for name, part in attention.named_children() if not isinstance(part, nn.Identity | nn.Dropout)
+        name: type(part)
+        for name, part in attention.named_children()
+        if not isinstance(part, nn.Identity) and not (isinstance(part, nn.Dropout) and part.p == 0)
     }
-    return type(attention) is Attention and parts == {"qkv", "proj"} and attention.qkv.bias is not None
+    plain = type(attention) is Attention and parts == {"qkv": nn.Linear, "proj": nn.Linear}
+    return plain and attention.qkv.bias is not None
 
 
 @full_precision
@@ -108,7 +154,7 @@ def _centred(rows: Tensor) -> Tensor:
 
 
 class Tail(nn.Module):
-    """Takes the cheapest exact path that serves what the method reads."""
+    """The blocks after the frozen prefix. It takes the cheapest exact path that serves what is read."""
 
     def __init__(
         self,
@@ -117,7 +163,7 @@ class Tail(nn.Module):
         reads: frozenset[Read],
         pool: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """`pool` is for a backbone whose features are not just its class token."""
+        """`pool` makes the features, for a backbone that does not just take its class token."""
         super().__init__()
         if "attention" in reads and not (blocks[-1].has_plain_attention and blocks[-1].prefix_tokens):
             raise TrainingError(
@@ -138,7 +184,7 @@ class Tail(nn.Module):
         whole = (
             "patch_outputs" in {*self.reads, *last.ffn.reads}
             or self.pool is not None
-            or not last.has_plain_attention
+            or not last.allows_class_token_alone
         )
         x, output = last(x, masks) if whole else last.class_token(x)
         outputs.append(output)

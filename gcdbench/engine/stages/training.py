@@ -1,6 +1,8 @@
 """The training stage: composes a spec's components, trains them and stores the result."""
 
+from collections.abc import Sequence
 from contextlib import closing
+from functools import cached_property
 
 import torch
 from safetensors.torch import load_file
@@ -16,20 +18,34 @@ from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.stage import VERSION, Progress, Stage, unwatched
 from gcdbench.engine.stages.class_count import Count
+from gcdbench.engine.stages.shared import SharedStages
 from gcdbench.engine.tensors import save_tensors
 from gcdbench.engine.train.loop import Monitor, Trainer
-from gcdbench.engine.train.model import Model, new_model
+from gcdbench.engine.train.model import Model, Weights, new_model
+from gcdbench.engine.train.size import stored_numbers
 from gcdbench.engine.train.tensorboard import Curves
-from gcdbench.engine.views.sources import Sources
 from gcdbench.methods.base import Outputs
 from gcdbench.store.integrity import digests
-from gcdbench.store.records import OutputFolder, PrimitivesRecord, TrainingRecord
-
-_LEAST_MASK_CONTRAST = 0.1
-"""How far the mean largest mask must be on the way from uniform to 1."""
+from gcdbench.store.records import OutputFolder, TrainingRecord
+from gcdbench.store.upstream import UpstreamRecord
 
 
 class Training(Stage):
+    """Trains one spec, and stores the weights and the model's outputs for every image.
+
+    Runs that differ only in their evaluator share one training.
+
+    Args:
+        spec: The run.
+        data: The images and the visible labels.
+        count: The number of classes, for a method that uses it.
+        parent: The training that gives the starting weights, if there is one.
+        monitor: Scores the model during training, for the history.
+        out: The output folder.
+        shared: Builds the token banks and the upstream stages.
+        known_names: The names of the known classes.
+    """
+
     kind = "training"
     effort = 50.0
     stored_as = TrainingRecord
@@ -42,38 +58,44 @@ class Training(Stage):
         parent: "Training | None",
         monitor: Monitor,
         out: OutputFolder,
-        sources: Sources,
+        shared: SharedStages,
+        known_names: Sequence[str] = (),
     ) -> None:
         self.spec, self.data, self.count, self.parent, self.monitor = spec, data, count, parent, monitor
+        self.known_names = known_names
         self.backbone: Backbone = registry.build("backbone", spec.backbone)
         if isinstance(spec.ffn, FFNParams) and (obstacle := self.backbone.architecture.obstacle_to_variants):
             raise InputError(
                 f"ffn: '{spec.ffn.name}' cannot be built into this backbone, as {obstacle}. Use `standard`, "
                 "or another backbone."
             )
-        self.source, self.primitives = sources.of(spec, self.backbone)
+        self.source, self.upstream = shared.of(spec, self.backbone, data)
         self.needs = [
             *self.source.needs,
-            *filter(None, [self.primitives, parent]),
+            *self.upstream,
+            *filter(None, [parent]),
             *(count.stages if count else ()),
         ]
 
-        unused = {"dataset", "validation", "evaluator", "held_out", "selection"}  # the first two, by content
+        # The dataset and the validation split enter the key through their content, further down.
+        unused = {"dataset", "validation", "evaluator", "held_out", "selection"}
         if count is None or spec.num_classes in ("given", data.num_classes):
             unused |= {"num_classes", "estimator"}
         if not spec.trains:
             unused |= {"seed"}
         self.identity = {name: value for name, value in spec.identity().items() if name not in unused}
         content = [data.images.fingerprint, data.fingerprint, self.backbone.fingerprint()]
+        content += known_names if spec.uses_class_names else []
         self.key = key_of([VERSION, self.identity, content, [need.key for need in self.needs]])
         self.result = out.training_record(self.key)
         self._weights = self.result.with_name("weights.safetensors")
         self._outputs = self.result.with_name("outputs.safetensors")
-        self.files = [self._weights, self._outputs]
-        self._curves = out.curves(f"{spec.method.name}-{spec.ffn.name}-seed{spec.seed}-{self.key}")
+        self.files = [self._weights, self._outputs] if spec.training.keep_weights else [self._outputs]
+        parts = [spec.method.name, spec.ffn.name, *spec.addons, f"seed{spec.seed}", self.key]
+        self._curves = out.curves("-".join(parts))
 
     def __str__(self) -> str:
-        """Its label where no run of the grid is this training itself."""
+        """Its label where it only serves another run of the grid."""
         spec = self.spec
         return (
             f"{spec.method.name} {spec.ffn.name} seed={spec.seed}, as a parent"
@@ -81,17 +103,30 @@ class Training(Stage):
             else "frozen features"
         )
 
+    @cached_property
+    def output_bytes(self) -> int:  # type: ignore[override]
+        """A forecast of what the training keeps in the output folder."""
+        weights, outputs = stored_numbers(self.spec, self.backbone, self.data)
+        return 4 * (outputs + (weights if self.spec.training.keep_weights else 0))
+
+    @property
+    def primitives(self) -> Stage:
+        return self.upstream[0]
+
+    def warnings(self) -> dict[str, str]:
+        """The warnings that follow from the spec alone, and so can be shown before training."""
+        return self.spec.component("ffn").warnings(self.spec.ffn, self.spec.reads)
+
     def trainer(self) -> Trainer:
-        model = self._new_model()
-        if self.primitives and model.encoder.primitives:
-            model.encoder.primitives.load_state_dict(self.primitives.load().state_dict())
+        """Builds the model at its starting weights, with its optimisers. The needed stages must be done."""
+        model = self._new_model({stage.kind: stage.weights() for stage in self.upstream})
         if self.parent:
             model.load(load_file(self.parent._weights))
         return Trainer(model, self.source, torch.tensor(self.data.labels), self.spec.training, self.spec.seed)
 
     def trained_model(self) -> Model:
-        """From the output folder alone, with no cache."""
-        model = self._new_model()
+        """Loads the finished model from the output folder. It needs no cache."""
+        model = self._new_model({})
         model.load(load_file(self._weights))
         return model
 
@@ -103,19 +138,16 @@ class Training(Stage):
         save_tensors(
             self._outputs, trainer.model.embed(len(self.data.images), self.source.centre_crops, embedding)
         )
-        save_tensors(self._weights, trainer.model.state())
+        if self.spec.training.keep_weights:
+            save_tensors(self._weights, trainer.model.state())
 
-        diagnostics, warnings, timings = {}, {}, {"training": checkpoints.seconds}
-        if unreached := trainer.unreached():
-            warnings["unreached"] = f"Training never reached {' or '.join(unreached)}. Raise training.epochs."
-        if self.primitives:
-            record, uniform = PrimitivesRecord.read(self.primitives.result), 1 / self.primitives.slots
-            diagnostics["mask_peak"], timings["primitives"] = record.mask_peak, record.seconds
-            if record.mask_peak < uniform + _LEAST_MASK_CONTRAST * (1 - uniform):
-                warnings["uniform-masks"] = (
-                    f"The masks are almost uniform: the largest averages {record.mask_peak:.2f}, and 1/K is "
-                    f"{uniform:.2f}. Raise ffn.primitives.epochs."
-                )
+        diagnostics: dict[str, float] = {}
+        warnings, timings = self.warnings() | trainer.warnings(), {"training": checkpoints.seconds}
+        for stage in self.upstream:
+            record = UpstreamRecord.read(stage.result)
+            diagnostics |= record.diagnostics
+            warnings |= stage.declared.warnings(record.diagnostics)
+            timings[stage.kind] = record.seconds
         TrainingRecord(
             files=digests(self.files),
             identity=self.identity,
@@ -142,8 +174,11 @@ class Training(Stage):
             trainer.train(self.monitor, progress, after_epoch)
 
     def outputs(self) -> Outputs:
+        """The trained model's outputs for every image's centre crop."""
         return load_file(self._outputs)
 
-    def _new_model(self) -> Model:
+    def _new_model(self, upstream: dict[str, Weights]) -> Model:
         classes = self.count.value() if self.count else None
-        return new_model(self.spec, len(self.data.images), self.data.num_known, classes)
+        return new_model(
+            self.spec, len(self.data.images), self.data.num_known, classes, self.known_names, upstream
+        )

@@ -1,38 +1,56 @@
-"""The one training loop."""
+"""The one training loop, which every method and add-on runs in."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gcdbench.components.addons.base import Addon
+from gcdbench.components.network.tail import Encoded
 from gcdbench.config.spec import TrainingSpec
 from gcdbench.core.errors import TrainingError
 from gcdbench.core.keys import stream
 from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import State
 from gcdbench.engine.stage import Progress
+from gcdbench.engine.train.activity import Activity
 from gcdbench.engine.train.model import Model, steps_an_epoch
 from gcdbench.engine.train.optimisers import Optimisers, learning_rate
 from gcdbench.engine.train.tensorboard import scalars
 from gcdbench.engine.views.feeding import prefetched
 from gcdbench.engine.views.sources import Source
-from gcdbench.methods.base import Batch, Epoch, Outputs
+from gcdbench.methods.base import Batch, Epoch, Outputs, Term
 
 Monitor = Callable[[Outputs], Mapping[str, Any]]
-"""Scores outputs for the history. It alone holds the truth, and nothing that it gives reaches the method."""
+"""Scores outputs for the history. It holds the hidden labels, so the method never sees its result."""
 
 
 class Trainer:
+    """Trains a model.
+
+    Every random draw comes from a stream that depends only on the seed, the purpose and the epoch. So a run
+    can resume after any epoch, and runs with the same seed see the same batches.
+
+    Args:
+        model: What is trained.
+        source: Gives the views of images.
+        labels: Every image's class, or -1 if it is unlabelled.
+        settings: The run's `training` settings.
+        seed: The run's seed.
+    """
+
     def __init__(
         self, model: Model, source: Source, labels: Tensor, settings: TrainingSpec, seed: int
     ) -> None:
         self.model, self.source, self.labels, self.settings, self.seed = model, source, labels, settings, seed
         self.steps = steps_an_epoch(len(labels), settings)
         self.history: list[dict[str, Any]] = []
-        self._reached: dict[str, Tensor | bool] = {}
+        self.activity = Activity(model.trained_weights())
 
     @cached_property
     def optimisers(self) -> Optimisers:
@@ -41,49 +59,46 @@ class Trainer:
     def train(
         self, monitor: Monitor, progress: Progress, after_epoch: Callable[[], None] = lambda: None
     ) -> list[dict[str, Any]]:
-        """Trains the epochs that the history lacks, and gives all of it."""
-        epochs, every = self.settings.epochs, self.settings.eval_every
+        """Trains the remaining epochs, and returns the whole history, with one entry for each epoch."""
+        epochs, eval_every = self.settings.epochs, self.settings.eval_every
         self.model.set_training(True)
         for epoch in range(len(self.history), epochs):
-            self.optimisers.start_epoch(epoch)
-            logs: defaultdict[str, list[Tensor]] = defaultdict(list)
-            with hardware.torch_stream(self.seed, "method", epoch):
-                self.model.method.before_epoch(self.epoch(epoch))
-                # On a CPU, reading ahead would only take cores from the step.
-                for batch in prefetched(self.batches(epoch)) if hardware.gpus() else self.batches(epoch):
-                    for name, value in self.step(batch).items():
-                        logs[name].append(value.detach())
-                    progress((epoch + (batch.step + 1) / self.steps) / epochs)
-
-            means = {name: torch.stack(values).float().mean(dim=0) for name, values in logs.items()}
-            if not means["loss"].isfinite():
-                raise TrainingError(f"The loss is not finite in epoch {epoch}. Try a lower training.lr.")
             entry: dict[str, Any] = {"epoch": epoch, "lr": learning_rate(self.settings, epoch)}
-            entry |= {name: mean.tolist() for name, mean in means.items()}
-            if every and (epoch + 1) % every == 0:
+            entry |= self._train_epoch(epoch, progress)
+            if eval_every and (epoch + 1) % eval_every == 0:
                 with hardware.torch_stream(self.seed, "monitor"):
                     entry |= monitor(self.embed_centre_crops())
             self.history.append(entry)
             after_epoch()
-            progress((epoch + 1) / epochs, metrics=scalars(entry))
+            note = self.activity.missing_gradients() if epoch == 0 else ""
+            progress((epoch + 1) / epochs, note=note, metrics=scalars(entry))
         return self.history
 
-    def state(self) -> State:
-        """Between two epochs. The rate and the random streams follow from the epoch's number."""
-        return {
-            "model": self.model.state(),
-            "optimisers": self.optimisers.state(),
-            "history": self.history,
-            "reached": {name: bool(reached) for name, reached in self._reached.items()},
-        }
+    def _train_epoch(self, epoch: int, progress: Progress) -> dict[str, Any]:
+        """Returns the epoch's mean of the loss and of everything else that the steps log."""
+        logs: defaultdict[str, list[Tensor]] = defaultdict(list)
+        with hardware.torch_stream(self.seed, "method", epoch):
+            self.before_epoch(epoch)
+            # On a CPU, reading ahead would only take cores from the step.
+            for batch in prefetched(self.batches(epoch)) if hardware.gpus() else self.batches(epoch):
+                for name, value in self.step(batch).items():
+                    logs[name].append(value.detach())
+                progress((epoch + (batch.step + 1) / self.steps) / self.settings.epochs)
+        means = {name: torch.stack(values).float().mean(dim=0) for name, values in logs.items()}
+        if not means["loss"].isfinite():
+            raise TrainingError(f"The loss is not finite in epoch {epoch}. Try a lower training.lr.")
+        return {name: mean.tolist() for name, mean in means.items()}
 
-    def restore(self, state: State) -> None:
-        self.model.load(state["model"])
-        self.optimisers.restore(state["optimisers"])
-        self.history, self._reached = state["history"], state["reached"]
+    def before_epoch(self, index: int) -> None:
+        """Calls that hook of the method and of every add-on."""
+        self.model.method.before_epoch(self.epoch(index))
+        for name, addon in self.model.addons.items():
+            with self._addon_stream(name, "before epoch", index):
+                addon.before_epoch(self.epoch(index, "addon", name))
 
-    def epoch(self, index: int) -> Epoch:
-        views, own = (stream(self.seed, name, index) for name in ("embedded views", "method"))
+    def epoch(self, index: int, *owner: str) -> Epoch:
+        """What a `before_epoch` hook is given. `owner` keeps an add-on's draws apart from the method's."""
+        views, own = (stream(self.seed, *owner, purpose, index) for purpose in ("embedded views", "method"))
 
         def embed_views(count: int) -> Outputs:
             return self.model.embed(
@@ -93,12 +108,9 @@ class Trainer:
         return Epoch(index, self.labels.to(hardware.device()), own, self.embed_centre_crops, embed_views)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        """Drawn with replacement, from streams that depend on the seed and the epoch alone."""
-        method, sampler, views = (
-            self.model.method,
-            stream(self.seed, "sampler", epoch),
-            stream(self.seed, "views", epoch),
-        )
+        """Draws an epoch's batches, with replacement and by the method's sampling weights."""
+        method = self.model.method
+        sampler, views = stream(self.seed, "sampler", epoch), stream(self.seed, "views", epoch)
         weights = method.sampling_weights(self.labels >= 0).double().numpy()
         shape = (self.steps, self.settings.batch_size)
         for step, rows in enumerate(sampler.choice(len(weights), shape, p=weights / weights.sum())):
@@ -112,29 +124,100 @@ class Trainer:
             )
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        method = self.model.method
-        with self.optimisers.stepping(method.turn(batch)):
+        """Takes one optimisation step. Returns the loss, its unweighted terms and the FFNs' logs."""
+        model = self.model
+        self.optimisers.schedule(batch.epoch, (batch.step + 1) / self.steps)
+        with self.optimisers.stepping(model.method.turn(batch)) as weights:
             with hardware.autocast(self.settings.precision):
-                encoded = self.model.encode(batch.inputs, batch)
-                terms = method.loss(encoded, batch)
+                encoded = model.run_network(batch.inputs, batch)
+                terms = self._loss_terms(encoded, batch)
             logs = {name: term.value for name, term in terms.items()}
             loss = torch.stack([term.weight * term.value for term in terms.values()]).sum()
             if encoded.ffn_loss is not None:
                 logs["ffn_loss"] = encoded.ffn_loss
                 loss = loss + encoded.ffn_loss
             loss.backward()
-        method.after_step(self.model.encoder)
-        for name, term in terms.items():
-            if term.weight:
-                self._reached[name] = (term.value != 0) | self._reached.get(name, False)
+            self.activity.record(terms, weights)
+        model.method.after_step(model.encoder)
+        for name, addon in model.addons.items():
+            with self._addon_stream(name, "after step", batch.epoch, batch.step):
+                addon.after_step(model.encoder)
         return {"loss": loss, **logs, **encoded.ffn_logs}
 
-    def unreached(self) -> list[str]:
-        """The loss terms that were 0 at every step so far, and the optimisers that took none."""
-        if not self._reached:
-            return []
-        idle = [f"the {name}'s turn" for name, steps in self.optimisers.steps_taken.items() if not steps]
-        return [f"the term '{name}'" for name, reached in self._reached.items() if not reached] + idle
+    def _loss_terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
+        """The method's terms, followed by the add-ons'."""
+        method, changed = self.model.method, encoded
+        for name, addon in self.model.addons.items():
+            if encoded.features.requires_grad:
+                features = encoded.features.detach()
+                encoded.features.register_hook(partial(self._change_gradient, name, addon, features, batch))
+            with self._addon_stream(name, "features", batch.epoch, batch.step):
+                changed = replace(changed, features=addon.change_features(changed.features))
+        terms = dict(method.loss(changed, batch))
+        outputs = _LazyOutputs(lambda: method.predict(changed, batch.inputs))
+        for name, addon in self.model.addons.items():
+            with self._addon_stream(name, "loss", batch.epoch, batch.step):
+                terms |= {
+                    f"{name}/{term}": value for term, value in addon.loss(encoded, outputs, batch).items()
+                }
+        return terms
+
+    def _change_gradient(
+        self, name: str, addon: Addon, features: Tensor, batch: Batch, gradient: Tensor
+    ) -> Tensor:
+        with self._addon_stream(name, "gradient", batch.epoch, batch.step):
+            return addon.change_gradient(gradient, features, batch).to(gradient.dtype)
+
+    def _addon_stream(self, name: str, *position: str | int) -> AbstractContextManager[None]:
+        return hardware.torch_stream(self.seed, "addon", name, *position)
 
     def embed_centre_crops(self) -> Outputs:
         return self.model.embed(len(self.labels), self.source.centre_crops)
+
+    def state(self) -> State:
+        """What a checkpoint holds between two epochs."""
+        saved = {"model": self.model.state(), "optimisers": self.optimisers.state(), "history": self.history}
+        return saved | self.activity.state()
+
+    def restore(self, state: State) -> None:
+        self.model.load(state["model"])
+        self.optimisers.restore(state["optimisers"])
+        self.history = state["history"]
+        self.activity.restore(state)
+
+    def unreached(self) -> list[str]:
+        return list(self.warnings().values())
+
+    def warnings(self) -> dict[str, str]:
+        """Names the loss terms, optimisers and weights that have taken no part in training."""
+        if not self.history:
+            return {}
+        found = {"no-gradient": self.activity.missing_gradients()}
+        if terms := " or ".join(f"the term '{name}'" for name in self.activity.idle_terms()):
+            found["unreached"] = f"Training never reached {terms}. Raise training.epochs."
+        if idle := [name for name, steps in self.optimisers.steps_taken.items() if not steps]:
+            found["idle-optimiser"] = (
+                f"The optimiser '{idle[0]}' never took a step, so its weights did not train. The method's "
+                "turn() did not name it at any step of this run."
+            )
+        return {name: message for name, message in found.items() if message}
+
+
+class _LazyOutputs(Mapping[str, Tensor]):
+    """The method's outputs for a batch, which are computed only if an add-on reads them."""
+
+    def __init__(self, predict: Callable[[], Mapping[str, Tensor]]) -> None:
+        self._predict = predict
+
+    @cached_property
+    def _outputs(self) -> Mapping[str, Tensor]:
+        return self._predict()
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._outputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)

@@ -1,42 +1,54 @@
-"""An encoder with a method's heads: what trains, is stored and predicts."""
+"""The model that a run trains, stores and predicts with: an encoder, a method's heads and any add-ons."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from gcdbench.components.addons.base import Addon
 from gcdbench.components.backbones.base import Backbone
-from gcdbench.components.ffn.base import MaskParams
-from gcdbench.components.network.encoder import Encoder, Inputs
+from gcdbench.components.network.encoder import Encoder
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
-from gcdbench.components.primitives import PrimitiveModel
+from gcdbench.components.upstream import MaskStage, Upstream
 from gcdbench.config.spec import Precision, RunSpec, TrainingSpec
 from gcdbench.core import registry
-from gcdbench.core.errors import TrainingError
+from gcdbench.core.errors import InputError, TrainingError
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import Progress, unwatched
 from gcdbench.engine.views import arrays
 from gcdbench.engine.views.arrays import Rows
 from gcdbench.methods.base import Batch, Method, Outputs, Setup
 
-_METHOD = "method."
+Weights = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Model:
+    """`addons` holds the add-ons by name."""
+
     encoder: Encoder
     method: Method
     precision: Precision
+    addons: Mapping[str, Addon]
 
     def encode(self, inputs: Inputs, batch: Batch | None = None) -> Encoded:
+        """Gives what the method reads: the network's output, after the add-ons have changed its features."""
+        encoded = self.run_network(inputs, batch)
+        for addon in self.addons.values():
+            encoded = replace(encoded, features=addon.change_features(encoded.features))
+        return encoded
+
+    def run_network(self, inputs: Inputs, batch: Batch | None) -> Encoded:
         if inputs.pixels is not None and "pixels" in self.method.reads:
             inputs = Inputs(pixels=self.method.change_pixels(inputs.pixels, batch))
         return self.encoder(inputs)
 
     @torch.no_grad()
     def embed(self, images: int, read: Callable[[Rows], Inputs], progress: Progress = unwatched) -> Outputs:
-        """The method's outputs for all images. Where `read` gives several views, they stay view-major."""
+        """Gives the method's outputs for all images. Of several views, all first views come first."""
         self.set_training(False)
         parts = []
         for rows in arrays.chunks(images):
@@ -53,23 +65,37 @@ class Model:
             raise TrainingError("The model's outputs are not finite. Try a lower training.lr.")
         return joined
 
+    def heads(self) -> dict[str, nn.Module]:
+        """The method and the add-ons, by the prefix that their weights have in `state`."""
+        return {"method": self.method} | {f"addons.{name}": addon for name, addon in self.addons.items()}
+
     def set_training(self, mode: bool) -> None:
-        self.encoder.tail.train(mode)
-        self.method.train(mode)
+        for part in (self.encoder.tail, *self.heads().values()):
+            part.train(mode)
+
+    def trained_weights(self) -> dict[str, nn.Parameter]:
+        """Every weight that takes a gradient, once, under its name in `state`."""
+        names: dict[nn.Parameter, str] = {}
+        for prefix, part in {"": self.encoder, **self.heads()}.items():
+            for name, weight in part.named_parameters(prefix):
+                names.setdefault(weight, name)
+        return {name: weight for weight, name in names.items() if weight.requires_grad}
 
     def trained_parameters(self) -> int:
-        weights = [*self.encoder.parameters(), *self.method.parameters()]
-        return sum(weight.numel() for weight in weights if weight.requires_grad)
+        return sum(weight.numel() for weight in self.trained_weights().values())
 
     def state(self) -> dict[str, Tensor]:
-        """All that the pretrained backbone cannot supply."""
-        return self.encoder.own_state() | self.method.state_dict(prefix=_METHOD)
+        """All weights and buffers that the pretrained backbone cannot supply."""
+        state = self.encoder.own_state()
+        for prefix, part in self.heads().items():
+            state |= part.state_dict(prefix=f"{prefix}.")
+        return state
 
-    def load(self, state: Mapping[str, Tensor]) -> None:
-        """Every stored weight must have a place. Others, such as a child's own, keep their start."""
+    def load(self, state: Weights) -> None:
+        """Loads stored weights, each of which must have a place. Any other weights stay as they are."""
         own = self.state()
-        if strangers := state.keys() - own.keys():
-            raise TrainingError(f"The stored weights do not fit this model: it has no {min(strangers)}.")
+        if unexpected := state.keys() - own.keys():
+            raise TrainingError(f"The stored weights do not fit this model: it has no {min(unexpected)}.")
         for name, value in state.items():
             if value.shape != own[name].shape:
                 raise TrainingError(
@@ -79,15 +105,37 @@ class Model:
             own[name].copy_(value)
 
 
-def new_model(spec: RunSpec, images: int, known: int, classes: int | None) -> Model:
-    """For so many training images and classes. Each part has its own stream, so variants share heads."""
+def new_model(
+    spec: RunSpec,
+    images: int,
+    known: int,
+    classes: int | None,
+    known_names: Sequence[str] = (),
+    upstream: Mapping[str, Weights] | None = None,
+) -> Model:
+    """Builds a run's model. Each part draws from its own random stream, so variants start from equal heads.
+
+    Args:
+        spec: The run.
+        images: The number of training images.
+        known: The number of known classes.
+        classes: The number of all classes, if the run has one.
+        known_names: The names of the known classes.
+        upstream: The trained weights of each upstream stage, by kind. Leave them out if a finished run's
+            weights will be loaded next.
+    """
     backbone: Backbone = registry.build("backbone", spec.backbone)
-    masks = mask_params(spec)
-    primitives = new_primitives(backbone, masks) if masks else None
+    stages, trained = [stage for *_, stage in declared_upstream(spec)], upstream or {}
+    mask_model = next(
+        (new_upstream_model(each, backbone) for each in stages if isinstance(each, MaskStage)), None
+    )
     with hardware.torch_stream(spec.seed, "ffn"):
-        encoder = Encoder(backbone, spec.ffn, spec.component("method").reads, primitives)
+        encoder = Encoder(backbone, spec.ffn, spec.reads, mask_model).to(hardware.device())
+    for stage in stages:
+        if stage.kind in trained:
+            stage.initialise(encoder, trained[stage.kind])
     setup = Setup(
-        encoder.to(hardware.device()),
+        encoder,
         backbone.architecture.width,
         backbone.params.image_size,
         backbone.architecture.patch_size,
@@ -95,26 +143,48 @@ def new_model(spec: RunSpec, images: int, known: int, classes: int | None) -> Mo
         classes if spec.component("method").uses_class_count else None,
         spec.training.epochs,
         steps_an_epoch(images, spec.training),
+        tuple(known_names) if spec.uses_class_names else None,
+        {each.kind: partial(new_upstream_model, each, backbone, trained.get(each.kind)) for each in stages},
     )
+    # Add-ons come first, so that a method's teacher is a copy of the network with their modules in it.
+    addons = {}
+    for name, params in spec.addons.items():
+        with hardware.torch_stream(spec.seed, "addon", name):
+            addons[name] = registry.build("addon", params, setup)
     with hardware.torch_stream(spec.seed, "heads"):
-        method = registry.build("method", spec.method, setup).to(hardware.device())
-    return Model(encoder, method, spec.training.precision)
+        method = registry.build("method", spec.method, setup)
+    for part in (encoder, method, *addons.values()):
+        part.to(hardware.device())
+    return Model(encoder, method, spec.training.precision, addons)
 
 
-def new_primitives(backbone: Backbone, params: MaskParams) -> PrimitiveModel:
-    with hardware.torch_stream(params.primitives.seed, "primitives"):
-        model = PrimitiveModel(backbone.architecture.width, backbone.patches, params.K, params.primitives)
+def declared_upstream(spec: RunSpec) -> Iterator[tuple[str, str, Upstream]]:
+    """Yields each upstream stage of a run, after the kind and the name of the component that declares it."""
+    owners: dict[str, str] = {}
+    for kind, params in spec.components():
+        if kind in ("ffn", "method", "addon"):
+            for stage in registry.get(kind, params.name).upstream(params, spec.reads):
+                if stage.kind in owners:
+                    raise InputError(
+                        f"'{owners[stage.kind]}' and '{params.name}' both declare an upstream stage of the "
+                        f"kind '{stage.kind}'. Rename one of the two."
+                    )
+                owners[stage.kind] = params.name
+                yield kind, params.name, stage
+
+
+def new_upstream_model(stage: Upstream, backbone: Backbone, weights: Weights | None = None) -> nn.Module:
+    with hardware.torch_stream(stage.seed, stage.kind):
+        model = stage.build(backbone)
+    if weights is not None:
+        model.load_state_dict(weights, strict=False)
     return model.to(hardware.device())
 
 
-def mask_params(spec: RunSpec) -> MaskParams | None:
-    """None unless the run has masks that matter: they reach the class token only through a later block."""
-    if not isinstance(spec.ffn, MaskParams):
-        return None
-    reads = {*spec.component("method").reads, *spec.component("ffn").reads}
-    return spec.ffn if spec.ffn.blocks > 1 or "patch_outputs" in reads else None
+def mask_params(spec: RunSpec) -> bool:
+    return any(isinstance(stage, MaskStage) for *_, stage in declared_upstream(spec))
 
 
 def steps_an_epoch(images: int, settings: TrainingSpec) -> int:
-    """The incomplete batch is dropped."""
+    """Counts the whole batches in an epoch, as the papers drop the incomplete one."""
     return max(1, images // settings.batch_size)

@@ -3,36 +3,42 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gcdbench.components.backbones.base import Backbone
-from gcdbench.components.ffn.base import MaskParams
 from gcdbench.components.network.encoder import Inputs
-from gcdbench.config.spec import RunSpec, TrainingSpec
 from gcdbench.core import registry
+from gcdbench.core.errors import TrainingError
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.data.split import Images
 from gcdbench.engine.stage import Stage
-from gcdbench.engine.train.model import mask_params
 from gcdbench.engine.views.arrays import Rows
 from gcdbench.engine.views.bank import BankView, pixels
 from gcdbench.engine.views.feeding import ArrayReader
-from gcdbench.engine.views.primitives import MaskView, Primitives
+from gcdbench.engine.views.masks import MaskView
+
+if TYPE_CHECKING:
+    from gcdbench.engine.stages.upstream import UpstreamStage
 
 
 class Source(ABC):
+    """Gives the encoder's inputs for images by number. `needs` lists the stages that it reads."""
+
     needs: Sequence[Stage] = ()
 
     @abstractmethod
     def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
-        """The method's first `count` views of some images, view-major."""
+        """Draws the method's first `count` views of some images, with all first views first."""
 
     @abstractmethod
     def centre_crops(self, rows: Rows) -> Inputs: ...
 
 
 class LiveSource(Source):
+    """Decodes and augments the images anew for every batch."""
+
     def __init__(self, images: Images, backbone: Backbone, augmentations: Sequence[ComponentSpec]) -> None:
         self.images, self.backbone = images, backbone
         self.augmentations = [registry.build("augmentation", spec) for spec in augmentations]
@@ -46,24 +52,41 @@ class LiveSource(Source):
 
 
 class BankSource(Source):
-    """`banks` has the stored views to choose from, for each view that the method asks for."""
+    """Reads stored tokens.
+
+    Args:
+        centre: The centre crops.
+        banks: For each view of a batch, the stored views to choose from.
+        masks: The upstream stage whose masks are stored beside every view, if there is one.
+    """
 
     def __init__(
-        self, centre: BankView, banks: Sequence[Sequence[BankView]], primitives: Primitives | None
+        self, centre: BankView, banks: Sequence[Sequence[BankView]], masks: "UpstreamStage | None"
     ) -> None:
         self.centre, self.banks = centre, banks
         tokens = {view.key: view for bank in ([centre], *banks) for view in bank}
-        masks = {key: MaskView(primitives, view) for key, view in tokens.items() if primitives}
-        self.needs = [*tokens.values(), *masks.values()]
-        self._tokens, self._masks = ArrayReader(tokens), ArrayReader(masks) if masks else None
+        stored_masks = {key: MaskView(masks, view) for key, view in tokens.items() if masks}
+        self.needs = [*tokens.values(), *stored_masks.values()]
+        self._tokens, self._masks = ArrayReader(tokens), ArrayReader(stored_masks) if masks else None
 
     def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
-        # One permutation an image, so that its views in a batch are never the same crop.
-        draws = random.permuted(np.tile(np.arange(len(self.banks[0])), (len(rows), 1)), axis=1)
+        return self._draw(self.banks[:count], rows, random)
+
+    def any_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
+        """Draws `count` different views of each image from the first bank, for an upstream stage."""
+        if count > (stored := len(self.banks[0]) if self.banks else 0):
+            raise TrainingError(
+                f"An upstream stage drew {count} views, but it stores {stored}. Raise its `views`."
+            )
+        return self._draw([self.banks[0]] * count, rows, random)
+
+    def _draw(self, banks: Sequence[Sequence[BankView]], rows: Rows, random: np.random.Generator) -> Inputs:
+        # Each image gets one permutation, so that its views in a batch are never the same crop.
+        draws = random.permuted(np.tile(np.arange(len(banks[0])), (len(rows), 1)), axis=1)
         return self._read(
             [
                 (bank[view].key, row)
-                for position, bank in enumerate(self.banks[:count])
+                for position, bank in enumerate(banks)
                 for row, view in zip(rows, draws[:, position], strict=True)
             ]
         )
@@ -75,44 +98,8 @@ class BankSource(Source):
         return Inputs(tokens=self._tokens.take(picks), masks=self._masks.take(picks) if self._masks else None)
 
 
-class Sources:
-    """For the runs on one set of images. Most of a grid's runs have the same source, which is built once."""
+def Sources(cache: Path, images: Images) -> Any:
+    """The former name of `SharedStages`."""
+    from gcdbench.engine.stages.shared import SharedStages
 
-    def __init__(self, cache: Path, images: Images) -> None:
-        self.cache, self.images = cache, images
-        self._built: dict[str, tuple[Source, Primitives | None]] = {}
-
-    def of(self, spec: RunSpec, backbone: Backbone) -> tuple[Source, Primitives | None]:
-        """With the primitive model that makes the run's masks, if it has any."""
-        settings, masks = spec.training, mask_params(spec)
-        augmentations = [
-            registry.get("augmentation", own["name"]).Params(**own) if own else spec.augmentation
-            for own in spec.component("method").views.values()
-        ]
-        views = settings.views, settings.precision, settings.bank_seed
-        wanted = repr([spec.backbone, augmentations, views, masks and (masks.K, masks.primitives)])
-        if wanted not in self._built:
-            self._built[wanted] = self._build(backbone, settings, augmentations, masks)
-        return self._built[wanted]
-
-    def _build(
-        self,
-        backbone: Backbone,
-        settings: TrainingSpec,
-        augmentations: Sequence[ComponentSpec],
-        masks: MaskParams | None,
-    ) -> tuple[Source, Primitives | None]:
-        primitives = None
-        if masks:
-            sample = self.images.first(masks.primitives.max_images)
-            primitives = Primitives(
-                self.cache, BankView(self.cache, sample, backbone, settings.precision), masks
-            )
-        if settings.views == "live":
-            return LiveSource(self.images, backbone, augmentations), primitives
-        prefix = (self.cache, self.images, backbone, settings.precision)
-        banks = [
-            [BankView(*prefix, augmentation, settings.bank_seed, view) for view in range(settings.views)]
-            for augmentation in augmentations
-        ]
-        return BankSource(BankView(*prefix), banks, primitives), primitives
+    return SharedStages(cache, images)

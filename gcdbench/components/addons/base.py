@@ -1,0 +1,70 @@
+"""The base class of add-ons."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from gcdbench.components.hooks import Batch, Learner, Term
+from gcdbench.components.network.tail import Encoded
+
+
+class Addon(Learner):
+    """One idea that can be added to any method. It knows no method, and no method knows it.
+
+    Override only the hooks that you need. In `__init__` an add-on may create weights of its own, which train
+    at `training.head_lr_scale`. It may also add or wrap modules in `setup.encoder.tail.blocks`, whose new
+    weights train at `training.adapter_lr_scale`. Its hooks draw from their own random stream, so a run with
+    it sees the same batches and starts from the same heads as the run without it.
+
+    Shapes below have B images, V views of each and D feature channels.
+
+    Args:
+        params: The validated `Params`.
+        setup: The encoder, and the sizes of the problem.
+
+    Example:
+        >>> from gcdbench.extend import Addon, Term
+        >>> class SmallFeatures(Addon):
+        ...     def loss(self, encoded, outputs, batch):
+        ...         return {"length": Term(0.01, encoded.features.norm(dim=1).mean())}
+    """
+
+    kind = "addon"
+
+    def loss(self, encoded: Encoded, outputs: Mapping[str, Tensor], batch: Batch) -> Mapping[str, Term]:
+        """Computes the terms that are added to the method's loss.
+
+        Args:
+            encoded: The network's output. `encoded.features` is `(V·B, D)`, before any `change_features`.
+            outputs: What the method's `predict` gives for the batch, with gradient, such as SimGCD's
+                `logits`. It is computed only if you read it.
+            batch: The rows' labels and image numbers, and the position in training.
+
+        Returns:
+            The terms by name. The history holds each one as `ADDON/NAME`.
+        """
+        return {}
+
+    def change_features(self, features: Tensor) -> Tensor:
+        """Changes the features that the method gets, in training and in prediction, as a neck does.
+
+        Args:
+            features: `(rows, D)`.
+
+        Returns:
+            Features of the same shape.
+        """
+        return features
+
+    def change_gradient(self, gradient: Tensor, features: Tensor, batch: Batch) -> Tensor:
+        """Changes the gradient that flows from the features into the network. The heads' gradients stay.
+
+        Args:
+            gradient: The gradient of the whole loss with respect to the network's features, `(V·B, D)`.
+            features: Those features, detached.
+            batch: The step's batch.
+
+        Returns:
+            The gradient that the network gets, in the same shape.
+        """
+        return gradient

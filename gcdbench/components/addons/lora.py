@@ -1,0 +1,79 @@
+"""Low-rank adapters on the trained blocks."""
+
+import math
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from gcdbench.components.addons.base import Addon
+from gcdbench.components.hooks import Setup
+from gcdbench.core.errors import TrainingError
+from gcdbench.core.registry import ComponentSpec, register
+
+
+class LowRankLinear(nn.Module):
+    """Computes W x + b + (alpha / rank) · B A x. B starts at zero, so the layer starts unchanged."""
+
+    def __init__(self, base: nn.Linear, rank: int, alpha: float) -> None:
+        super().__init__()
+        self.base, self.scale = base, alpha / rank
+        start = nn.init.kaiming_uniform_(torch.empty(rank, base.in_features), a=math.sqrt(5))
+        self.A = nn.Parameter(start.to(base.weight))
+        self.B = nn.Parameter(base.weight.new_zeros(base.out_features, rank))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.base(x) + self.scale * F.linear(F.linear(x, self.A), self.B)
+
+    # Some attention layers read these two and never call the module.
+    @property
+    def weight(self) -> Tensor:
+        return self.base.weight + self.scale * self.B @ self.A
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.base.bias
+
+
+@register("addon", "lora")
+class LoRA(Addon):
+    """Low-rank adapters on the linear layers of the trained blocks' attention and FFN.
+
+    ConGCD's units and gates are not linear layers. They get no adapter, and train as they would without it.
+    """
+
+    citation = "Hu et al., LoRA: Low-Rank Adaptation of Large Language Models, ICLR 2022"
+
+    class Params(ComponentSpec):
+        rank: int = Field(8, ge=1, le=4096, description="Rank of each adapter.")
+        alpha: float = Field(8.0, gt=0, description="An adapter's output is multiplied by alpha / rank.")
+        layers: Literal["both", "attention", "ffn"] = Field(
+            "both", description="The layers that get adapters."
+        )
+        freeze: bool = Field(True, description="Whether the blocks' pretrained weights are frozen.")
+
+    params: Params
+
+    def __init__(self, params: Params, setup: Setup) -> None:
+        super().__init__(params, setup)
+        if params.freeze:
+            for weight in setup.encoder.pretrained_weights():
+                weight.requires_grad_(False)
+        parts: list[Any] = []
+        for block in setup.encoder.tail.blocks:
+            parts += {"both": [block.attn, block.ffn], "attention": [block.attn], "ffn": [block.ffn]}[
+                params.layers
+            ]
+        places = [
+            (parent, name, layer)
+            for part in parts
+            for parent in part.modules()
+            for name, layer in parent.named_children()
+            if isinstance(layer, nn.Linear)
+        ]
+        if not places:
+            raise TrainingError("addons.lora.layers: this FFN has no linear layer to adapt. Use `attention`.")
+        for parent, name, layer in places:
+            setattr(parent, name, LowRankLinear(layer, params.rank, params.alpha))

@@ -1,0 +1,196 @@
+"""What the training loop gives to methods and add-ons, and the hooks that both have.
+
+Shapes are written with B images in a batch, V views of each, N images in all and D feature channels.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gcdbench.components.network.encoder import Encoder
+from gcdbench.components.network.inputs import Inputs
+from gcdbench.components.upstream import Upstream
+from gcdbench.core.errors import TrainingError
+from gcdbench.core.registry import Component, ComponentSpec, Read
+
+Outputs = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method or an add-on is told when it is built.
+
+    Attributes:
+        encoder: The network that will train. You may wrap or freeze the modules of `encoder.tail.blocks`.
+            Do not keep the encoder itself as an attribute; keep `encoder.gradient_free_copy()` for a teacher.
+        width: The size D of the features.
+        image_size: The side of a view, in pixels.
+        patch_size: The side of a patch, in pixels.
+        num_known: The number of known classes. Their labels run from 0 to `num_known` - 1.
+        epochs: The number of training epochs.
+        steps: The number of steps in an epoch.
+    """
+
+    encoder: Encoder
+    width: int
+    image_size: int
+    patch_size: int
+    num_known: int
+    _num_classes: int | None
+    epochs: int
+    steps: int
+    _known_names: Sequence[str] | None = None
+    _upstream: Mapping[str, Callable[[], nn.Module]] = field(default_factory=dict)
+
+    @property
+    def num_classes(self) -> int:
+        """The number of known and novel classes together: the true count, the user's or an estimate."""
+        if self._num_classes is None:
+            raise TrainingError(
+                "The class count is withheld from this run. To read it, the method must leave "
+                "`uses_class_count` true."
+            )
+        return self._num_classes
+
+    @property
+    def known_names(self) -> Sequence[str]:
+        """The name of each known class, in the order of their labels."""
+        if self._known_names is None:
+            raise TrainingError(
+                "To read `setup.known_names`, set `uses_class_names = True` in your class. The names then "
+                "enter the run's hash, so that renaming a class repeats the run."
+            )
+        return self._known_names
+
+    def upstream(self, kind: str) -> nn.Module:
+        """Builds a frozen copy of an upstream model.
+
+        Keep it as an attribute if you need it later. Its weights are then stored with the run's, and are
+        restored when a finished run is loaded without the cache.
+
+        Args:
+            kind: The `kind` of a stage that the component lists in `upstream`.
+
+        Returns:
+            The trained model, on the run's device.
+        """
+        if kind not in self._upstream:
+            raise TrainingError(
+                f"The run has no upstream stage '{kind}'. List it in your class's `upstream`."
+            )
+        return self._upstream[kind]().requires_grad_(False)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One training batch. Its V·B rows hold the first view of every image, then the second, and so on.
+
+    Attributes:
+        inputs: What the encoder was given.
+        images: The number of each row's image, `(V·B,)`. It says nothing about the image's class.
+        labels: Each row's class, or -1 if the image is unlabelled, `(V·B,)`.
+        epoch: The epoch's index, from 0.
+        step: The step's index within the epoch, from 0.
+    """
+
+    inputs: Inputs
+    images: Tensor
+    labels: Tensor
+    epoch: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """What `before_epoch` can read about the whole training set.
+
+    Attributes:
+        index: The epoch's index, from 0.
+        labels: Every image's class, or -1 if it is unlabelled, `(N,)`. It is indexed by `Batch.images`.
+        random: A generator that belongs to this component and this epoch.
+        embed_centre_crops: Returns the method's outputs for every image, `(N, ...)`, without gradient.
+        embed_views: Takes a number n, and embeds n fresh augmented views of every image. Returns outputs of
+            shape `(n·N, ...)`, with all first views first.
+    """
+
+    index: int
+    labels: Tensor
+    random: np.random.Generator
+    embed_centre_crops: Callable[[], Outputs]
+    embed_views: Callable[[int], Outputs]
+
+
+class Term(NamedTuple):
+    """One term of the loss. The loss is the weighted sum of all terms.
+
+    Give the value 0 while a term is not active yet. A run warns of a term that was never active.
+
+    Attributes:
+        weight: The factor on the term.
+        value: A scalar tensor. The history holds its mean over each epoch, without the weight.
+    """
+
+    weight: float
+    value: Tensor
+
+
+class Learner(Component, nn.Module):
+    """The part that methods and add-ons have in common. Keep all state in parameters and buffers.
+
+    Args:
+        params: The validated `Params`.
+        setup: The encoder, and the sizes of the problem.
+
+    Attributes:
+        reads: What it needs from the network beyond the class token: `patch_outputs` and `attention` fill
+            those fields of `Encoded`, and `pixels` needs live views. Nothing else is computed.
+        uses_class_names: Whether it reads `setup.known_names`. The names then enter the run's hash.
+    """
+
+    reads: ClassVar[frozenset[Read]] = frozenset({"class_token"})
+    uses_class_names: ClassVar[bool] = False
+
+    def __init__(self, params: ComponentSpec, setup: Setup) -> None:
+        super().__init__()
+        self.params = params
+
+    @classmethod
+    def upstream(cls, params: Any, reads: frozenset[Read]) -> Sequence[Upstream]:
+        """Declares the models that must be trained before the run.
+
+        Args:
+            params: The validated `Params`.
+            reads: What the run's method and add-ons read from the network.
+
+        Returns:
+            The stages, in order. `setup.upstream` gives their trained models.
+        """
+        return []
+
+    def own_optimisers(self) -> Mapping[str, torch.optim.Optimizer]:
+        """Builds optimisers for weights that the model's optimiser should leave alone.
+
+        They may hold the encoder's weights too. By default they step together with the model's optimiser.
+
+        Returns:
+            The optimisers by name. The name `model` is taken.
+        """
+        return {}
+
+    def before_epoch(self, epoch: Epoch) -> None:
+        """Rebuilds what is fixed during an epoch, such as pseudo-labels.
+
+        Args:
+            epoch: The labels of all images, and functions that embed them.
+        """
+
+    def after_step(self, encoder: Encoder) -> None:
+        """Updates what follows the weights, such as a moving-average teacher.
+
+        Args:
+            encoder: The network, just after the optimisers' step.
+        """
