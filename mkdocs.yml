@@ -1,26 +1,66 @@
 site_name: gcdbench
 site_description: A benchmark harness for Generalized Category Discovery
-theme: {name: readthedocs, highlightjs: false}
-extra_css: [wide-tables.css]
-hooks: [scripts/config_reference.py]
 strict: true
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
+
+theme:
+  name: material
+  font: false  # Web fonts would be fetched from another host.
+  features: [content.code.copy, navigation.footer, navigation.indexes, navigation.sections, search.highlight, toc.follow]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Switch to dark mode}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Switch to light mode}
+extra_css: [extra.css]
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+hooks: [scripts/config_reference.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [griffe_pydantic]
+            filters: ["!^_", "!^model_config$"]
+            heading_level: 1
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+            show_symbol_type_heading: true
+            show_symbol_type_toc: true
+            docstring_section_style: list
+
 nav:
-  - index.md
-  - Running:
-      - grids.md
-      - reference.md
-      - long-grids.md
-      - selection.md
-      - leaderboards.md
-      - python.md
-  - Data:
-      - datasets.md
-      - own-images.md
-  - Components:
-      - tutorial.md
-      - plugins.md
-      - backbones.md
+  - Home: index.md
+  - Guides:
+      - Run an ablation: guides/ablation.md
+      - Add a method: tutorial.md
+      - Make a leaderboard: guides/leaderboard.md
+      - Add your idea to any method: guides/addon.md
+  - Reference:
+      - Running:
+          - grids.md
+          - reference.md
+          - long-grids.md
+          - selection.md
+          - leaderboards.md
+          - records.md
+      - Data:
+          - datasets.md
+          - own-images.md
+          - protocol.md
       - Methods:
           - methods/README.md
           - methods/gcd.md
@@ -29,13 +69,25 @@ nav:
           - methods/sptnet.md
           - methods/selex.md
           - methods/cms.md
-      - congcd.md
-      - evaluation.md
+          - congcd.md
+      - Components:
+          - plugins.md
+          - addons.md
+          - backbones.md
+          - evaluation.md
+      - Python API:
+          - python.md
+          - api/gcdbench.md
+          - api/extend.md
+          - api/testing.md
+          - api/losses.md
+          - api/metrics.md
+          - api/cluster.md
+          - api/congcd.md
   - Evidence:
-      - protocol.md
-      - study.md
+      - verified.md
       - results.md
+      - study.md
       - performance.md
-  - Inside:
-      - records.md
+  - Development:
       - architecture.md

@@ -1,4 +1,4 @@
-"""A hook of MkDocs that makes the page `reference.md` from the specs, so that it cannot fall behind them."""
+"""An MkDocs hook that generates `reference.md` from the settings' models, so that it cannot go out of date."""
 
 import html
 import json
@@ -13,6 +13,12 @@ from gcdbench.config.spec import RunSpec, TrainingSpec
 from gcdbench.core import registry
 
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
+_INTRODUCTION = """# Config reference
+
+This page lists the settings of a run and of each built-in component. A method's [recipe](methods/README.md#recipes)
+can change the defaults. [Configs](grids.md) describes the keys that shape a grid: `grid`, `seeds`, `baseline`,
+`plugins` and `extends`.
+"""
 
 
 def on_files(files: Files, config: Any) -> Files:
@@ -21,20 +27,19 @@ def on_files(files: Files, config: Any) -> Files:
 
 
 def _page() -> Iterator[str]:
-    yield "# Config reference\n"
-    yield "Every setting, with its default before any [recipe](grids.md#a-config) changes it.\n"
+    yield _INTRODUCTION
     yield from _table("", {name: RunSpec.model_fields[name] for name in ("num_classes", "held_out")})
     for section, model in (("training", TrainingSpec), ("select", Select)):
         yield f"## {section}\n"
         yield from _table(f"{section}.", model.leaves())
-    for kind in registry.KINDS:
+    for kind in registry.ALL_KINDS:
         yield f"## {kind}\n"
         for name in registry.names(kind):
             component = registry.get(kind, name)
-            yield html.escape(f"### {name}\n\n{component.description()} ({component.citation})\n")
-            yield from _table(
-                f"{kind}.", {path: each for path, each in component.Params.leaves().items() if path != "name"}
-            )
+            yield f"### {name}\n\n{_escaped(component.description())}\n"
+            yield f"Source: {_escaped(component.citation)}.\n" if component.citation else ""
+            fields = {path: field for path, field in component.Params.leaves().items() if path != "name"}
+            yield from _table(f"addons.{name}." if kind == "addon" else f"{kind}.", fields)
 
 
 def _table(prefix: str, fields: Mapping[str, FieldInfo]) -> Iterator[str]:
@@ -47,12 +52,19 @@ def _table(prefix: str, fields: Mapping[str, FieldInfo]) -> Iterator[str]:
             else f"`{json.dumps(field.default, default=str).strip(chr(34))}`"
         )
         bounds = [
-            f"{sign} {getattr(mark, name)}"
+            f"{sign}\N{NO-BREAK SPACE}{getattr(mark, name)}"
             for mark in field.metadata
             for name, sign in _BOUNDS.items()
             if hasattr(mark, name)
         ]
         choices = [each for each in getattr(field.annotation, "__args__", ()) if isinstance(each, str)]
-        allowed, meaning = html.escape(", ".join(bounds + choices)), html.escape(field.description or "")
+        allowed, meaning = _escaped(", ".join(bounds + choices)), _escaped(field.description or "")
         yield f"| `{prefix}{path}` | {default} | {allowed} | {meaning} |"
     yield ""
+
+
+def _escaped(text: str) -> str:
+    """Escape the text outside backticks. Markdown itself escapes what is inside them."""
+    parts = text.split("`")
+    parts[::2] = [html.escape(part, quote=False) for part in parts[::2]]
+    return "`".join(parts)
