@@ -21,7 +21,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
-hooks: [scripts/config_reference.py]
+hooks: [scripts/api_reference.py, scripts/config_reference.py]
 plugins:
   - search
   - mkdocstrings:
@@ -33,6 +33,7 @@ plugins:
             filters: ["!^_", "!^model_config$"]
             heading_level: 1
             members_order: source
+            line_length: 90
             merge_init_into_class: true
             separate_signature: true
             show_root_toc_entry: false

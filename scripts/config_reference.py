@@ -1,4 +1,4 @@
-"""An MkDocs hook that generates `reference.md` from the settings' models, so that it cannot go out of date."""
+"""An MkDocs hook that generates `reference.md` from the settings' models, so that it stays up to date."""
 
 import html
 import json
@@ -15,9 +15,9 @@ from gcdbench.core import registry
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 _INTRODUCTION = """# Config reference
 
-This page lists the settings of a run and of each built-in component. A method's [recipe](methods/README.md#recipes)
-can change the defaults. [Configs](grids.md) describes the keys that shape a grid: `grid`, `seeds`, `baseline`,
-`plugins` and `extends`.
+This page lists the settings of a run and of each built-in component. A method's
+[recipe](methods/README.md#recipes) can change the defaults. [Configs](grids.md) describes the keys that
+shape a grid: `grid`, `seeds`, `baseline`, `plugins` and `extends`.
 """
 
 

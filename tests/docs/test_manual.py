@@ -25,14 +25,22 @@ def commands(page):
 
 
 @pytest.mark.slow
-def test_it_builds_with_no_broken_link_and_a_reference_of_every_setting():
+def test_it_builds_strictly_with_every_setting_and_public_name_and_loads_nothing_from_other_hosts():
     subprocess.run(
         [sys.executable, "-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", Path("site").resolve()],
         check=True,
     )
     page = Path("site/reference/index.html").read_text(encoding="utf-8")
     for component in gcdbench.list_components():
-        assert all(f"<code>{component.kind}.{path}</code>" in page for path in component.parameters)
+        prefix = f"addons.{component.name}" if component.kind == "addon" else component.kind
+        assert all(f"<code>{prefix}.{path}</code>" in page for path in component.parameters)
+
+    pages = "".join(path.read_text(encoding="utf-8") for path in Path("site").rglob("*.html"))
+    names = [f"gcdbench.{name}" for name in gcdbench.__all__]
+    for module in gcdbench.__all__:
+        names += [f"gcdbench.{module}.{name}" for name in getattr(getattr(gcdbench, module), "__all__", ())]
+    assert [name for name in names if f'id="{name}"' not in pages] == ["gcdbench.extend.Field"]  # pydantic's
+    assert re.findall(r'<(?:link|script|img|iframe)\b[^>]*"(?:https?:)?//[^>]*>', pages) == []
 
 
 def test_the_readmes_links_lead_somewhere():
@@ -51,6 +59,7 @@ def test_every_command_has_the_options_that_it_is_shown_with():
 @pytest.mark.parametrize("page", ["README.md", "docs/leaderboards.md", "docs/own-images.md"])
 def test_a_pages_commands_run_at_a_tiny_size(page, cli):
     Path("mine.yaml").write_text(code_blocks("README.md", "yaml")[0])
+    Path("confident.py").write_text(code_blocks("README.md", "python")[0])
     for seed in range(24):
         write(f"photos/{['cat', 'owl', 'unlabelled'][seed % 3]}/{seed}.png", encoded(noise(seed)))
     write("new-photos/a.png", encoded(noise(99)))
@@ -59,11 +68,9 @@ def test_a_pages_commands_run_at_a_tiny_size(page, cli):
         smaller = tiny_overrides() if name in ("grid", "discover") else []
         if name == "grid":  # Ray has its own tests
             name = "grid" if "--dry-run" in arguments else "run"
-            smaller += [
-                "dataset=digits",
-                "ffn.primitives.epochs=1",
-                "grid={method: [simgcd], ffn: [standard, consensus]}",
-            ]
+            smaller += ["dataset=digits"]
+            if "--set" not in arguments:  # A command that narrows its grid is small already.
+                smaller += ["ffn.primitives.epochs=1", "grid={method: [simgcd], ffn: [standard, consensus]}"]
         elif name in ("discover", "report"):
             smaller = [each for each in smaller if not each.startswith("dataset")]
             arguments += ["--no-analyses"] if name == "report" else []
