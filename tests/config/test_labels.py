@@ -1,0 +1,79 @@
+"""The labels of runs and rows, and the protocol that says which of them are comparable."""
+
+import pytest
+
+from gcdbench.config.labels import label_rows, label_runs, natural_order, readable_settings
+from gcdbench.config.protocol import Protocol
+from gcdbench.core.settings import flatten
+from support import tiny_spec
+
+
+def run(edit=None, spec_only=None, **changes):
+    spec = tiny_spec(**changes)
+    identity = flatten(spec.identity()) | (edit or {})
+    return identity, flatten(spec.model_dump(mode="json")) | (edit or {}) | (spec_only or {})
+
+
+def labels(*runs):
+    return list(label_runs(dict(enumerate(runs))).values())
+
+
+def test_a_label_has_the_components_and_what_differs_within_the_method():
+    assert labels(
+        run(method="frozen"),
+        run(method="selex", training__lr=0.3),
+        run(seed=1),
+        run(ffn="moe", ffn__K=2),
+        run(ffn="moe", ffn__K=3, edit={"addons.mine.name": "mine", "addons.mine.weight": 1}),
+        run(ffn="moe", ffn__K=3, edit={"addons.mine.name": "mine", "addons.mine.weight": 2}),
+    ) == [
+        "frozen",
+        "selex standard",
+        "simgcd standard seed=1",
+        "simgcd moe K=2 seed=0",
+        "simgcd moe K=3 + mine weight=1 seed=0",
+        "simgcd moe K=3 + mine weight=2 seed=0",
+    ]
+
+
+def test_files_are_named_as_the_user_named_them_and_never_by_a_hash():
+    roots = [run(spec_only={"dataset.root": f"/data/{name}/train"}) for name in ("birds", "cars")]
+    assert labels(*roots) == ["simgcd standard root=birds/train", "simgcd standard root=cars/train"]
+    files = [run({"method.file": name * 16}, {"method.file": f"/x/{name}.npy"}) for name in "ab"]
+    assert labels(*files) == ["simgcd standard file=a.npy", "simgcd standard file=b.npy"]
+    assert labels(*(run({"method.code": code}) for code in "ab")) == ["simgcd standard", "simgcd standard #2"]
+
+
+def test_a_setting_that_keys_leave_out_at_its_old_value_is_shown_like_any_other():
+    changed, old = run({"ffn.added": "new"}), run(spec_only={"ffn.added": "old"})
+    assert labels(changed, old) == ["simgcd standard added=new", "simgcd standard added=old"]
+    assert labels(changed, run()) == ["simgcd standard added=new", "simgcd standard"]
+
+
+def test_a_paper_gets_display_names_and_symbols():
+    ours = {"method.name": "simgcd-ours", "extends": "simgcd", "addons.lora.name": "lora"}
+    rows = readable_settings([run(ours), *(run(ffn="consensus", ffn__eta=eta) for eta in (0.5, 2.0))])
+    assert [label.parts() for label in label_rows(rows)] == [
+        ("SimGCD", "Ours", "LoRA"),
+        ("SimGCD", "ConGCD (η=0.5)"),
+        ("SimGCD", "ConGCD (η=2.0)"),
+    ]
+
+
+def test_numbers_sort_as_numbers():
+    ordered = ["K=4", "K=12", "lr=5e-05", "lr=0.01", "lr=0.1", "vit-2", "vit-10", "x=-2", "x=-1"]
+    assert sorted(ordered[::-1], key=natural_order) == ordered
+
+
+@pytest.mark.parametrize(
+    ("changes", "parts"),
+    [
+        ({"method": "frozen"}, []),
+        ({"ffn": "moe", "training__lr": 0.3}, []),
+        ({"training__views": "live"}, ["views"]),
+        ({"num_classes": 7, "backbone__image_size": 32}, ["image_size", "class_count"]),
+    ],
+)
+def test_rows_are_comparable_exactly_where_select_lets_them_compete(changes, parts):
+    assert Protocol.of(run()[0]).differences(Protocol.of(run(**changes)[0])) == parts
+    assert any(Protocol.is_set_by(key.replace("__", ".")) for key in changes) == bool(parts)
