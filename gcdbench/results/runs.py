@@ -11,7 +11,7 @@ import pandas as pd
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.keys import key_of
 from gcdbench.core.settings import flatten
-from gcdbench.results.status import plans_of
+from gcdbench.results.plans import plans_of
 from gcdbench.store.records import SUBSETS, OutputFolder, RunRecord
 
 

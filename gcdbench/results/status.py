@@ -1,33 +1,35 @@
-"""How far the runs that were asked of an output folder have come."""
+"""Reads the state of every run that was requested in an output folder."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from gcdbench.core.errors import DamagedError, InputError
+from gcdbench.results.plans import plans_of
 from gcdbench.store.integrity import is_locked
-from gcdbench.store.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord, checkpoint_of
+from gcdbench.store.records import AskedRun, FailureRecord, OutputFolder, RunRecord, checkpoint_of
 
 State = Literal["done", "running", "failed", "missing"]
 
 
 @dataclass(frozen=True)
 class RunStatus:
+    """The state of one run.
+
+    Attributes:
+        hash: The key of the run.
+        label: Its method and the settings that tell it from the other runs.
+        state: `done`, `running`, `failed` or `missing`.
+        detail: The cause of a failure, or what has been saved of a missing run.
+        log: The file with a failure's traceback.
+    """
+
     hash: str
     label: str
     state: State
     detail: str = ""
-    """A failure's cause, or what a missing run has so far."""
     log: Path | None = None
-
-
-def plans_of(folder: OutputFolder) -> Iterator[PlanRecord]:
-    """Of every config that was run into the folder, the latest last."""
-    for path in sorted(folder.plans(), key=lambda path: path.stat().st_mtime_ns):
-        with suppress(DamagedError):  # the next call of its config writes it again
-            yield PlanRecord.read(path)
 
 
 def read_status(root: Path) -> list[RunStatus]:

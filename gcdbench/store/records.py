@@ -134,17 +134,24 @@ def _without_history(text: str) -> dict[str, Any] | None:
 
 
 class StageRecord(Stored):
+    """The file that marks a stage as done."""
+
     files: dict[str, str] = {}
     """The SHA-256 of each file beside it that is part of the result."""
 
     def require_files(self, folder: Path) -> None:
+        """Raises `DamagedError` if one of the result's files in `folder` is missing or has changed."""
         for name, digest in self.files.items():
             if not is_intact(folder / name, digest):
                 raise _damaged(folder / name)
 
 
 class CacheRecord(StageRecord):
+    """The record of a stage that is stored in the cache and shared between runs."""
+
     about: str = ""
+    seconds: float = 0
+    """The time that it took to make. Each run that uses the stage copies this into its `timings`."""
 
 
 def _damaged(path: Path) -> DamagedError:
@@ -152,7 +159,13 @@ def _damaged(path: Path) -> DamagedError:
 
 
 class Scores(BaseModel):
-    """Percent of the unlabelled images. None where there is no such image."""
+    """Accuracies in percent.
+
+    Attributes:
+        all: The accuracy on all scored images.
+        known: The accuracy on the images of known classes, or None if there are none.
+        novel: The accuracy on the images of novel classes, or None if there are none.
+    """
 
     all: float
     known: float | None
@@ -165,23 +178,28 @@ class ClassCount(BaseModel):
     value: int
     origin: str
     error: float | None
-    """Its distance from the true count, in percent of that, if there is one."""
+    """Its distance from the true count, in percent of that count. None if the true count is unknown."""
 
 
 class EstimateRecord(StageRecord):
+    """An estimate of the number of classes."""
+
     count: int
     scores: dict[int, float]
-    """Of every count that was tried, on the labelled images."""
+    """The estimator's score for every count that it tried."""
     seconds: float
 
 
 class PrimitivesRecord(CacheRecord):
+    """A trained primitive model."""
+
     mask_peak: float
     losses: list[float]
-    seconds: float
 
 
 class TrainingRecord(StageRecord):
+    """A finished training. Runs that differ only in their evaluator share one."""
+
     identity: dict[str, Any]
     trained_parameters: int
     history: list[dict[str, Any]]
@@ -190,10 +208,35 @@ class TrainingRecord(StageRecord):
     timings: dict[str, float]
     libraries: dict[str, str]
     hardware: dict[str, Any]
+    peak_memory: dict[str, int] = {}
 
 
 class RunRecord(TrainingRecord):
-    """Written last: a run is done exactly when its record exists."""
+    """The result of one run, as stored in `runs/HASH/record.json`. A run is done once this file exists.
+
+    Attributes:
+        hash: The key of the run.
+        training: The key of its training.
+        spec: Every setting, with the defaults resolved.
+        identity: The settings and component versions that the result depends on.
+        fingerprints: Hashes of the images, the split and the pretrained weights.
+        counts: The numbers of labelled and unlabelled images, of known classes and of all classes.
+        known_names: The names of the known classes.
+        names: A hash of the image and class names that the run's CSV files were written with.
+        extends: The registered methods that the run's method is a subclass of, the nearest first.
+        imported: For a run that `gcdbench score` made, the name and SHA-256 of the file that it scored.
+        class_count: The number of classes that the run used, and where that number came from.
+        scores: The standard ("v2") accuracies, or None if the unlabelled images have no true class.
+        metrics: The other measures, in percent.
+        history: The learning rate and the mean of each loss term, for each epoch.
+        diagnostics: Measures that need no labels, such as the entropy of the features.
+        warnings: A message for each warning's name.
+        trained_parameters: The number of weights that were trained.
+        timings: The seconds of training, evaluation, any parent's training and each kind of shared stage.
+        peak_memory: The most bytes that the run held, under `main` and `gpu`.
+        libraries: The versions of Python and of the main libraries.
+        hardware: The processor, the GPU and the number of threads.
+    """
 
     hash: str
     training: str
@@ -201,22 +244,25 @@ class RunRecord(TrainingRecord):
     fingerprints: dict[str, str]
     counts: dict[str, int | None]
     known_names: list[str] = []
+    names: str = ""
+    extends: list[str] = []
+    imported: dict[str, str] = {}
     class_count: ClassCount
     scores: Scores | None
-    """The field's standard accuracy, "v2". None where the unlabelled images have no true class."""
     metrics: dict[str, float | None]
-    """The other measures, in percent."""
 
 
 class DiscoveryRecord(Stored):
-    """What `discover` last found in its folder."""
+    """Points to the run that `discover` made last in its folder."""
 
     run: str
     known_names: list[str]
-    """Names are no part of a run's key, so these may be newer than those in its record."""
+    """Class names are not part of a run's key, so these may be newer than those in the run's record."""
 
 
 class AskedRun(BaseModel):
+    """A run that a config asked for."""
+
     hash: str
     label: str
     row: str
@@ -224,18 +270,34 @@ class AskedRun(BaseModel):
     training: str
 
 
+class AskedRow(BaseModel):
+    """What a leaderboard needs to show a row that has no finished run. The fields are as in a record."""
+
+    identity: dict[str, Any]
+    fingerprints: dict[str, str]
+    spec: dict[str, Any]
+
+
 class PlanRecord(Stored):
+    """The runs that one config asked of an output folder."""
+
     runs: list[AskedRun]
+    rows: dict[str, AskedRow] = {}
+    baseline: list[str] = []
+    """The config's `baseline`, as `KEY=VALUE` conditions."""
+    order: int = 0
+    """Grows from each plan to the next. It is the time in microseconds, unless the clock was set back."""
     plugins: dict[str, str] = {}
-    """The digest of each plugin's code, by kind and name."""
 
 
 class FailureRecord(Stored):
+    """Why a run failed."""
+
     cause: str
     log: str
 
 
 def row_settings(identity: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:
-    """What the runs of one leaderboard row share."""
+    """The dotted settings and fingerprints that the runs of one leaderboard row share."""
     settings = {name: value for name, value in identity.items() if name != "seed"}
     return flatten(settings | {"fingerprint": fingerprints})
