@@ -46,7 +46,7 @@ def leaderboard(
     from gcdbench.results.render.markdown import as_markdown
     from gcdbench.results.render.table import DisplayTable
 
-    file = None if out is None else output_file(out, "leaderboard.csv")
+    file = None if out is None else output_file(out, "leaderboard.csv", suffixes=[".md", ".tex"])
     board = _board(folders, baseline)
     table = with_published(board) if published else board.table
     if file and file.suffix.lower() in (".md", ".markdown"):

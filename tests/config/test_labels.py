@@ -62,7 +62,7 @@ def test_a_paper_gets_display_names_and_symbols():
 
 def test_numbers_sort_as_numbers():
     ordered = ["K=4", "K=12", "lr=5e-05", "lr=0.01", "lr=0.1", "vit-2", "vit-10", "x=-2", "x=-1"]
-    assert sorted(ordered[::-1], key=natural_order) == ordered
+    assert sorted(ordered[1::2] + ordered[::2], key=natural_order) == ordered
 
 
 @pytest.mark.parametrize(
