@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from timm.layers import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 
 from gcdbench import RunSpec
@@ -42,9 +43,14 @@ needs_shared_data = pytest.mark.skipif(
 
 @registry.register("backbone", "tiny")
 class Tiny(Backbone):
-    """Three blocks with random weights."""
+    """Three blocks with random weights, which are stored because torch's versions draw different ones.
+
+    No bias is zero and no scale is one, since those would hide a forgotten term. The weights are large enough
+    for the class token to depend on what is where in the image.
+    """
 
     citation = "tests"
+    weights_file = "tiny.safetensors"
     architecture = Architecture(patch_size=4, width=WIDTH, depth=3)
 
     def fingerprint(self):
@@ -52,7 +58,6 @@ class Tiny(Backbone):
 
     def load(self):
         with torch.random.fork_rng():
-            torch.manual_seed(0)
             model = VisionTransformer(
                 img_size=self.params.image_size,
                 patch_size=4,
@@ -63,14 +68,11 @@ class Tiny(Backbone):
                 num_classes=0,
                 reg_tokens=self.architecture.prefix_tokens - 1,
             )
-            scramble(model, 0.05)  # zero biases and unit scales would hide a forgotten term
-            # Large enough for the class token to depend on what is where in the image.
-            scramble(model.patch_embed, 0.1)
-            for block in model.blocks:
-                scramble(block.attn.qkv, 0.2)
-                scramble(block.attn.proj, 0.2)
-                scramble(block.mlp, 0.1)
-            torch.nn.init.normal_(model.pos_embed[:, self.architecture.prefix_tokens :], std=1.0)
+        weights = load_file(ROOT / "tests" / "weights" / self.weights_file)
+        weights["pos_embed"] = resample_abs_pos_embed(
+            weights["pos_embed"], model.patch_embed.grid_size, num_prefix_tokens=model.num_prefix_tokens
+        )
+        model.load_state_dict(weights)
         return model.eval()
 
 
@@ -78,11 +80,13 @@ class Tiny(Backbone):
 class TinyWithRegisters(Tiny):
     """The same with two register tokens."""
 
+    weights_file = "tiny-reg.safetensors"
     architecture = Architecture(patch_size=4, width=WIDTH, depth=3, prefix_tokens=3)
 
 
 # As built-ins, so that an edit of this file changes no key in tests/stored.
-registry._plugins.clear()
+registry.treat_as_built_in("backbone", "tiny")
+registry.treat_as_built_in("backbone", "tiny-reg")
 
 
 @torch.no_grad()
