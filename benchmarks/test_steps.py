@@ -51,7 +51,7 @@ def measure_step(measure: Measure, name: str, stage: Training, rounds: int) -> N
         need.ensure(unwatched)
     trainer, epochs = stage.trainer(), itertools.count()
     trainer.model.set_training(True)
-    trainer.optimisers.start_epoch(0)
+    trainer.before_epoch(0)
     logs = measure(
         name,
         lambda: trainer.step(next(trainer.batches(next(epochs)))),

@@ -1,5 +1,6 @@
-"""Planning and running grids."""
+"""The public functions that plan and run grids."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,27 +9,43 @@ from typing import Any
 
 from gcdbench.api.watcher import Watcher
 from gcdbench.config.grid import GridSpec
-from gcdbench.config.selection import CandidateGroup
-from gcdbench.config.spec import RunSpec, distinct, spec_key
+from gcdbench.config.spec import RunSpec, distinct
 from gcdbench.core.errors import InputError
 from gcdbench.core.files import absolute, require_writable
 from gcdbench.core.plugins.loading import Plugins, load_plugins
 from gcdbench.engine.resources import Node, Resources
+from gcdbench.grid.failures import exits_as_errors
 from gcdbench.grid.plan import Plan
-from gcdbench.grid.tasks import Event
+from gcdbench.grid.plugin_digests import use_stored_plugin_digests
+from gcdbench.grid.select import Phases
+from gcdbench.grid.tasks import Emit, Event
 from gcdbench.grid.tracker import Outcome, RunTracker
-from gcdbench.store.records import OutputFolder, RunRecord
 
 Config = str | Path | Mapping[str, Any] | RunSpec | Iterable[RunSpec]
-"""A YAML file, the name of a bundled config, the same settings as a mapping, or specs."""
-
-Emit = Callable[[Event], None]
-_Planner = Callable[[list[RunSpec], Path], Plan]
-_Runner = Callable[[list[RunSpec], Path], tuple[Plan, Outcome]]
+"""A YAML file, the name of a bundled config, the same settings as a mapping, or one or more specs."""
 
 
 def make_specs(config: Config, *, overrides: Iterable[str] = (), plugins: Plugins = ()) -> list[RunSpec]:
-    """Every run of a config, validated and with all defaults resolved. `select` plays no part."""
+    """Expands a config into the specs of its runs, without reading any data.
+
+    Args:
+        config: A YAML file, the name of a bundled config, the same settings as a mapping, or specs.
+        overrides: Changes to the config as `KEY=VALUE`, like `--set`.
+        plugins: Python files or modules that register components, like `--plugin`.
+
+    Returns:
+        Every distinct run, validated and with all defaults resolved. A config's `select` is ignored.
+
+    Raises:
+        InputError: If the config is not valid.
+
+    Examples:
+        >>> import gcdbench
+        >>> config = {"dataset": "digits", "backbone": "dinov2-vits14", "method": "simgcd"}
+        >>> specs = gcdbench.make_specs(config | {"grid": {"training.lr": [0.1, 0.01]}})
+        >>> [spec.training.lr for spec in specs]
+        [0.1, 0.01]
+    """
     if isinstance(config, str | Path | Mapping):
         return GridSpec.load(config, overrides, plugins).runs()
     specs = list(config) if isinstance(config, Iterable) and not isinstance(config, RunSpec) else [config]
@@ -51,22 +68,31 @@ def plan(
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
 ) -> Plan:
-    """Validate a config and find what `out` lacks of it on this machine. Downloads and runs nothing."""
-    (specs, groups), folder = _load(config, overrides, plugins), OutputFolder(absolute(out))
-    planner = _planner(cpus_per_trial, gpus_per_trial, fetch=False)
-    if not groups:
-        return planner(specs, folder.root)
-    first = planner(specs, folder.validation.root)
-    if first.tasks:
-        later = planner(_stand_ins(groups), folder.root)
-        return replace(
-            first,
-            cache_bytes=first.cache_bytes + later.cache_bytes,
-            warnings=list(dict.fromkeys([*first.warnings, *later.warnings])),
-            later_runs=len(later.runs),
-        )
-    records = [RunRecord.read(folder.validation.record(run.hash)) for run in first.runs]
-    return planner(_winners(groups, specs, first, records), folder.root)
+    """Finds what a config still needs on this machine, like `--dry-run`. It downloads and trains nothing.
+
+    Args:
+        config: A YAML file, the name of a bundled config, the same settings as a mapping, or specs.
+        out: The output folder, which need not exist.
+        overrides: Changes to the config as `KEY=VALUE`, like `--set`.
+        plugins: Python files or modules that register components, like `--plugin`.
+        cpus_per_trial: The CPU cores of each trial. By default the trials share all of them.
+        gpus_per_trial: Each trial's share of a GPU, from 0 to 1. The default is 1 if there is a GPU.
+
+    Returns:
+        The runs, which of them are done, and the disk space and the device that the rest would use.
+
+    Raises:
+        InputError: If the config is not valid, or the grid could not run here.
+
+    Examples:
+        >>> import gcdbench
+        >>> config = {"dataset": "digits", "backbone": "dinov2-vits14", "method": "simgcd"}
+        >>> plan = gcdbench.plan(config | {"seeds": [0, 1]}, "results/mine")
+        >>> [(run.label, run.done) for run in plan.runs]
+        [('simgcd standard seed=0', False), ('simgcd standard seed=1', False)]
+    """
+    phases = _load(config, out, overrides, plugins)
+    return phases.plan(absolute(out), _planner(phases, cpus_per_trial, gpus_per_trial, fetch=False))
 
 
 def run_grid(
@@ -81,18 +107,42 @@ def run_grid(
     callbacks: Sequence[Any] = (),
     _watcher: Watcher | None = None,
 ) -> Outcome:
-    """Run what `out` lacks of a config on Ray Tune, and write `out/leaderboard.csv`.
+    """Runs the missing runs of a config in parallel on Ray Tune, and writes `out/leaderboard.csv`.
 
-    Ray is a private, local one, unless `address` names a running cluster. `callbacks` are Ray Tune's.
+    Args:
+        config: A YAML file, the name of a bundled config, the same settings as a mapping, or specs.
+        out: The output folder. The runs that it already has are not repeated.
+        overrides: Changes to the config as `KEY=VALUE`, like `--set`.
+        plugins: Python files or modules that register components, like `--plugin`.
+        cpus_per_trial: The CPU cores of each trial. By default the trials share all of them.
+        gpus_per_trial: Each trial's share of a GPU, from 0 to 1. The default is 1 if there is a GPU.
+        address: A running Ray cluster to join, as `HOST:PORT` or `auto`. By default a private Ray is
+            started on this machine, and stopped afterwards.
+        callbacks: Instances of `ray.tune.Callback`, such as the MLflow or Weights & Biases logger.
+
+    Returns:
+        The records, the failures and the leaderboard. A run that fails raises no exception.
+
+    Raises:
+        InputError: If the config is not valid, or the grid could not run here.
+
+    Examples:
+        >>> import gcdbench
+        >>> outcome = gcdbench.run_grid("quickstart", "results/quickstart")  # doctest: +SKIP
+        >>> outcome.leaderboard[["ffn", "all", "known", "novel"]]  # doctest: +SKIP
     """
-    specs, groups = _load(config, overrides, plugins)
-    from gcdbench.grid.planner import make_plan
+    if sys.platform == "win32":
+        raise InputError(
+            "`gcdbench grid` does not work on Windows. Use `gcdbench run`, which makes the same runs one "
+            "after another, or install gcdbench under WSL."
+        )
+    phases = _load(config, out, overrides, plugins)
     from gcdbench.grid.ray.callbacks import require_portable
     from gcdbench.grid.ray.session import ray_session
     from gcdbench.grid.ray.shipping import Shipment
 
     require_portable(callbacks)
-    shipment = Shipment.of([*specs, *_stand_ins(groups)])
+    shipment = Shipment.of([*phases.specs, *phases.example_winners])
 
     def on_a_private_ray(specs: list[RunSpec], folder: Path) -> tuple[Plan, Outcome]:
         def executor(emit: Emit) -> None:
@@ -107,20 +157,16 @@ def run_grid(
         require_writable(folder, "results", "Choose another --out.")
         with ray_session(folder, address) as cluster:
             resources = Resources(cluster.nodes(), cpus_per_trial, gpus_per_trial)
-            shared = make_plan(specs, folder, resources, fetch=True)
+            shared = planner(specs, folder, resources)
             if shared.tasks:
                 cluster.require_visible(shared, resources.fitting)
                 cluster.require_loadable(shipment, resources.fitting)
             return shared, execute(shared, _watcher, partial(cluster.execute, shared, shipment, callbacks))
 
-    planner = _planner(*((cpus_per_trial, gpus_per_trial) if address is None else (None, None)), fetch=True)
-    return _run(
-        specs,
-        groups,
-        absolute(out),
-        planner,
-        on_a_private_ray if address is None else on_the_cluster,
-    )
+    # With a cluster, this machine's own resources serve only for the early checks of `select`.
+    asked = (cpus_per_trial, gpus_per_trial) if address is None else (None, 0)
+    planner = _planner(phases, *asked, fetch=True)
+    return phases.run(absolute(out), planner, on_a_private_ray if address is None else on_the_cluster)
 
 
 def run(
@@ -131,88 +177,102 @@ def run(
     plugins: Plugins = (),
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
+    fail_fast: bool = False,
+    pdb: bool = False,
     _watcher: Watcher | None = None,
 ) -> Outcome:
-    """The same as `run_grid`, one run after another in this process."""
-    planner = _planner(cpus_per_trial, gpus_per_trial, fetch=True)
+    """Runs the missing runs of a config one after another in this process, without Ray.
+
+    It gives the same results as `run_grid`, and is the easier of the two to debug.
+
+    Args:
+        config: A YAML file, the name of a bundled config, the same settings as a mapping, or specs.
+        out: The output folder. The runs that it already has are not repeated.
+        overrides: Changes to the config as `KEY=VALUE`, like `--set`.
+        plugins: Python files or modules that register components, like `--plugin`.
+        cpus_per_trial: The CPU cores of each run. The default is what `run_grid` would give a trial.
+        gpus_per_trial: Each run's share of the GPU, from 0 to 1. The default is 1 if there is a GPU.
+        fail_fast: Whether to stop at the first failure, and leave the remaining runs missing.
+        pdb: Whether to open the debugger at the line of the first failure. It implies `fail_fast`.
+
+    Returns:
+        The records, the failures and the leaderboard. A run that fails raises no exception.
+
+    Raises:
+        InputError: If the config is not valid, or the grid could not run here.
+
+    Examples:
+        >>> import gcdbench
+        >>> outcome = gcdbench.run("quickstart", "results/quickstart", fail_fast=True)  # doctest: +SKIP
+        >>> outcome.failures  # doctest: +SKIP
+        {}
+    """
+    phases, fail_fast = _load(config, out, overrides, plugins), fail_fast or pdb
+    planner = _planner(phases, cpus_per_trial, gpus_per_trial, fetch=True)
 
     def here(specs: list[RunSpec], folder: Path) -> tuple[Plan, Outcome]:
         local = planner(specs, folder)
-        return local, execute(local, _watcher)
+        return local, execute(local, _watcher, fail_fast=fail_fast, pdb=pdb)
 
-    return _run(*_load(config, overrides, plugins), absolute(out), planner, here)
+    return phases.run(absolute(out), planner, here, fail_fast=fail_fast)
 
 
-def execute(plan: Plan, watcher: Watcher | None, executor: Callable[[Emit], None] | None = None) -> Outcome:
-    """Without an executor, in this process."""
+def execute(
+    plan: Plan, watcher: Watcher | None, on_ray: Callable[[Emit], None] | None = None, **debugging: bool
+) -> Outcome:
+    """Runs a plan, and writes the leaderboard even if it is interrupted.
+
+    Args:
+        plan: The plan.
+        watcher: Receives the plan and its events.
+        on_ray: Runs the plan's tasks on Ray. Without it they run in this process.
+        **debugging: The options of `worker.execute_all`.
+
+    Returns:
+        The records, the failures and the leaderboard.
+    """
     from gcdbench.grid.worker import execute_all
 
     tracker, watcher = RunTracker(plan), watcher or Watcher()
-    watcher.planned(plan)
+    watcher.planned(plan if on_ray else replace(plan, trials_at_once=1))
 
     def emit(event: Event) -> None:
         tracker.enter(event)
         watcher.happened(event)
 
-    if plan.tasks:
-        (executor or partial(execute_all, plan.tasks))(emit)
-    return tracker.close()
+    try:
+        if on_ray is None:
+            execute_all(plan, emit, **debugging)
+        elif plan.tasks:
+            on_ray(emit)
+            tracker.fail_unfinished("Ray stopped before it finished.", log="ray")
+    finally:
+        leaderboard = tracker.write_leaderboard()
+    return Outcome(tracker.records(), tracker.failures, leaderboard)
 
 
-def _load(
-    config: Config, overrides: Iterable[str], plugins: Plugins
-) -> tuple[list[RunSpec], list[CandidateGroup]]:
-    """The first runs to make. Under `select` they are the candidates'."""
-    if not isinstance(config, str | Path | Mapping):
-        return make_specs(config, overrides=overrides, plugins=plugins), []
-    grid = GridSpec.load(config, overrides, plugins)
-    if groups := grid.candidate_groups():
-        return distinct(trial for group in groups for trial in group.trials()), groups
-    return grid.runs(), []
+@exits_as_errors()
+def _load(config: Config, out: str | Path, overrides: Iterable[str], plugins: Plugins) -> Phases:
+    loaded = (
+        GridSpec.load(config, overrides, plugins)
+        if isinstance(config, str | Path | Mapping)
+        else make_specs(config, overrides=overrides, plugins=plugins)
+    )
+    use_stored_plugin_digests(absolute(out))
+    return Phases.of(loaded) if isinstance(loaded, GridSpec) else Phases(loaded)
 
 
-def _run(
-    specs: list[RunSpec],
-    groups: list[CandidateGroup],
-    out: Path,
-    planner: _Planner,
-    runner: _Runner,
-) -> Outcome:
-    if not groups:
-        return runner(specs, out)[1]
-    planner(_stand_ins(groups), out)  # refuses now what would stop the winners
-    first, validated = runner(specs, OutputFolder(out).validation.root)
-    winners = _winners(groups, specs, first, validated.records)
-    outcome = runner(winners, out)[1] if winners else Outcome([], {}, None)
-    failures = {f"validation: {label}": cause for label, cause in validated.failures.items()}
-    return replace(outcome, failures=failures | dict(outcome.failures))
+def _planner(phases: Phases, cpus: float | None, gpus: float | None, *, fetch: bool) -> Callable[..., Plan]:
+    """Returns a function that plans runs, by default for this machine, and loads each split only once."""
+    from gcdbench.engine.stages.chain import Splits
+    from gcdbench.grid.planner import make_plan
 
+    local, splits = Resources([_this_node()], cpus, gpus), Splits()
 
-def _stand_ins(groups: Sequence[CandidateGroup]) -> list[RunSpec]:
-    """For the winners, before they are known."""
-    return distinct(spec for group in groups for spec in group.candidates[0])
+    def planner(specs: list[RunSpec], out: Path, resources: Resources = local) -> Plan:
+        return phases.annotate(make_plan(specs, out, resources, fetch=fetch, splits=splits))
 
-
-def _winners(
-    groups: Sequence[CandidateGroup],
-    trials: Sequence[RunSpec],
-    planned: Plan,
-    records: Iterable[RunRecord],
-) -> list[RunSpec]:
-    done = {record.hash: record.scores.all for record in records if record.scores}
-    scores = {
-        spec_key(trial): done[key] for trial, key in zip(trials, planned.hashes, strict=True) if key in done
-    }
-    return distinct(spec for group in groups for spec in group.winner(scores))
-
-
-def _planner(cpus: float | None, gpus: float | None, *, fetch: bool) -> _Planner:
-    def on_this_machine(specs: list[RunSpec], out: Path) -> Plan:
-        from gcdbench.grid.planner import make_plan
-
-        return make_plan(specs, out, Resources([_this_node()], cpus, gpus), fetch=fetch)
-
-    return on_this_machine
+    return planner
 
 
 def _this_node() -> Node:

@@ -1,17 +1,17 @@
-"""How the command follows work that the public functions do."""
+"""The interface through which the command line follows the work of the public functions."""
 
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tasks import Event
 
 
 class Watcher:
-    """Told how a grid goes. Not public."""
+    """Receives reports of progress, and by default ignores them. It is not public."""
 
     def planned(self, plan: Plan) -> None:
-        pass
+        """Is called before the tasks of a plan start."""
 
     def happened(self, event: Event) -> None:
-        pass
+        """Is called with each event of a task."""
 
     def advanced(self, work: str, done: float, total: float | None) -> None:
-        """Of work outside a grid, such as a download."""
+        """Is called with the progress of work outside a grid, such as a download."""

@@ -32,6 +32,7 @@ def _plugin_warnings_shown() -> Iterator[None]:
 def main() -> None:
     # Page faults on fresh tensors take a tenth of a CPU step without huge pages. Trials inherit this.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as in trials; it is read when torch is imported
     collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the table's characters

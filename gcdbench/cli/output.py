@@ -1,4 +1,4 @@
-"""Tables and messages. Nothing is read as markup, so users' text stays text."""
+"""Prints messages, plans and outcomes. Nothing is read as markup, so users' text stays text."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,23 +9,25 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from gcdbench import cli
+from gcdbench.core.files import printable
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tracker import Outcome
 from gcdbench.store.records import OutputFolder
 
 DATA_WARNINGS = ("non-reference", "left-out")
-"""The plan gives these once for all runs."""
+"""The warnings that the plan shows once, and that are not repeated for each run."""
 
 console = Console(markup=False, highlight=False, emoji=False)
 _errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def say(message: str) -> None:
-    console.print(message, soft_wrap=True)
+    console.print(printable(message, keep="\n"), soft_wrap=True)
 
 
 def complain(heading: str, message: str, colour: str = "red") -> None:
-    _errors.print(Text.assemble((f"{heading}: ", f"bold {colour}"), message), soft_wrap=True)
+    text = Text.assemble((f"{heading}: ", f"bold {colour}"), printable(message, keep="\n"))
+    _errors.print(text, soft_wrap=True)
 
 
 def warn(message: str) -> None:
@@ -34,21 +36,26 @@ def warn(message: str) -> None:
 
 def show_runs(plan: Plan) -> None:
     runs = [f"{run.hash}  {'done   ' if run.done else 'missing'}  {run.label}" for run in plan.runs]
-    shared = [f"{task.key[:16]}  shared   {task.label}" for task in plan.tasks if task.kind != "training"]
+    shared = [f"{task.key[:16]}  shared   {task.label}" for task in plan.tasks if task.shared]
     say("\n".join(runs + shared))
 
 
 def show_plan(plan: Plan) -> None:
-    done, tasks = sum(run.done for run in plan.runs), Counter(task.kind for task in plan.tasks)
+    for note in plan.notes:
+        say(note)
+    done = sum(run.done for run in plan.runs)
     runs = counted(len(plan.runs), "validation run" if plan.runs[0].spec.validation else "run")
     say(f"{runs}: {done} done, {len(plan.runs) - done:,} to run.")
     if plan.later_runs:
         say(f"Then the winners train on the whole split: about {counted(plan.later_runs, 'run')}.")
-    if plan.cache_bytes or tasks["primitives"]:
+    if shared := Counter(task.kind for task in plan.tasks if task.shared):
+        kinds = ", ".join(f"{kind}: {count:,}" for kind, count in shared.items())
+        say(f"Shared stages to make ({kinds}): {decimal(plan.cache_bytes)} in {plan.tasks[0].cache}")
+    if plan.tasks:
+        say(f"Results to keep: about {decimal(plan.output_bytes)} in {plan.out}")
         say(
-            f"Shared stages to make: {counted(tasks['bank'], 'token bank view')} and "
-            f"{counted(tasks['primitives'], 'primitive model')}, "
-            f"{decimal(plan.cache_bytes)} in {plan.tasks[0].cache}"
+            f"Device: {plan.device}, in {plan.precision}, with {counted(plan.threads, 'thread')} for each "
+            f"trial and {counted(min(plan.trials_at_once, len(plan.tasks)), 'trial')} at once."
         )
     for warning in plan.warnings:
         warn(warning)
@@ -65,7 +72,7 @@ def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> N
     for label, cause in outcome.failures.items():
         complain("Failed", f"{label}: {cause}")
     if outcome.failures:
-        say("Failed runs are in no mean. The same command tries them again.")
+        say("Failed runs are left out of every mean. The same command tries them again.")
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

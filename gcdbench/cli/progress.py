@@ -1,23 +1,58 @@
-"""Progress bars on a terminal, and one line a finished task anywhere."""
+"""Shows the progress of a grid: bars on a terminal, and everywhere one line for each finished task."""
 
+import sys
 import time
-from collections import Counter
-from typing import Self
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, Self
 
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from gcdbench.api.watcher import Watcher
 from gcdbench.cli import output
-from gcdbench.cli.forecast import Forecast
 from gcdbench.grid.plan import Plan
-from gcdbench.grid.tasks import Event
+from gcdbench.grid.tasks import Event, Task
+from gcdbench.store.records import OutputFolder
 
-_HEADINGS = {"bank": "Token bank", "primitives": "Primitives", "training": "Runs"}
+
+class TimeLeft:
+    """Estimates the time that a grid has left, from the pace of each kind of task so far."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._left = defaultdict[str, float](float, Counter(task.kind for task in tasks))
+        self._seconds, self._timed = defaultdict[str, float](float), defaultdict[str, float](float)
+        self._shares, self._running, self._clock = defaultdict[str, float](float), set[str](), 0.0
+        self._awaited: set[str] = set()
+
+    def enter(self, task: Task, event: Event, now: float) -> None:
+        ended = event.state in ("done", "failed") and not event.continues
+        gain = max(0, (1 if ended else event.progress) - self._shares[task.key])
+        self._shares[task.key] += gain
+        self._left[task.kind] -= gain
+        if event.state == "postponed":
+            self._awaited.add(task.key)
+        # A jump that comes with a note, as after a resume or a failure, says nothing about the pace.
+        # Nor does a wait for another process.
+        if task.key in self._running and task.key not in self._awaited and not event.note:
+            self._seconds[task.kind] += now - self._clock
+            self._timed[task.kind] += gain
+        if task.key in self._running or not self._running:
+            self._clock = now
+        (self._running.add if event.state == "running" else self._running.discard)(task.key)
+
+    def __str__(self) -> str:
+        kinds = [kind for kind, left in self._left.items() if left > 1e-6]
+        if not (paced := [kind for kind in kinds if self._timed[kind]]):
+            return ""
+        seconds = max(1, sum(self._left[kind] * self._seconds[kind] / self._timed[kind] for kind in paced))
+        short = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+        time_left = short if seconds < 6000 else f"{seconds / 3600:.1f} h"
+        return f"{'about' if paced == kinds else 'at least'} {time_left} left"
 
 
 class ProgressDisplay(Watcher):
-    """One bar for each kind of task, and below them one for each task that is running."""
+    """Draws one bar for each kind of task, and below them one for each task that is running."""
 
     def __init__(self) -> None:
         self.labels: dict[str, str] = {}
@@ -36,24 +71,34 @@ class ProgressDisplay(Watcher):
         self._finished = 0
 
     def __enter__(self) -> Self:
+        if output.console.is_terminal:
+            sys.addaudithook(self._make_way_for_a_debugger)
         return self
 
     def __exit__(self, *error: object) -> None:
         if self._bars.live.is_started:
             self._bars.stop()
 
+    def _make_way_for_a_debugger(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Stops the bars, which would be drawn over the prompt.
+
+        An audit hook sees `pdb.set_trace()` as well as `breakpoint()`, and adds no frame to stop in.
+        """
+        if event in ("builtins.breakpoint", "pdb.Pdb"):
+            self.__exit__()
+
     def planned(self, plan: Plan) -> None:
         output.show_plan(plan)
         self.labels = {run.hash: run.label for run in plan.runs}
         self._tasks = {task.key: task for task in plan.tasks}
-        self._finished = 0
+        self._finished, self._has_plugins = 0, bool(plan.plugins)
         for bar in self._bars.task_ids:  # under `select` a second plan follows the first
             self._bars.remove_task(bar)
         self._totals = {
-            kind: self._bars.add_task(_HEADINGS[kind], total=count, remark="")
-            for kind, count in Counter(task.kind for task in plan.tasks).items()
+            heading: self._bars.add_task(heading, total=count, remark="")
+            for heading, count in Counter(map(_heading, plan.tasks)).items()
         }
-        self._forecast, self._forecast_shown = Forecast(plan.tasks), 0.0
+        self._time_left = TimeLeft(plan.tasks)
         self._bars.start()
 
     def advanced(self, work: str, done: float, total: float | None) -> None:
@@ -72,18 +117,29 @@ class ProgressDisplay(Watcher):
                 time.monotonic(),
             )
         (bar, started), now = self._running[task.key], time.monotonic()
-        self._forecast.enter(event, now)
-        if now - self._forecast_shown >= 1:
-            self._bars.update([*self._totals.values()][-1], remark=str(self._forecast))
-            self._forecast_shown = now
+        self._time_left.enter(task, event, now)
+        self._bars.update([*self._totals.values()][-1], remark=str(self._time_left))
         if event.note and event.state != "failed":
             output.say(f"{task.label}: {event.note}")
         if event.state == "running":
             self._bars.update(bar, completed=event.progress)
             return
         self._bars.remove_task(self._running.pop(task.key)[0])
-        if event.state in ("done", "failed"):
-            self._bars.advance(self._totals[task.kind])
+        if event.traceback and self._has_plugins:  # the error is then most likely the user's to fix
+            output.say(event.traceback.rstrip())
+        label = task.stages[event.stage].label if event.state == "failed" else task.label
+        if event.continues:
+            output.say(f"failed: {label}")
+        elif event.state in ("done", "failed"):
+            self._bars.advance(self._totals[_heading(task)])
             self._finished += 1
-            timing = "; ".join(filter(None, [f"{now - started:.0f} s", str(self._forecast)]))
-            output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {task.label} ({timing})")
+            remarks = [f"{now - started:.0f} s", str(self._time_left)]
+            if event.state == "done":
+                logs = dict.fromkeys(OutputFolder(task.out).log(each.log) for each in task.stages.values())
+                remarks += [f"see {log}" for log in logs if log.exists()]
+            details = "; ".join(filter(None, remarks))
+            output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {label} ({details})")
+
+
+def _heading(task: Task) -> str:
+    return f"Shared: {task.kind}" if task.shared else "Runs"

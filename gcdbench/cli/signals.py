@@ -1,4 +1,4 @@
-"""Ends a command that is told to stop, with a message and never with status 0."""
+"""Handles Ctrl-C and termination signals, so that a stopped command says so and never exits with 0."""
 
 import signal
 import sys
@@ -10,7 +10,7 @@ from gcdbench import cli
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """The status is 128 and the signal's number, whatever a library makes of the interrupt."""
+    """Exits with 128 plus the signal's number, even if a library swallows the `KeyboardInterrupt`."""
     received: list[int] = []
 
     def stop(number: int, frame: object) -> None:

@@ -1,4 +1,4 @@
-"""What `status` and `cache` print."""
+"""Prints the output of the commands `status` and `cache`."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
-"""The state of unfinished work, as one safetensors file with JSON in its header. Nothing is pickled.
+"""Checkpoints of unfinished stages. Each is a safetensors file with JSON in its header, and no pickle.
 
-No generator needs storing: each is made anew from the seed and the epoch, and work is saved between epochs.
+Random generators are not stored. Checkpoints are saved between epochs, and each epoch seeds its own.
 """
 
 import hashlib
@@ -22,13 +22,15 @@ from gcdbench.store.records import require_known_format
 FORMAT = 1
 _LEAST_SECONDS_APART = 1.0
 _WORK_PER_SAVING = 30
-"""So that saving takes about 3% of the time at most."""
+"""The next checkpoint is due after this many times what the last took, so saving takes about 3% at most."""
 
 State = dict[str, Any]
-"""Tensors and what JSON holds, nested in dicts and lists."""
+"""Tensors and JSON values, nested in dicts and lists."""
 
 
 class Checkpoints:
+    """Saves and loads the checkpoint of the stage with the key `key`, and times the stage."""
+
     def __init__(self, path: Path, key: str) -> None:
         self.path, self.key = path, key
         self._started, self._earlier_seconds = time.monotonic(), 0.0
@@ -36,7 +38,7 @@ class Checkpoints:
 
     @property
     def seconds(self) -> float:
-        """Spent on the work, by this process and those whose state it took up."""
+        """The time spent on the stage, including the time before the checkpoint that it resumed from."""
         return self._earlier_seconds + time.monotonic() - self._started
 
     def save_if_due(self, state: Callable[[], State]) -> None:
@@ -52,6 +54,7 @@ class Checkpoints:
         self._due = time.monotonic() + max(_LEAST_SECONDS_APART, _WORK_PER_SAVING * (time.monotonic() - now))
 
     def load(self, progress: Progress) -> State | None:
+        """Returns the saved state, or None if there is no checkpoint or it is damaged."""
         if not self.path.exists():
             return None
         try:
@@ -76,7 +79,7 @@ class Checkpoints:
 
 
 def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """Dicts become pairs, since an optimiser's has numbers as keys."""
+    """Moves a state's tensors into `tensors`. Dicts become pairs, since an optimiser's has integer keys."""
     if isinstance(value, Tensor):
         tensors[name := str(len(tensors))] = value.detach().cpu()
         return {"tensor": name}

@@ -1,44 +1,64 @@
-"""What a trial takes of a machine or a cluster."""
+"""Divides the cores, GPUs and memory of a machine or a cluster among trials."""
 
 import math
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
 from gcdbench.core.errors import InputError
 
+WAIT_POLICY = "PASSIVE"
+"""The default of `OMP_WAIT_POLICY`. Threads that spin while they wait make a run several times slower as soon
+as another job takes one of their cores."""
 _MOST_TRIALS_A_NODE = 8
 _USABLE_MEMORY = 0.85
 _LEAST_SHARE = 0.01
 
 
 class Node(BaseModel, frozen=True):
+    """One machine. Memory is in bytes."""
+
     name: str
     cpus: float
     gpus: float
     memory: int
     cpu_bf16: bool
     gpu_bf16: bool
+    gpu_name: str = ""
+    gpu_memory: int = 0
+    """The memory of its smallest GPU, or 0 if that is unknown."""
+    gpu_fault: str = ""
+    """If it has a GPU that the installed torch cannot use, the reason and the fix."""
 
 
 class TrialSize(BaseModel, frozen=True):
+    """What each trial reserves, and the number of threads that it computes with."""
+
     cpus: float
     gpus: float
     memory: int
+    threads: int
 
-    @property
-    def threads(self) -> int:
-        return max(1, int(self.cpus))
+
+def _threads_asked() -> int | None:
+    """Reads `OMP_NUM_THREADS`, of which only the first number matters if it is a list."""
+    if not (value := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()):
+        return None
+    if not (value.isdecimal() and int(value)):
+        raise InputError(f"OMP_NUM_THREADS: expected a number from 1, got {value!r}. Change it, or unset it.")
+    return int(value)
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Some nodes, and what the user asked for each trial."""
+    """The nodes that a grid runs on, and what the user asked for each trial."""
 
     nodes: Sequence[Node]
     cpus_asked: float | None = None
     gpus_asked: float | None = None
+    threads_asked: int | None = field(default_factory=_threads_asked)
 
     def __post_init__(self) -> None:
         cpus, gpus = self.cpus_asked, self.gpus_asked
@@ -48,6 +68,7 @@ class Resources:
                 "share such as 0.25, or 0."
             )
         if not (having_gpus := self._having(_LEAST_SHARE)):
+            self.require_usable_gpus()
             raise InputError(
                 f"--gpus-per-trial: no node has a CPU and {self.gpus:g} GPU. Give 0 to use CPUs alone."
                 if self.gpus
@@ -59,8 +80,18 @@ class Resources:
                 f"--cpus-per-trial: {cpus:g} is not possible here. Give {_LEAST_SHARE} to {most:g}."
             )
 
+    def require_usable_gpus(self) -> None:
+        """Refuses a node whose GPU torch cannot use, unless the user asked for the CPU."""
+        for node in self.nodes if self.gpus_asked != 0 else ():
+            if node.gpu_fault:
+                raise InputError(
+                    f"On {node.name}, {node.gpu_fault}\nTo train on the CPU instead, give "
+                    "--gpus-per-trial 0, or set CUDA_VISIBLE_DEVICES to an empty value."
+                )
+
     @property
     def gpus(self) -> float:
+        """Each trial's share of a GPU."""
         return (
             float(any(node.gpus and node.cpus for node in self.nodes))
             if self.gpus_asked is None
@@ -76,16 +107,39 @@ class Resources:
     def has_bf16(self) -> bool:
         return all(node.gpu_bf16 if self.gpus else node.cpu_bf16 for node in self.fitting)
 
-    def trial_size(self, memory: int) -> TrialSize:
-        """By default as many trials as the memory holds share all the cores.
+    @property
+    def device_name(self) -> str:
+        if not self.gpus:
+            return "CPU"
+        names = " and ".join(dict.fromkeys(node.gpu_name or "GPU" for node in self.fitting))
+        return names if self.gpus == 1 else f"{self.gpus:g} of {names}"
 
-        That never depends on the work left, since the number of threads changes rounding.
+    @property
+    def gpu_memory(self) -> int:
+        """The bytes of GPU memory that a trial has on the smallest card, or 0 if none or unknown."""
+        return int(self.gpus * min(node.gpu_memory for node in self.fitting))
+
+    def trial_size(self, memory: int) -> TrialSize:
+        """Sizes the trials of a grid whose largest run needs `memory` bytes.
+
+        By default, as many trials as fit in memory share all the cores. The size never depends on how much
+        work is left, because the number of threads changes the rounding of results.
         """
         memory = min(memory, int(_USABLE_MEMORY * min(node.memory for node in self.fitting)))
         cpus = self.cpus_asked or min(self._default_cpus(node, memory) for node in self.fitting)
-        return TrialSize(cpus=cpus, gpus=self.gpus, memory=memory)
+        threads = max(1, int(min(cpus, self.threads_asked or cpus)))
+        return TrialSize(cpus=cpus, gpus=self.gpus, memory=memory, threads=threads)
+
+    def trials_at_once(self, size: TrialSize) -> int:
+        def places(node: Node) -> float:
+            by_gpu = node.gpus / size.gpus if size.gpus else math.inf
+            return min(node.cpus / size.cpus, by_gpu, node.memory / max(1, size.memory))
+
+        return sum(int(places(node)) for node in self.fitting)
 
     def _default_cpus(self, node: Node, memory: int) -> float:
+        if self.threads_asked:
+            return min(self.threads_asked, node.cpus)
         by_device = math.floor(node.gpus / self.gpus) if self.gpus else _MOST_TRIALS_A_NODE
         trials = max(1, min(by_device, int(_USABLE_MEMORY * node.memory / max(1, memory))))
         return max(min(1, node.cpus), node.cpus // trials)

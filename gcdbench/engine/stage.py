@@ -1,14 +1,16 @@
-"""A piece of work whose result is stored under a key, and so is done once."""
+"""The base class of stages: pieces of work whose results are stored under a key, and computed only once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.files import remove_partials
 from gcdbench.store.integrity import DAMAGED, lock_of, set_aside
-from gcdbench.store.records import StageRecord, checkpoint_of
+from gcdbench.store.records import CacheRecord, StageRecord, checkpoint_of
 
 VERSION = 2
 """Part of every key. Raise it when the engine or the primitive model would give another result."""
@@ -18,29 +20,41 @@ class Progress(Protocol):
     def __call__(
         self, share: float, /, *, note: str = "", metrics: Mapping[str, float] | None = None
     ) -> None:
-        """Told the finished share of some work, and at times something for the user or for a tracker."""
+        """Reports the finished share of some work, with any note for the user and metrics for trackers."""
 
 
 def unwatched(share: float, /, *, note: str = "", metrics: Mapping[str, float] | None = None) -> None:
-    pass
+    """A `Progress` that ignores the reports."""
 
 
 class Stage(ABC):
-    kind: ClassVar[str]
-    effort: ClassVar[float] = 1.0
-    """Roughly its share of the time of the task that it is part of."""
-    stored_as: ClassVar[type[StageRecord]] = StageRecord
+    """One step on the way from a spec to its record.
 
+    A stage object only describes its work, and lives as long as the grid. It must keep no model or tensor.
+    """
+
+    effort: ClassVar[float] = 1.0
+    """Its rough duration relative to the other stages of its task, for the progress bar."""
+    stored_as: ClassVar[type[StageRecord]] = StageRecord
+    """The class of its record."""
+
+    kind: str
+    """A word for what it computes, such as `bank`. Stages of one kind share a progress bar."""
     key: str
+    """A hash of everything that its result depends on."""
     result: Path
-    """A record, written last and atomically, with the digests of `files`."""
+    """Its record, which is written last and atomically, and holds the digests of `files`."""
     files: Sequence[Path] = ()
     needs: Sequence["Stage"] = ()
+    """The stages whose results it reads."""
     bytes_needed: int = 0
+    """The disk space that it takes in the cache."""
+    output_bytes: int = 0
+    """The disk space that it takes in the output folder."""
 
     @property
     def scheduled_with(self) -> "Stage":
-        """Short stages are scheduled in one task with the long one that they follow."""
+        """The main stage of its task. A short stage runs in the task of the long one that it follows."""
         return self
 
     @property
@@ -48,7 +62,8 @@ class Stage(ABC):
         return checkpoint_of(self.result)
 
     @abstractmethod
-    def make(self, progress: Progress) -> None: ...
+    def make(self, progress: Progress) -> None:
+        """Computes the stage, and writes its files and then its record."""
 
     def state(self) -> Literal["done", "missing", "damaged"]:
         try:
@@ -60,11 +75,11 @@ class Stage(ABC):
         return "done" if self.is_ours(record) else "damaged"
 
     def is_ours(self, record: StageRecord) -> bool:
-        """A whole record may still have been copied into another's place."""
+        """Returns whether an intact record is this stage's, and was not copied here from another."""
         return True
 
     def ensure(self, progress: Progress) -> None:
-        """Make the result unless it is there, waiting for any other process that is making it."""
+        """Computes the result unless it is stored. If another process is computing it, waits for that."""
         if self.state() == "done":
             return
         for need in self.needs:  # a cache may have been pruned or damaged since the grid was planned
@@ -86,7 +101,7 @@ class Stage(ABC):
             self.checkpoint.unlink(missing_ok=True)
 
     def missing(self, seen: set[str]) -> Iterator["Stage"]:
-        """What is left to do for this stage, upstream first, apart from the keys in `seen`."""
+        """Yields the unfinished stages up to this one, upstream first. It skips and extends `seen`."""
         if self.key in seen:
             return
         seen.add(self.key)
@@ -94,3 +109,23 @@ class Stage(ABC):
             for need in self.needs:
                 yield from need.missing(seen)
             yield self
+
+    def shared_seconds(self) -> dict[str, float]:
+        """Returns the seconds that the cached stages upstream took, by kind, where the cache still says."""
+        seconds: defaultdict[str, float] = defaultdict(float)
+        for stage in with_upstream(self.needs).values():
+            if issubclass(stage.stored_as, CacheRecord):
+                with suppress(FileNotFoundError, DamagedError):
+                    seconds[stage.kind] += getattr(stage.stored_as.read(stage.result), "seconds", 0)
+        return {kind: total for kind, total in seconds.items() if total}
+
+
+def with_upstream(stages: Iterable[Stage]) -> dict[str, Stage]:
+    """Returns some stages and all that they need, directly or not, by key."""
+    found: dict[str, Stage] = {}
+    pending = list(stages)
+    while pending:
+        if (stage := pending.pop()).key not in found:
+            found[stage.key] = stage
+            pending += stage.needs
+    return found

@@ -1,4 +1,4 @@
-"""Tensors into files."""
+"""Writes tensors to a safetensors file atomically."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Runs a plan's tasks on Ray Tune."""
+"""Finds the work that an output folder is missing, and runs it in this process or on Ray Tune."""

@@ -1,37 +1,80 @@
-"""What a config asks for, set against what an output folder already has."""
+"""The plan of a grid: the runs that a config asks for, and the work that they still need."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gcdbench.config.spec import RunSpec
 from gcdbench.grid.tasks import Task
+from gcdbench.store.records import AskedRow
+
+if TYPE_CHECKING:
+    from gcdbench.engine.stages.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """One run of a plan.
+
+    Attributes:
+        spec: The run's settings, with every default resolved.
+        hash: The key that names the run's folder.
+        label: A short description that tells the run from the others of the plan.
+        done: Whether the output folder already has its record.
+        row: The key of its leaderboard row.
+        training: The key of its training.
+    """
+
     spec: RunSpec
     hash: str
     label: str
     done: bool
     row: str
     training: str
-    """The keys of its leaderboard row and of its training."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The runs that a config asks for, what is missing of them, and how that would run.
+
+    Attributes:
+        out: The output folder.
+        runs: Every distinct run, done or not.
+        cache_bytes: The disk space that the missing token banks and other shared stages will take.
+        warnings: What the user should know before training. None of it stops the grid.
+        tasks: Internal. The missing work, in an order in which it can run.
+        inputs: Internal. A sample of the files that the tasks read.
+        hashes: Internal. The hash of each spec that was asked for.
+        plugins: Internal. The digest of each plugin's code, by kind and name.
+        later_runs: Under `select`, while `runs` are the validation runs, about how many runs on the whole
+            split will follow.
+        output_bytes: An estimate of the disk space that the missing runs will take in `out`.
+        device: What the trials run on: `CPU`, or the name of the GPU.
+        precision: The precision of the runs, with `auto` resolved. Several are joined by "and".
+        threads: The number of CPU threads of each trial.
+        trials_at_once: The most trials that run at the same time on Ray.
+        notes: How each dataset's files were understood.
+        baseline: The config's `baseline`, as the `KEY=VALUE` texts that `--baseline` takes.
+        rows: Internal. One run of each leaderboard row, by `PlannedRun.row`.
+        bound_runs: Internal. The stages that the planner built for the runs of each task.
+    """
+
     out: Path
     runs: Sequence[PlannedRun]
     cache_bytes: int
-    """What the missing banks and masks will take."""
     warnings: Sequence[str]
     tasks: Sequence[Task]
     inputs: Sequence[Path]
-    """Some of the files that the tasks read. Like `tasks` and the next two, not public."""
     hashes: Sequence[str]
-    """Of each spec that was asked for."""
     plugins: Mapping[str, str]
-    """The digest of each plugin's code, by kind and name."""
     later_runs: int = 0
-    """Under `select`, while `runs` are the candidates': about how many follow on the whole split."""
+    output_bytes: int = 0
+    device: str = "CPU"
+    precision: str = "float32"
+    threads: int = 1
+    trials_at_once: int = 1
+    notes: Sequence[str] = ()
+    baseline: Sequence[str] = ()
+    rows: Mapping[str, AskedRow] = field(default_factory=dict, repr=False)
+    bound_runs: Mapping[str, Sequence["Evaluation"]] = field(default_factory=dict, repr=False, compare=False)

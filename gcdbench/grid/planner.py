@@ -1,60 +1,80 @@
-"""Finds what a grid still lacks, and refuses what cannot work, before any of it starts."""
+"""The planner. It finds the stages that a grid is missing, and refuses what cannot work before any starts."""
 
-import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
 
-from gcdbench.components.ffn.base import MaskParams
+from gcdbench.config.labels import label_runs
 from gcdbench.config.spec import RunSpec
-from gcdbench.core import registry
-from gcdbench.core.errors import InputError
-from gcdbench.core.files import cache_folder, existing_ancestor, require_writable
+from gcdbench.core.files import cache_folder, require_writable
 from gcdbench.core.keys import key_of
-from gcdbench.core.settings import flatten, short_name, telling_apart
 from gcdbench.data.images import require_readable
 from gcdbench.engine import hardware
 from gcdbench.engine.resources import Resources, TrialSize
 from gcdbench.engine.stage import Stage
-from gcdbench.engine.stages.chain import bind
+from gcdbench.engine.stages.chain import Splits, bind
 from gcdbench.engine.stages.evaluation import Evaluation
 from gcdbench.engine.stages.held_out import HeldOutOutputs
 from gcdbench.engine.stages.training import Training
-from gcdbench.engine.train.model import mask_params
-from gcdbench.engine.views.bank import BankView
-from gcdbench.grid.memory import peak_bytes
+from gcdbench.grid import memory, space
+from gcdbench.grid.failures import exits_as_errors
 from gcdbench.grid.plan import Plan, PlannedRun
-from gcdbench.grid.tasks import Task
-from gcdbench.store.records import OutputFolder, row_settings
+from gcdbench.grid.tasks import Task, TaskStage
+from gcdbench.grid.worker import is_shared
+from gcdbench.store.records import AskedRow, OutputFolder, row_settings
 
-_ORDER = ("bank", "primitives", "training")
+_Missing = list[tuple[Stage, Evaluation]]
+"""Unfinished stages, upstream ones first, each with the first run that needs it."""
 
 
-def make_plan(specs: list[RunSpec], out: Path, resources: Resources, *, fetch: bool) -> Plan:
-    cache = cache_folder()
+@exits_as_errors()
+def make_plan(
+    specs: list[RunSpec], out: Path, resources: Resources, *, fetch: bool, splits: Splits | None = None
+) -> Plan:
+    """Builds the stages of some runs, and groups the missing ones into tasks.
+
+    Args:
+        specs: The runs.
+        out: The output folder.
+        resources: The machines that will run the tasks.
+        fetch: Whether to download missing weights and decode every image, as a dry run does not.
+        splits: The splits that an earlier plan of the same command has loaded.
+
+    Raises:
+        InputError: If a folder, the data, the weights, the disk space or the GPU would stop the grid.
+    """
+    cache_root, splits = cache_folder(), splits or Splits()
     require_writable(out, "results", "Choose another --out.")
-    require_writable(cache, "caches", "Set GCDBENCH_CACHE to another folder.")
-    bound = bind(specs, OutputFolder(out), cache, hardware.best_precision(resources))
+    require_writable(cache_root, "caches", "Set GCDBENCH_CACHE to another folder.")
+    bound = bind(specs, OutputFolder(out), cache_root, hardware.best_precision(resources), splits)
     runs = list({run.key: run for run in bound}.values())
 
-    seen: set[str] = set()
-    missing = [(stage, run) for run in runs for stage in run.missing(seen)]
+    missing = _missing(runs)
     stages = [stage for stage, _ in missing]
-    _require_space(stages, cache)
+    if stages:
+        resources.require_usable_gpus()
+        space.require_space(stages, out, cache_root)
     embedding = [run for stage, run in missing if isinstance(stage, Training | HeldOutOutputs)]
     inputs = _prepare(embedding, fetch=fetch)
     if any(run.training.backbone.fingerprint() != run.fingerprints["weights"] for run in embedding):
-        return make_plan(specs, out, resources, fetch=fetch)  # keys hang on weights that only just came
+        # The keys depend on weights that have only just been downloaded.
+        return make_plan(specs, out, resources, fetch=fetch, splits=splits)
 
-    memory = max(peak_bytes(run.training, on_gpu=resources.gpus > 0) for run in runs)
-    labels = _labels({run.key: run.identity for run in runs})
-    training_labels = _labels(
-        {run.training.key: {"dataset": run.identity["dataset"]} | run.training.identity for run in runs}
+    main_bytes = max(memory.main_bytes(run.training, on_gpu=resources.gpus > 0) for run in runs)
+    size, to_run = resources.trial_size(main_bytes), {stage.key for stage in stages}
+    dumps = {run.key: run.spec.model_dump(mode="json") for run in runs}
+    labels, rows = (
+        _labels(runs, dumps),
+        {run.key: key_of(row_settings(run.identity, run.fingerprints)) for run in runs},
     )
-    to_run = {stage.key for stage in stages}
+    groups: defaultdict[str, _Missing] = defaultdict(list)
+    for stage, run in missing:
+        groups[stage.scheduled_with.key].append((stage, run))
+    warnings = [*_memory_warnings(runs, main_bytes, resources), *_run_warnings(runs)]
     return Plan(
         out=out,
         runs=[
@@ -63,57 +83,104 @@ def make_plan(specs: list[RunSpec], out: Path, resources: Resources, *, fetch: b
                 run.key,
                 labels[run.key],
                 run.key not in to_run,
-                key_of(row_settings(run.identity, run.fingerprints)),
+                rows[run.key],
                 run.training.key,
             )
             for run in runs
         ],
-        hashes=[run.key for run in bound],
-        plugins={
-            f"{kind} {own['name']}": own["code"]
+        rows={
+            rows[run.key]: AskedRow(identity=run.identity, fingerprints=run.fingerprints, spec=dumps[run.key])
             for run in runs
-            for kind in registry.KINDS
-            if "code" in (own := run.identity.get(kind, {}))
         },
-        cache_bytes=sum(stage.bytes_needed for stage in stages),
-        warnings=list(dict.fromkeys(_warnings(runs, memory, resources))),
-        tasks=_tasks(missing, training_labels, out, cache, resources.trial_size(memory)),
+        hashes=[run.key for run in bound],
+        plugins=_plugins(runs),
+        cache_bytes=space.cache_bytes(stages),
+        output_bytes=space.output_bytes(stages),
+        warnings=list(dict.fromkeys(warnings)),
+        tasks=_in_order([_task(group, to_run, labels, out, cache_root, size) for group in groups.values()]),
+        bound_runs={key: _runs_of(group) for key, group in groups.items()},
         inputs=list(dict.fromkeys([*(path for spec in specs for path in spec.dataset.locations()), *inputs])),
+        device=resources.device_name,
+        precision=" and ".join(sorted({run.spec.training.precision for run in runs})),
+        threads=size.threads,
+        trials_at_once=resources.trials_at_once(size),
     )
 
 
-def _tasks(
-    missing: Sequence[tuple[Stage, Evaluation]],
-    labels: Mapping[str, str],
-    out: Path,
-    cache: Path,
-    size: TrialSize,
-) -> list[Task]:
-    """Group the missing stages, each given with a run that needs it, under their leaders."""
-    groups: defaultdict[str, list[tuple[Stage, Evaluation]]] = defaultdict(list)
-    for stage, run in missing:
-        groups[stage.scheduled_with.key].append((stage, run))
-    group_of = {stage.key: stage.scheduled_with.key for stage, _ in missing}
-    tasks = []
-    for key, group in groups.items():
-        stages = [stage for stage, _ in group]
-        task = Task(
-            key=key,
-            kind=stages[0].scheduled_with.kind,
-            label=labels.get(key) or str(stages[0].scheduled_with),
-            stages=[stage.key for stage in stages],
-            specs=list({run.key: run.spec.model_dump(mode="json") for _, run in group}.values()),
-            needs=sorted({group_of.get(need.key, key) for stage in stages for need in stage.needs} - {key}),
-            out=out,
-            cache=cache,
-            size=size,
+def _missing(runs: Sequence[Evaluation]) -> _Missing:
+    seen: set[str] = set()
+    missing = []
+    for run in runs:
+        # A finished run does not need its training, which may have been deleted. A training that is there
+        # is made again if it is damaged, or lacks the weights that are now to be kept.
+        for last in (run.training, run) if run.training.result.exists() else (run,):
+            missing += [(stage, run) for stage in last.missing(seen)]
+    return missing
+
+
+def _runs_of(group: _Missing) -> list[Evaluation]:
+    return list({run.key: run for _, run in group}.values())
+
+
+def _task(
+    group: _Missing, to_run: set[str], labels: Mapping[str, str], out: Path, cache_root: Path, size: TrialSize
+) -> Task:
+    """Makes one task of the stages that are scheduled together."""
+    main, runs = group[0][0].scheduled_with, _runs_of(group)
+    label, shared = labels.get(main.key) or str(main), is_shared(main)
+    # A parent's training may first be met through its child, but its log is that of its own run.
+    own_runs = [stage for stage, _ in group if isinstance(stage, Evaluation)]
+    log = main.key if shared else (own_runs or runs)[0].key
+    return Task(
+        key=main.key,
+        kind=main.kind,
+        label=label,
+        shared=shared,
+        stages={
+            stage.key: TaskStage(
+                label=labels[stage.key] if stage in own_runs else label,
+                needs=[need.key for need in stage.needs if need.key in to_run],
+                log=stage.key if stage in own_runs else log,
+            )
+            for stage, _ in group
+        },
+        specs=[run.spec.model_dump(mode="json") for run in runs],
+        out=out,
+        cache=cache_root,
+        size=size,
+        step_bytes=memory.step_bytes(main if isinstance(main, Training) else runs[0].training),
+    )
+
+
+def _in_order(tasks: Sequence[Task]) -> list[Task]:
+    """Sorts tasks so that each follows those that it needs, with the shared ones as early as that allows."""
+    by_key = {task.key: task for task in tasks}
+    task_of = {stage: task.key for task in tasks for stage in task.stages}
+    needs = {
+        task.key: dict.fromkeys(
+            task_of[need] for stage in task.stages.values() for need in stage.needs if need not in task.stages
         )
-        tasks.append(task)
-    return sorted(tasks, key=lambda task: _ORDER.index(task.kind))
+        for task in tasks
+    }
+    ordered: dict[str, Task] = {}
+
+    @cache
+    def depth(key: str) -> int:
+        return 1 + max(map(depth, needs[key]), default=0)
+
+    def add(key: str) -> None:
+        if key not in ordered:
+            for need in needs[key]:
+                add(need)
+            ordered[key] = by_key[key]
+
+    for key in [*sorted((task.key for task in tasks if task.shared), key=depth), *by_key]:
+        add(key)
+    return list(ordered.values())
 
 
 def _prepare(runs: Sequence[Evaluation], *, fetch: bool) -> list[Path]:
-    """Make sure of the runs' images and weights, and give some of their files."""
+    """Checks the images and the weights of some runs, and returns a sample of their files."""
     files = []
     for split in {run.split for run in runs}:
         pictures = [
@@ -129,64 +196,42 @@ def _prepare(runs: Sequence[Evaluation], *, fetch: bool) -> list[Path]:
     return files
 
 
-def _labels(identities: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
-    """The method and the FFN, then what else tells each from the others of its method."""
-    rows = {key: flatten(identity) for key, identity in identities.items()}
-    telling = {
-        method: telling_apart(row for row in rows.values() if row["method.name"] == method)
-        for method in {row["method.name"] for row in rows.values()}
+def _plugins(runs: Sequence[Evaluation]) -> dict[str, str]:
+    """Returns the digest of the code of each plugin that the runs use, by kind and name."""
+    found = {}
+    for run in runs:
+        for kind, params in run.spec.components():
+            own = run.identity["addons"][params.name] if kind == "addon" else run.identity.get(kind, {})
+            if "code" in own:
+                found[f"{kind} {params.name}"] = own["code"]
+    return found
+
+
+def _labels(runs: Sequence[Evaluation], dumps: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Returns the label of each run and of its training, by their keys."""
+    trainings = {
+        run.training.key: ({"dataset": run.identity["dataset"]} | run.training.identity, dumps[run.key])
+        for run in runs
     }
-    labels = {}
-    for key, row in rows.items():
-        method, ffn = row["method.name"], row.pop("ffn.name")
-        words = [f"{short_name(path)}={row[path]}" for path in telling[method] if path in row]
-        labels[key] = " ".join(
-            [method, ffn, *words] if registry.get("method", method).trains else [method, *words]
-        )
-    # Runs on two copies of a dataset differ in no setting.
-    uses = Counter(labels.values())
-    return {key: label if uses[label] == 1 else f"{label} {key}" for key, label in labels.items()}
+    return label_runs({run.key: (run.identity, dumps[run.key]) for run in runs}) | label_runs(trainings)
 
 
-def _require_space(stages: Sequence[Stage], cache: Path) -> None:
-    begun = sum(
-        path.stat().st_size
-        for stage in stages
-        if stage.checkpoint.exists()
-        for path in stage.files
-        if path.exists()
-    )
-    needed = sum(stage.bytes_needed for stage in stages)
-    free = shutil.disk_usage(existing_ancestor(cache)).free + begun
-    if needed <= free:
-        return
-
-    def size_with(views: int) -> int:
-        dropped = {stage.key for stage in stages if isinstance(stage, BankView) and stage.view >= views}
-        kept = [stage for stage in stages if dropped.isdisjoint(each.key for each in (stage, *stage.needs))]
-        return sum(stage.bytes_needed for stage in kept)
-
-    most = max((stage.view for stage in stages if isinstance(stage, BankView)), default=0)
-    fits = next((f"{views} or " for views in range(most, 1, -1) if size_with(views) <= free), "")
-    raise InputError(
-        f"training.views: the token banks need {decimal(needed)}, and {cache} has {decimal(free)} free. "
-        f"Set training.views to {fits}live, or GCDBENCH_CACHE to a larger disk, or see `gcdbench cache`."
-    )
-
-
-def _warnings(runs: Sequence[Evaluation], memory: int, resources: Resources) -> Iterator[str]:
-    if memory > (most := max(node.memory for node in resources.fitting)):
+def _memory_warnings(runs: Sequence[Evaluation], main_bytes: int, resources: Resources) -> Iterator[str]:
+    fix = "If it fails, lower training.batch_size or backbone.image_size"
+    if main_bytes > (most := max(node.memory for node in resources.fitting)):
+        yield f"A run may need {decimal(main_bytes)} of memory, and there are {decimal(most)}. {fix}."
+    step_bytes = max(memory.step_bytes(run.training) for run in runs)
+    if 0 < resources.gpu_memory < step_bytes:
         yield (
-            f"A run may need {decimal(memory)} of memory, and there are {decimal(most)}. If it fails, lower "
-            "training.batch_size or backbone.image_size."
+            f"A training step may need {decimal(step_bytes)} of GPU memory, and a trial has "
+            f"{decimal(resources.gpu_memory)}. {fix}{', or raise --gpus-per-trial' * (resources.gpus < 1)}."
         )
-    specs = [run.spec for run in runs]
+
+
+def _run_warnings(runs: Sequence[Evaluation]) -> Iterator[str]:
     for split, name in {run.split: run.spec.dataset.name for run in runs}.items():
         yield from (f"{name}: {warning}" for warning in split.warnings().values())
-    if any(isinstance(spec.ffn, MaskParams) and not mask_params(spec) for spec in specs):
-        yield (
-            "With the FFN of one block replaced, masks cannot reach the class token: those runs train no "
-            "primitives, and K only counts units. Use two blocks to study K."
-        )
-    if not any(spec.trains for spec in specs):
+    for run in runs:
+        yield from run.training.warnings().values()
+    if not any(run.spec.trains for run in runs):
         yield "No method here trains, so ffn, augmentation, trained_blocks and training go unused."

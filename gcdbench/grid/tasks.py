@@ -1,7 +1,8 @@
-"""Units of work as plain data, and the order in which they may run."""
+"""Tasks and their events as plain data, and the schedule that decides which task may run next."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,68 +11,123 @@ from pydantic import BaseModel
 from gcdbench.engine.resources import TrialSize
 
 _MOST_TRIES = 3
+_DIED = (
+    f"Its process died {_MOST_TRIES} times. A component may have crashed or killed it. If memory ran out "
+    "instead, lower training.batch_size, or raise --cpus-per-trial to run fewer trials at once."
+)
+
+
+class TaskStage(BaseModel, frozen=True):
+    """What the schedule knows about one stage of a task."""
+
+    label: str
+    """The name under which its failure is reported."""
+    needs: list[str]
+    """The keys of the unfinished stages that it reads, in this task or in another."""
+    log: str
+    """The name of its log in the output folder."""
 
 
 class Task(BaseModel, frozen=True):
-    """Some stages that one process makes in turn. Holds paths and specs, never tensors."""
+    """A list of stages that one process computes in order. It holds paths and specs, never tensors."""
 
     key: str
     kind: str
     label: str
-    stages: list[str]
+    shared: bool
+    """Whether it fills the cache. Otherwise it is a training with its evaluations."""
+    stages: dict[str, TaskStage]
     specs: list[dict[str, Any]]
-    """Runs from which the stages can be derived."""
-    needs: list[str]
+    """The runs from which another process can rebuild the stages."""
     out: Path
     cache: Path
     size: TrialSize
+    step_bytes: int
+    """An estimate of the GPU memory that it needs besides any token bank."""
     waits: bool = False
-    """Whether to wait if another command is at it. At first, other tasks are done meanwhile."""
+    """Whether to wait if another gcdbench process is computing it. The first attempt does not wait."""
 
 
 class Event(BaseModel, frozen=True):
+    """A report on a task. `lost` means that its process died, and `postponed` that another has its lock."""
+
     task: str
     state: Literal["running", "done", "failed", "postponed", "lost"]
+    stage: str = ""
+    """The key of the stage that is running, or that failed."""
     progress: float = 0.0
     note: str = ""
-    """For the user. Of a failed or lost task, the cause."""
-    log: str = ""
-    """The name of the log that says more."""
+    """A message for the user. For a failed task it is the cause."""
     metrics: dict[str, float] = {}
+    traceback: str = ""
+    """The traceback of an exception that gcdbench has no explanation for."""
+    log: str = ""
+    """The name of the log that says more about a failure."""
+    failed_stages: list[str] = []
+    """The stages of this task that the failure took with it, starting with `stage`."""
+    continues: bool = False
+    """Whether the task has other stages, which still run after this failure."""
+
+
+Emit = Callable[[Event], None]
 
 
 class Schedule:
-    """Hands out each task once all that it needs is done."""
+    """Hands out each task once the stages that it needs are done.
+
+    A task stops at its first failure. Its other stages are handed out again, so that they can run in a
+    fresh process, and only the stages that need the failed one fail with it.
+
+    Args:
+        tasks: The tasks, each after all those that it needs.
+    """
 
     def __init__(self, tasks: Iterable[Task]) -> None:
-        self.waiting = {task.key: task for task in tasks}
-        self._tasks = dict(self.waiting)
+        self._waiting = {task.key: task for task in tasks}
+        self._order = list(self._waiting)
+        self._running: dict[str, Task] = {}
         self._done: set[str] = set()
-        self._losses: Counter[str] = Counter()
+        self._deaths: Counter[str] = Counter()
 
     def take(self) -> Task | None:
-        ready = (key for key, task in self.waiting.items() if self._done.issuperset(task.needs))
-        key = next(ready, None)
-        return None if key is None else self.waiting.pop(key)
+        """Returns the next task that is ready, with the stages that it has left, or None if there is none."""
+        for key, task in self._waiting.items():
+            needs = (need for stage in task.stages.values() for need in stage.needs)
+            if all(need in self._done or need in task.stages for need in needs):
+                self._running[key] = self._waiting.pop(key)
+                return task
+        return None
 
     def finish(self, event: Event) -> list[Event]:
-        """The event, then the failure of every task that can no longer run."""
-        key, task = event.task, self._tasks[event.task]
+        """Takes the last event of an attempt, and returns it with the failures that follow from it."""
+        task = self._running.pop(event.task)
         if event.state == "done":
-            self._done.add(key)
+            self._done.update(task.stages)
             return [event]
-        self._losses[key] += event.state == "lost"
-        if event.state != "failed" and self._losses[key] < _MOST_TRIES:
-            self.waiting[key] = task.model_copy(update={"waits": True})
-            return [event]
-        if event.state == "lost":
-            note = (
-                f"Its process died {_MOST_TRIES} times. If memory ran out, lower training.batch_size, or "
-                "raise --cpus-per-trial to run fewer trials at once."
-            )
-            event = event.model_copy(update={"state": "failed", "note": note})
-        events, note = [event], f"It needs '{task.label}', which failed."
-        for dependent in [other for other, waiting in self.waiting.items() if key in waiting.needs]:
-            if self.waiting.pop(dependent, None):
-                events += self.finish(Event(task=dependent, state="failed", note=note, log=event.log))
+        stage = event.stage or next(iter(task.stages))
+        self._done.update(takewhile(lambda key: key != stage, task.stages))
+        left = {key: each for key, each in task.stages.items() if key not in self._done}
+        self._waiting[task.key] = task.model_copy(update={"stages": left, "waits": True})
+        self._deaths[stage] += event.state == "lost"
+        if event.state == "lost" and self._deaths[stage] >= _MOST_TRIES:
+            event = event.model_copy(update={"state": "failed", "note": _DIED})
+        return self._fail(event, stage) if event.state == "failed" else [event]
+
+    def _fail(self, event: Event, stage: str) -> list[Event]:
+        """Removes a stage and everything downstream of it, and returns an event for each task affected."""
+        origin, failed, events = self._waiting[event.task].stages[stage], {stage}, []
+        downstream = Event(task="", state="failed", note=f"It needs '{origin.label}', which failed.")
+        for task in filter(None, map(self._waiting.get, self._order)):
+            for key, each in task.stages.items():
+                if not failed.isdisjoint(each.needs):
+                    failed.add(key)
+            if not (lost := [key for key in task.stages if key in failed]):
+                continue
+            if left := {key: each for key, each in task.stages.items() if key not in failed}:
+                self._waiting[task.key] = task.model_copy(update={"stages": left})
+            else:
+                del self._waiting[task.key]
+            details = {"stage": lost[0], "failed_stages": lost, "continues": bool(left), "log": origin.log}
+            cause = event if task.key == event.task else downstream
+            events.append(cause.model_copy(update={"task": task.key, **details}))
         return events

@@ -1,4 +1,4 @@
-"""Keeps an output folder's account of a grid: what was asked, what failed, and the leaderboard."""
+"""Records in the output folder which runs a grid asked for and which failed, and writes the leaderboard."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gcdbench.core.errors import DamagedError
-from gcdbench.core.keys import key_of
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tasks import Event
+from gcdbench.results.plans import write_plan
 from gcdbench.store.integrity import lock_of
-from gcdbench.store.records import AskedRun, FailureRecord, OutputFolder, PlanRecord, RunRecord
+from gcdbench.store.records import AskedRun, FailureRecord, OutputFolder, RunRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,19 +18,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What `run` and `run_grid` return.
+
+    Attributes:
+        records: The records of the config's finished runs, whether this call or an earlier one made them.
+        failures: The cause of each failure, by the label of the run or the shared stage.
+        leaderboard: The table over every record in the output folder, as in its `leaderboard.csv`. It is
+            None if the folder has no record.
+    """
+
     records: Sequence[RunRecord]
-    """Of the config's runs that are done, by this call or an earlier one."""
     failures: Mapping[str, str]
-    """The cause, by the label of each run or shared stage that failed."""
     leaderboard: "pd.DataFrame | None"
-    """Over every record in the output folder, as in its `leaderboard.csv`. None if there is no record."""
 
 
 class RunTracker:
+    """Follows the events of one plan. Making it stores the plan, and clears the runs' earlier failures."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan, self.folder = plan, OutputFolder(plan.out)
-        self._open = {task.key: task for task in plan.tasks}
-        self._failures: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
+        self._hashes = {run.hash for run in plan.runs}
+        self._unfinished = {task.key: dict(task.stages) for task in plan.tasks}
         # A newer format would stop the leaderboard, so it is refused before the work.
         for path in self.folder.records():
             with suppress(DamagedError, FileNotFoundError):
@@ -38,39 +47,57 @@ class RunTracker:
         asked = [
             AskedRun(hash=run.hash, label=run.label, row=run.row, training=run.training) for run in plan.runs
         ]
-        PlanRecord(runs=asked, plugins=dict(plan.plugins)).write(
-            self.folder.plan(key_of(sorted(run.hash for run in asked)))
-        )
-        for run in plan.runs:
-            self.folder.failure(run.hash).unlink(missing_ok=True)
+        write_plan(self.folder, asked, plan.rows, plan.baseline)
+        for failure in (self.folder.failure(run.hash) for run in plan.runs):
+            with suppress(DamagedError, FileNotFoundError):
+                # Only the logs of this plan's own stages go, and not Ray's.
+                if (log := FailureRecord.read(failure).log) in self._hashes or log in self._unfinished:
+                    self.folder.log(log).unlink()
+            failure.unlink(missing_ok=True)
 
     def enter(self, event: Event) -> None:
-        if event.state not in ("done", "failed"):
+        """Stores the failure that an event reports, for each run that it concerns."""
+        stages = self._unfinished[event.task]
+        if event.state == "done":
+            stages.clear()
+        if event.state != "failed":
             return
-        task = self._open.pop(event.task)
-        if event.state == "failed":
-            log = self.folder.log(event.log)
-            self._failures[task.label] = event.note + (f" See {log}" if log.exists() else "")
-            for run in self.plan.runs:
-                if run.hash in task.stages and not self.folder.record(run.hash).exists():
-                    with suppress(OSError):  # the disk may be what failed
-                        FailureRecord(cause=event.note, log=event.log).write(self.folder.failure(run.hash))
+        log = self.folder.log(event.log)
+        self.failures[stages[event.stage].label] = event.note + (f" See {log}" if log.exists() else "")
+        for key in event.failed_stages:
+            del stages[key]
+            if key in self._hashes and not self.folder.record(key).exists():
+                with suppress(OSError):  # the disk may be what failed
+                    FailureRecord(cause=event.note, log=event.log).write(self.folder.failure(key))
+        if not event.continues:
+            stages.clear()
 
-    def close(self) -> Outcome:
-        from gcdbench.results.leaderboard import Leaderboard, write_csv
-        from gcdbench.results.runs import Runs
+    def fail_unfinished(self, cause: str, log: str) -> None:
+        """Marks every task that has not ended as failed."""
+        for task, stages in self._unfinished.items():
+            if keys := list(stages):
+                self.enter(
+                    Event(task=task, state="failed", stage=keys[0], failed_stages=keys, note=cause, log=log)
+                )
 
-        for key in list(self._open):
-            self.enter(Event(task=key, state="failed", note="Ray stopped before it finished.", log="ray"))
+    def records(self) -> list[RunRecord]:
+        """Returns the records of the plan's finished runs."""
         records = []
         for run in self.plan.runs:
             with suppress(DamagedError, FileNotFoundError):
                 records.append(RunRecord.read(self.folder.record(run.hash)))
-        # Under a lock, or a command that shares the folder could put an older table over this one.
+        return records
+
+    def write_leaderboard(self) -> "pd.DataFrame | None":
+        """Writes and returns the table over every record in the folder, if there is one."""
+        from gcdbench.results.leaderboard import Leaderboard, write_csv
+        from gcdbench.results.runs import Runs
+
+        # Without the lock, a command that shares the folder could write an older table over this one.
         with lock_of(self.folder.leaderboard):
             runs = Runs.read([self.plan.out])
             if (table := Leaderboard(runs).table if runs.records else None) is None:
                 self.folder.leaderboard.unlink(missing_ok=True)
             else:
                 write_csv(table, self.folder.leaderboard)
-        return Outcome(records, self._failures, table)
+        return table

@@ -1,114 +1,168 @@
-"""Carries out tasks in this process."""
+"""Computes the stages of tasks in this process, which is either the caller's or a Ray trial's."""
 
 import traceback
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 
 import torch
 
 from gcdbench.config.spec import RunSpec
-from gcdbench.core import registry
-from gcdbench.core.errors import InputError, TrainingError, explain_os_error
-from gcdbench.core.files import write_text
+from gcdbench.core.errors import TrainingError
 from gcdbench.engine import hardware
-from gcdbench.engine.stage import Stage
-from gcdbench.engine.stages.chain import bind
-from gcdbench.grid.tasks import Event, Schedule, Task
-from gcdbench.store.integrity import is_locked, lock_of
+from gcdbench.engine.stage import Progress, Stage, with_upstream
+from gcdbench.engine.stages.chain import Splits, bind
+from gcdbench.engine.stages.evaluation import Evaluation
+from gcdbench.engine.stages.training import Training
+from gcdbench.engine.views import feeding
+from gcdbench.grid import logs
+from gcdbench.grid.failures import exits_as_errors, explain
+from gcdbench.grid.plan import Plan
+from gcdbench.grid.tasks import Emit, Event, Schedule, Task
+from gcdbench.store import cache
+from gcdbench.store.integrity import is_locked
 from gcdbench.store.records import OutputFolder
 
-Emit = Callable[[Event], None]
+_GPU_IS_BROKEN = (
+    " It left CUDA unusable in this process, so the remaining runs were not started. `gcdbench grid` goes on "
+    "in a fresh process after such a failure."
+)
 
 
-def execute_all(tasks: Iterable[Task], emit: Emit) -> None:
-    schedule = Schedule(tasks)
+def execute_all(plan: Plan, emit: Emit, *, fail_fast: bool = False, pdb: bool = False) -> None:
+    """Runs a plan's tasks one after another, on the stages that the planner built.
+
+    Args:
+        plan: The plan.
+        emit: Is called with every event.
+        fail_fast: Whether to stop at the first failure.
+        pdb: Whether to open the debugger where a stage fails.
+    """
+    schedule = Schedule(plan.tasks)
     while task := schedule.take():
-        for event in schedule.finish(execute(task, emit)):
+        last = execute(task, emit, plan.bound_runs[task.key], pdb=pdb)
+        if broken := last.state == "failed" and hardware.gpu_is_broken():
+            last = last.model_copy(update={"note": last.note + _GPU_IS_BROKEN})
+        for event in schedule.finish(last):
             emit(event)
+        if broken or (fail_fast and last.state == "failed"):
+            return
 
 
-def execute(task: Task, emit: Emit) -> Event:
-    """Emits progress, and gives the last event. A failure is an event too, with its traceback in a log."""
-    log = OutputFolder(task.out).log(task.key)
+def execute(
+    task: Task,
+    emit: Emit,
+    source: Sequence[Evaluation] | Splits | None = None,
+    *,
+    log_prints: bool = False,
+    pdb: bool = False,
+) -> Event:
+    """Computes the stages of one task, up to the first that fails.
+
+    Args:
+        task: The task.
+        emit: Is called with each report of progress.
+        source: The task's runs as the planner bound them. A process that does not have those binds the
+            task's specs, and may give the splits that it has already loaded.
+        log_prints: Whether what a stage prints goes to its log.
+        pdb: Whether to open the debugger where a stage fails.
+
+    Returns:
+        The task's last event. A failure is an event too, and its traceback is written to the stage's log.
+    """
+    folder, key = OutputFolder(task.out), next(iter(task.stages))
     try:
-        with hardware.using(task.size.threads, gpu=task.size.gpus):
-            known = _stages_by_key(task)
+        with exits_as_errors():
+            known = _stages_by_key(task, source)
+            if not task.waits and is_locked(known[key].result):
+                return Event(
+                    task=task.key, state="postponed", note="another gcdbench process is computing this stage"
+                )
             stages = [known[key] for key in task.stages]
-            if not task.waits and is_locked(stages[0].result):
-                return Event(task=task.key, state="postponed", note="another command is at it")
-            # What another command has made meanwhile must not pass for very quick work.
-            if any(stage.state() != "done" for stage in stages):
-                emit(Event(task=task.key, state="running"))
-            with _using_the_cache(known.values(), task.cache):
-                errors = _make(stages, task, emit)
+            cached = {each.result.parent for each in known.values() if is_shared(each)}
+            with cache.using(cached):
+                for number, stage in enumerate(stages):
+                    key = stage.key
+                    # What another process has finished meanwhile must not pass for very quick work.
+                    if stage.state() != "done":
+                        log = folder.log(task.stages[key].log)
+                        with logs.printing_to(log) if log_prints else nullcontext():
+                            _make(stage, task, partial(_report, emit, task, stages, number))
     except Exception as error:
-        errors = [error]
-    if not errors:
-        log.unlink(missing_ok=True)
-        return Event(task=task.key, state="done", progress=1.0)
-    with suppress(OSError):  # the disk may be what failed
-        write_text(log, "\n".join("".join(traceback.format_exception(error)) for error in errors))
-    return Event(task=task.key, state="failed", note=_cause(errors[0]), log=task.key)
+        whole = "".join(traceback.format_exception(error))
+        logs.append(folder.log(task.stages[key].log), whole)
+        if pdb:
+            _debug(error, whole)
+        cause, unexplained = explain(error)
+        traceback.clear_frames(error.__traceback__)  # the frames would keep the model in memory
+        return Event(
+            task=task.key, state="failed", stage=key, note=cause, traceback="" if pdb else unexplained
+        )
+    return Event(task=task.key, state="done", progress=1.0)
 
 
-def _stages_by_key(task: Task) -> dict[str, Stage]:
-    known: dict[str, Stage] = {}
-    pending: list[Stage] = list(
-        bind([RunSpec.parse(s) for s in task.specs], OutputFolder(task.out), task.cache)
+def is_shared(stage: Stage) -> bool:
+    """Returns whether a stage is stored in the cache, and not with a training in the output folder."""
+    return not isinstance(stage.scheduled_with, Training)
+
+
+def _stages_by_key(task: Task, source: Sequence[Evaluation] | Splits | None) -> dict[str, Stage]:
+    """Returns the stages of the task's runs, if their inputs are still those that were planned for."""
+    if isinstance(source, Sequence):
+        runs = source
+    else:
+        runs = bind(list(map(RunSpec.parse, task.specs)), OutputFolder(task.out), task.cache, splits=source)
+    known = with_upstream(runs)
+    # Images are checked as they are read.
+    unchanged = all(
+        run.spec.identity() == run.identity
+        and run.training.backbone.fingerprint() == run.fingerprints["weights"]
+        for run in runs
     )
-    while pending:
-        stage = pending.pop()
-        if known.setdefault(stage.key, stage) is stage:
-            pending += stage.needs
-    if not known.keys() >= set(task.stages):
+    if not (unchanged and known.keys() >= task.stages.keys()):
         raise TrainingError(
             "The images, the weights or the code changed after the grid started. Call the command again."
         )
     return known
 
 
-def _make(stages: Sequence[Stage], task: Task, emit: Emit) -> list[Exception]:
-    """A stage that fails stops only those that need it: a training's other evaluators go on."""
-    total, finished = sum(stage.effort for stage in stages), 0.0
-    errors, failed = [], set[str]()
-
-    def progress(share: float, /, *, note: str = "", metrics: Mapping[str, float] | None = None) -> None:
-        overall = (finished + share * stage.effort) / total
-        emit(Event(task=task.key, state="running", progress=overall, note=note, metrics=dict(metrics or {})))
-
-    for stage in stages:
-        try:
-            if failed.isdisjoint(need.key for need in stage.needs):
-                stage.ensure(progress)
-            else:
-                failed.add(stage.key)
-        except Exception as error:
-            traceback.clear_frames(error.__traceback__)  # or they would keep the model in memory
-            errors.append(error)
-            failed.add(stage.key)
-        finished += stage.effort
-    return errors
+def _make(stage: Stage, task: Task, progress: Progress) -> None:
+    using = partial(hardware.using, task.size.threads, gpu=task.size.gpus)
+    progress(0)
+    try:
+        with using(step_bytes=task.step_bytes), hardware.measuring_memory():
+            return stage.ensure(progress)
+    except torch.OutOfMemoryError:
+        if not feeding.release():
+            raise
+    finally:
+        feeding.release()
+    # The room left for the step was only an estimate. Reading the bank from disk gives the same result.
+    progress(0, note="the GPU ran out of memory, so the token bank is now read from disk")
+    with using(step_bytes=float("inf")), hardware.measuring_memory():
+        stage.ensure(progress)
 
 
-@contextmanager
-def _using_the_cache(stages: Iterable[Stage], cache: Path) -> Iterator[None]:
-    """Hold a lock in each entry, so that pruning leaves it alone and knows when it was last used."""
-    with ExitStack() as stack:
-        for folder in {stage.result.parent for stage in stages if stage.result.is_relative_to(cache)}:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = lock_of(folder / f"reader-{uuid.uuid4().hex}")
-            stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
-            stack.enter_context(lock)
-        yield
+def _report(
+    emit: Emit,
+    task: Task,
+    stages: Sequence[Stage],
+    number: int,
+    share: float,
+    /,
+    *,
+    note: str = "",
+    metrics: Mapping[str, float] | None = None,
+) -> None:
+    """Emits the progress of the stage `stages[number]` as a share of the whole task."""
+    efforts = [stage.effort for stage in stages]
+    overall = (sum(efforts[:number]) + share * efforts[number]) / sum(efforts)
+    details = {"stage": stages[number].key, "progress": overall, "note": note, "metrics": metrics or {}}
+    emit(Event(task=task.key, state="running", **details))
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, InputError | TrainingError):
-        return str(error)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-        return "Memory ran out. Lower training.batch_size, or give each trial more CPUs or GPU."
-    if isinstance(error, OSError):
-        return explain_os_error(error)
-    return registry.blame(error)
+def _debug(error: Exception, whole_traceback: str) -> None:
+    import pdb
+
+    print(whole_traceback, end="")
+    pdb.post_mortem(error.__traceback__)

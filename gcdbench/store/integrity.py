@@ -1,4 +1,4 @@
-"""Locks that die with their owner, and checks that a stored file is still what was written."""
+"""File locks between processes, and checks that a stored file is still what was written."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +13,7 @@ _BYTES_WORTH_A_STAMP = 2**20
 
 
 def lock_of(path: Path) -> FileLock:
-    """The system frees it when its process ends, however that happens."""
+    """Returns the lock that guards a file. The system frees it when its process ends, even by a kill."""
     return FileLock(path.with_name(f".{path.name}.lock"))
 
 
@@ -29,7 +29,7 @@ def is_held(lock_file: Path) -> bool:
     except Timeout:
         return True
     except OSError:
-        pass  # in another user's folder, which is only being looked at
+        pass  # the lock is in another user's folder, which this process only reads
     return False
 
 
@@ -38,7 +38,10 @@ def digests(paths: Iterable[Path]) -> dict[str, str]:
 
 
 def is_intact(path: Path, digest: str) -> bool:
-    """A large file is hashed again only if its size or times have changed: a bank may be 400 GB."""
+    """Returns whether a file has a digest.
+
+    A large file is hashed again only if its size or its times have changed, since a bank may be 400 GB.
+    """
     with suppress(OSError):
         if _stamp_file(path).read_bytes() == _stamp_text(path, digest):
             return True
@@ -48,7 +51,7 @@ def is_intact(path: Path, digest: str) -> bool:
 
 
 def stamp(path: Path, digest: str) -> str:
-    """Remember that the file, as it is now, has this digest."""
+    """Notes beside a large file that it has this digest at its present size and times. Returns it."""
     with suppress(OSError):
         if path.stat().st_size >= _BYTES_WORTH_A_STAMP:
             _stamp_file(path).write_bytes(_stamp_text(path, digest))
@@ -56,6 +59,7 @@ def stamp(path: Path, digest: str) -> str:
 
 
 def set_aside(path: Path) -> None:
+    """Renames a damaged file to `*.damaged`, so that nothing is lost when it is made again."""
     with suppress(FileNotFoundError):
         path.replace(path.with_name(path.name + DAMAGED))
 

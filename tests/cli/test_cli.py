@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import gcdbench
-from gcdbench.cli.forecast import Forecast
+from gcdbench.cli.progress import TimeLeft
 from gcdbench.core import registry
 from gcdbench.grid.ray import session
 from gcdbench.grid.tasks import Event
@@ -78,11 +78,11 @@ def test_a_dry_run_shows_the_runs_and_the_banks_size_and_writes_nothing(cli, con
 
 def test_the_time_left_follows_each_kinds_pace_and_ignores_a_resumed_leap(out):
     tasks = gcdbench.plan(tiny_config(seeds=[0, 1, 2]), out).tasks
-    forecast, (*banks, first, second, _) = Forecast(tasks), (task.key for task in tasks)
+    time_left, (*banks, first, second, _) = TimeLeft(tasks), tasks
 
     def after(task, seconds, state="running", **event):
-        forecast.enter(Event(task=task, state=state, **event), seconds)
-        return str(forecast)
+        time_left.enter(task, Event(task=task.key, state=state, **event), seconds)
+        return str(time_left)
 
     assert after(banks[0], 0) == ""
     assert after(banks[0], 10, "done") == "at least 30 s left"
@@ -91,19 +91,20 @@ def test_the_time_left_follows_each_kinds_pace_and_ignores_a_resumed_leap(out):
     after(first, 10)
     after(second, 10)
     after(first, 10, progress=0.5, note="resumed")
-    assert after(first, 70, progress=0.6) == "about 12 min left"  # 2.4 runs of 600 s, two at once
+    after(first, 70, progress=0.6)
+    assert after(second, 70, progress=0.1) == "about 12 min left"  # 2.3 runs of 600 s, two at once
 
 
 def test_the_time_left_ignores_what_another_command_made(out):
     tasks = gcdbench.plan(tiny_config(), out).tasks
-    forecast, (found, awaited, own, *_) = Forecast(tasks), tasks
+    time_left, (found, awaited, own, *_) = TimeLeft(tasks), tasks
     execute(found, lambda event: None)
-    forecast.enter(execute(found, lambda event: forecast.enter(event, 0)), 1)
+    time_left.enter(found, execute(found, lambda event: time_left.enter(found, event, 0)), 1)
     for second, state in enumerate(["postponed", "running", "done"]):
-        forecast.enter(Event(task=awaited.key, state=state), second)
-    assert str(forecast) == ""
-    forecast.enter(execute(own, lambda event: forecast.enter(event, 10)), 20)
-    assert str(forecast).endswith(" left")
+        time_left.enter(awaited, Event(task=awaited.key, state=state), second)
+    assert str(time_left) == ""
+    time_left.enter(own, execute(own, lambda event: time_left.enter(own, event, 10)), 20)
+    assert str(time_left).endswith(" left")
 
 
 def test_run_then_grid_then_leaderboard(cli, config, tmp_path):
@@ -148,7 +149,7 @@ def test_list_shows_names_and_then_parameters(cli):
 
 def test_every_component_describes_itself_and_its_parameters():
     components = gcdbench.list_components()
-    assert {component.kind for component in components} == set(registry.KINDS)
+    assert {component.kind for component in components} == {*registry.KINDS, "addon"}
     for component in components:
         assert registry.get(component.kind, component.name).__doc__, component.name
         assert component.citation, component.name

@@ -49,6 +49,7 @@ def test_trials_that_share_a_gpu_share_its_room(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (60, 80))
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 0)
     rooms = []
     for share in (1, 0.25, 0):
         with hardware.using(1, gpu=share):
@@ -99,8 +100,7 @@ class Waits(TorchDispatchMode):
 
 def ready_to_step(out, method, ffn):
     trainer = tiny_trainer(out, method=method, ffn=ffn)
-    trainer.model.method.before_epoch(trainer.epoch(0))
-    trainer.optimisers.start_epoch(0)
+    trainer.before_epoch(0)
     return trainer
 
 

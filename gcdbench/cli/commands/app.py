@@ -75,5 +75,6 @@ Gpus = Annotated[
 
 
 def output_folder(config: str, out: Path | None) -> Path:
-    """Return the folder given with `--out`, or `results/` plus the config's name."""
-    return out or Path("results") / Path(config).stem
+    """Returns the folder given with `--out`, or `results/` plus the config's name or the record's hash."""
+    path = Path(config)
+    return out or Path("results") / (path.resolve().parent.name if path.name == "record.json" else path.stem)

@@ -8,7 +8,7 @@ import gcdbench
 from gcdbench import cli
 from gcdbench.cli.commands.app import app
 
-cache = typer.Typer(help="List the cache of token banks and primitive models, or prune it.")
+cache = typer.Typer(help="List or prune the cache of token banks and other shared stages.")
 app.add_typer(cache, name="cache")
 
 
@@ -28,11 +28,11 @@ def list_cache() -> None:
 def prune(
     keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="Entries to remove.")] = None,
     older_than: Annotated[
-        float | None, typer.Option(metavar="DAYS", min=0, help="Remove entries unused for so long.")
+        float | None, typer.Option(metavar="DAYS", min=0, help="Remove entries unused for this many days.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Remove every entry.")] = False,
 ) -> None:
-    """Remove entries, and whatever was set aside as damaged. Those in use stay."""
+    """Remove entries, and damaged or half-written files. Entries that are in use are kept."""
     cli.upkeep.show_pruned(
         gcdbench.prune_cache(*keys or (), older_than=0 if everything else older_than), gcdbench.list_cache()
     )

@@ -1,15 +1,20 @@
 """The commands that run grids."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import gcdbench
 from gcdbench import cli
 from gcdbench.cli.commands.app import Config, Cpus, Gpus, Out, Overrides, Plugins, app, output_folder
+
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show the runs, their disk space and the device, and run nothing.")
+]
 
 
 @app.command()
@@ -23,33 +28,17 @@ def grid(
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Join a running Ray cluster. `auto` finds it.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run, and stop.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
-    """Run what is missing of a grid on Ray Tune, and write DIR/leaderboard.csv."""
+    """Run the missing runs of a grid in parallel on Ray Tune, and write DIR/leaderboard.csv."""
+    if dry_run and address is not None:
+        cli.output.warn("A dry run plans for this machine. On the cluster, `precision: auto` may differ.")
+        cpus_per_trial = gpus_per_trial = None
+    folder, options = output_folder(config, out), _options(overrides, plugins, cpus_per_trial, gpus_per_trial)
     if dry_run:
-        if address is not None:
-            cli.output.warn("A dry run plans for this machine. On the cluster, `precision: auto` may differ.")
-            cpus_per_trial = gpus_per_trial = None
-        plan = gcdbench.plan(
-            config,
-            output_folder(config, out),
-            overrides=overrides or (),
-            plugins=plugins or (),
-            cpus_per_trial=cpus_per_trial,
-            gpus_per_trial=gpus_per_trial,
-        )
-        cli.output.show_runs(plan)
-        cli.output.show_plan(plan)
+        _show(gcdbench.plan(config, folder, **options))
     else:
-        _execute(
-            partial(gcdbench.run_grid, address=address),
-            config,
-            out,
-            overrides,
-            plugins,
-            cpus_per_trial,
-            gpus_per_trial,
-        )
+        _execute(partial(gcdbench.run_grid, config, folder, address=address, **options), folder)
 
 
 @app.command()
@@ -60,9 +49,18 @@ def run(
     plugins: Plugins = None,
     cpus_per_trial: Cpus = None,
     gpus_per_trial: Gpus = None,
+    dry_run: DryRun = False,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", "-x", help="Stop at the first failure.")] = False,
+    pdb: Annotated[
+        bool, typer.Option("--pdb", help="Stop at the first failure, and open the debugger there.")
+    ] = False,
 ) -> None:
-    """The same as grid, in this process and without Ray, for debugging."""
-    _execute(gcdbench.run, config, out, overrides, plugins, cpus_per_trial, gpus_per_trial)
+    """Run the same runs as `grid`, but one after another in this process, which is easier to debug."""
+    folder, options = output_folder(config, out), _options(overrides, plugins, cpus_per_trial, gpus_per_trial)
+    if dry_run:
+        _show(replace(gcdbench.plan(config, folder, **options), trials_at_once=1))
+    else:
+        _execute(partial(gcdbench.run, config, folder, fail_fast=fail_fast, pdb=pdb, **options), folder)
 
 
 @app.command()
@@ -73,26 +71,25 @@ def status(
     cli.upkeep.show_status(gcdbench.status(folder))
 
 
-def _execute(
-    function: Callable[..., "gcdbench.Outcome"],
-    config: str,
-    out: Path | None,
-    overrides: list[str] | None,
-    plugins: list[str] | None,
-    cpus: float | None,
-    gpus: float | None,
-) -> None:
-    folder = output_folder(config, out)
+def _options(
+    overrides: list[str] | None, plugins: list[str] | None, cpus: float | None, gpus: float | None
+) -> dict[str, Any]:
+    return {
+        "overrides": overrides or (),
+        "plugins": plugins or (),
+        "cpus_per_trial": cpus,
+        "gpus_per_trial": gpus,
+    }
+
+
+def _show(plan: "gcdbench.Plan") -> None:
+    cli.output.show_runs(plan)
+    cli.output.show_plan(plan)
+
+
+def _execute(function: Callable[..., "gcdbench.Outcome"], folder: Path) -> None:
     with cli.progress.ProgressDisplay() as display:
-        outcome = function(
-            config,
-            folder,
-            overrides=overrides or (),
-            plugins=plugins or (),
-            cpus_per_trial=cpus,
-            gpus_per_trial=gpus,
-            _watcher=display,
-        )
+        outcome = function(_watcher=display)
     cli.output.show_outcome(outcome, display.labels, folder)
     if outcome.failures:
         raise typer.Exit(1)

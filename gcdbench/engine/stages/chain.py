@@ -1,4 +1,4 @@
-"""Joins specs to their data and this machine, as chains of stages."""
+"""Binds specs to their data and folders, which turns each into a chain of stages."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,41 +12,87 @@ from gcdbench.core.errors import InputError
 from gcdbench.data.split import Split, load_split
 from gcdbench.data.validation import validation_split
 from gcdbench.engine.stages import scoring
-from gcdbench.engine.stages.class_count import Count, Estimate, FixedCount
+from gcdbench.engine.stages.class_count import Count, FixedCount
+from gcdbench.engine.stages.estimate import Estimate
 from gcdbench.engine.stages.evaluation import Evaluation
+from gcdbench.engine.stages.shared import SharedStages
 from gcdbench.engine.stages.training import Training
-from gcdbench.engine.views.sources import Sources
 from gcdbench.store.records import OutputFolder, RunRecord
 
+MOST_SHARED_STAGES = 20_000
+"""The most token bank views and other cached arrays that one grid may read."""
 _UNSET_IT = "Unset it, and the right parent is trained or reused."
 
 
-def bind(
-    specs: list[RunSpec], out: OutputFolder, cache: Path, auto: Precision = "float32"
-) -> list[Evaluation]:
-    """The last stage of each run. Reads each dataset once. `auto` is what that precision means."""
-    chains: dict[tuple[str, bool, Validation | None], _Chain] = {}
-    runs = []
-    for spec in specs:
-        wanted = spec.dataset.model_dump_json(), spec.held_out, spec.validation
-        if wanted not in chains:
-            split = split_of(spec)
-            chains[wanted] = _Chain(split, out, auto, Sources(cache, split.visible.images))
-        runs.append(chains[wanted].evaluation(spec))
-    return runs
+class Splits:
+    """Loads the split of each spec, and reads each dataset only once.
+
+    Args:
+        latest_only: Whether to forget a dataset when another is asked for, to bound a worker's memory.
+    """
+
+    def __init__(self, *, latest_only: bool = False) -> None:
+        self._latest_only = latest_only
+        self._loaded: dict[tuple[str, bool], dict[Validation | None, Split]] = {}
+
+    def of(self, spec: RunSpec) -> Split:
+        if (dataset := (spec.dataset.model_dump_json(), spec.held_out)) not in self._loaded:
+            if self._latest_only:
+                self._loaded.clear()
+            whole = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
+            self._loaded[dataset] = {None: whole}
+        splits = self._loaded[dataset]
+        if spec.validation and spec.validation not in splits:
+            whole = splits[None]
+            splits[spec.validation] = validation_split(whole.visible, whole.known_names, spec.validation)
+        return splits[spec.validation]
 
 
 def split_of(spec: RunSpec) -> Split:
-    split = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
-    return validation_split(split.visible, split.known_names, spec.validation) if spec.validation else split
+    return Splits().of(spec)
+
+
+def bind(
+    specs: list[RunSpec],
+    out: OutputFolder,
+    cache: Path,
+    auto: Precision = "float32",
+    splits: Splits | None = None,
+) -> list[Evaluation]:
+    """Builds the stages of some runs, without computing any.
+
+    Args:
+        specs: The runs.
+        out: The folder that stores trainings and records.
+        cache: The folder that stores shared stages.
+        auto: The precision that `training.precision: auto` stands for.
+        splits: The splits that this process has already loaded.
+
+    Returns:
+        The last stage of each run, through whose `needs` all its other stages are reached.
+    """
+    splits, chains, runs, arrays = splits or Splits(), dict[Split, _Chain](), [], set[str]()
+    for spec in specs:
+        if (split := splits.of(spec)) not in chains:
+            chains[split] = _Chain(split, out, auto, SharedStages(cache, split.visible.images))
+        runs.append(run := chains[split].evaluation(spec))
+        arrays.update(need.key for need in run.training.needs if need.bytes_needed)
+        if len(arrays) > MOST_SHARED_STAGES:
+            raise InputError(
+                f"training.views: the grid needs more than {MOST_SHARED_STAGES:,} token bank views and other "
+                "cached arrays, which is the limit. Lower training.views, or split the config."
+            )
+    return runs
 
 
 @dataclass(frozen=True)
 class _Chain:
+    """Builds the stages of the runs on one split."""
+
     split: Split
     out: OutputFolder
     auto: Precision
-    sources: Sources
+    shared: SharedStages
 
     def evaluation(self, spec: RunSpec) -> Evaluation:
         training = self.training(spec)
@@ -65,7 +111,8 @@ class _Chain:
             spec = spec.with_parent(parent.spec)
         count = self.count(spec, None) if spec.component("method").uses_class_count else None
         monitor = partial(scoring.monitor, spec, self.split)
-        return Training(spec, self.split.visible, count, parent, monitor, self.out, self.sources)
+        visible, names = self.split.visible, self.split.known_names
+        return Training(spec, visible, count, parent, monitor, self.out, self.shared, names)
 
     def count(self, spec: RunSpec, trained: Training | None) -> Count:
         if spec.num_classes != "estimate":
@@ -73,16 +120,16 @@ class _Chain:
         return Estimate(spec, trained or self.pretrained(spec), self.out)
 
     def pretrained(self, spec: RunSpec) -> Training:
-        """A run's untrained features. If it has a bank, they come from that, which spares a pass."""
+        """Returns the stage that gives a run's features before training, from its bank if it has one."""
         frozen = spec.untrained()
         if spec.training.views != "live":
-            # A bank of the centre crops alone, cut where the run's is.
+            # Zero views leave only the centre crops. The run's own backbone settings select its bank.
             banked = frozen.training.model_copy(update={"views": 0})
             frozen = frozen.model_copy(update={"backbone": spec.backbone, "training": banked})
         return self.training(frozen)
 
     def named_parent(self, child: RunSpec, path: Path) -> Training:
-        """A finished run from any output folder, if it is one that the child could have trained itself."""
+        """Returns the training of the finished run at `path`, if it suits the child as a parent."""
         file = path / "record.json" if path.is_dir() else path
         if not file.is_file():
             raise InputError(f"method.parent.run: {path} is no finished run. Give a folder DIR/runs/HASH.")

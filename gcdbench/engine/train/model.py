@@ -181,10 +181,6 @@ def new_upstream_model(stage: Upstream, backbone: Backbone, weights: Weights | N
     return model.to(hardware.device())
 
 
-def mask_params(spec: RunSpec) -> bool:
-    return any(isinstance(stage, MaskStage) for *_, stage in declared_upstream(spec))
-
-
 def steps_an_epoch(images: int, settings: TrainingSpec) -> int:
     """Counts the whole batches in an epoch, as the papers drop the incomplete one."""
     return max(1, images // settings.batch_size)

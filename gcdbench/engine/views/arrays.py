@@ -1,10 +1,10 @@
-"""Stages whose result is one large array. It is 16-bit, and written and read a few rows at a time."""
+"""Stages whose result is one large float16 array, which is written and read a few rows at a time."""
 
 import hashlib
 import math
 import os
 from abc import ABC
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from io import BufferedRandom, BytesIO
 from pathlib import Path
@@ -25,22 +25,31 @@ _ROWS_AT_ONCE = 64
 
 
 def chunks(count: int, first: int = 0) -> Iterator[Rows]:
+    """Yields the row numbers from `first` up to `count`, a batch at a time."""
     for start in range(first, count, _ROWS_AT_ONCE):
         yield np.arange(start, min(start + _ROWS_AT_ONCE, count))
 
 
 class ArrayStage(Stage, ABC):
+    """A cached stage that stores one row for each image in a `.npy` file."""
+
+    stored_as = CacheRecord
+
     def __init__(self, key: str, path: Path, shape: tuple[int, ...]) -> None:
         self.key, self.path, self.shape = key, path, shape
         self.result, self.files = path.with_suffix(".json"), [path]
         self.bytes_needed = 2 * math.prod(shape)
 
-    def read_row(self, row: int, target: NDArray[np.float16]) -> None:
-        """Not through a memory map, whose pages would count towards the process as it met them."""
+    def read_rows(self, targets: Iterable[tuple[int, NDArray[np.float16]]]) -> None:
+        """Reads each numbered row into its target array.
+
+        It uses no memory map, because every page that it touched would count towards the process's memory.
+        """
         with self.path.open("rb", buffering=0) as file:
-            file.seek(len(self._header) + row * target.nbytes)
-            if file.readinto(target.data) != target.nbytes:
-                raise TrainingError(f"{self.path} was cut short while in use. Call the command again.")
+            for row, target in targets:
+                file.seek(len(self._header) + row * target.nbytes)
+                if file.readinto(target.data) != target.nbytes:
+                    raise TrainingError(f"{self.path} was cut short while in use. Call the command again.")
 
     @cached_property
     def _header(self) -> bytes:
@@ -51,7 +60,10 @@ class ArrayStage(Stage, ABC):
         return header.getvalue()
 
     def write_rows(self, compute: Callable[[Rows], Tensor], about: str, progress: Progress) -> None:
-        """As float16, which keeps three more bits than bf16. Goes on where an earlier process stopped."""
+        """Computes and stores every row, starting where an earlier process stopped, and then the record.
+
+        Rows are stored as float16, which has three more bits of precision than bf16.
+        """
         checkpoints, count = Checkpoints(self.checkpoint, self.key), self.shape[0]
         self.path.touch()
         with self.path.open("rb+") as file:
@@ -73,12 +85,11 @@ class ArrayStage(Stage, ABC):
                 checkpoints.save_if_due(state)
                 progress(done / count)
             _flush(file)
-        CacheRecord(files={self.path.name: stamp(self.path, digest.hexdigest())}, about=about).write(
-            self.result
-        )
+        files = {self.path.name: stamp(self.path, digest.hexdigest())}
+        CacheRecord(files=files, about=about, seconds=checkpoints.seconds).write(self.result)
 
     def _resume(self, file: BufferedRandom, checkpoints: Checkpoints, progress: Progress) -> tuple[int, Any]:
-        """The rows that are there, and the hash of the file so far."""
+        """Returns the number of rows that are already stored, and the hash of the file up to there."""
         if saved := checkpoints.load(progress):
             file.truncate(saved["bytes"])
             digest = hashlib.file_digest(file, "sha256")

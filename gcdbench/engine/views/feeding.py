@@ -1,9 +1,10 @@
-"""Gets stored rows and batches to the device, without making a GPU wait or holding a bank in main memory."""
+"""Moves stored rows and batches to the device, without making a GPU wait or filling main memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -15,11 +16,13 @@ from gcdbench.engine.views.arrays import ArrayStage
 
 _T = TypeVar("_T")
 _CACHED_BYTES = 2**21
-"""What a core's cache holds between reading rows and widening them."""
+"""Rows are read and converted to float32 in pieces of this size, which stay in a core's cache."""
+_on_gpu: "WeakKeyDictionary[ArrayReader, Tensor | None]" = WeakKeyDictionary()
+"""The GPU's copy of the arrays of each reader in use, or None if they did not fit."""
 
 
 class ArrayReader:
-    """Finished arrays of one shape. They move to the GPU if they fit, and are read from disk if not."""
+    """Reads finished arrays of one shape. They are copied to the GPU if they fit, and else read from disk."""
 
     def __init__(self, stages: Mapping[str, ArrayStage]) -> None:
         self.stages = stages
@@ -28,10 +31,12 @@ class ArrayReader:
         self._bytes = sum(stage.bytes_needed for stage in stages.values())
 
     def take(self, picks: Sequence[tuple[str, int]]) -> Tensor:
-        """A row for each pick of an array and a row number, as float32 on the device."""
-        if self._resident is not None:
+        """Returns one row for each pair of an array's key and a row number, as float32 on the device."""
+        if self not in _on_gpu:
+            _on_gpu[self] = self._upload()
+        if (resident := _on_gpu[self]) is not None:
             rows = torch.tensor([self._places[key] * self._count + row for key, row in picks])
-            return self._resident[hardware.upload(rows)].float()
+            return resident[hardware.upload(rows)].float()
         if hardware.gpus():
             return hardware.upload(self._read(picks)).float()
         taken = torch.empty(len(picks), *self._row_shape)
@@ -40,8 +45,7 @@ class ArrayReader:
             taken[start : start + at_once] = self._read(picks[start : start + at_once])
         return taken
 
-    @cached_property
-    def _resident(self) -> Tensor | None:
+    def _upload(self) -> Tensor | None:
         if self._bytes > hardware.room_for_a_bank():
             return None
         shape = (len(self.stages), self._count, *self._row_shape)
@@ -55,14 +59,26 @@ class ArrayReader:
         values = torch.empty(
             len(picks), *self._row_shape, dtype=torch.float16, pin_memory=hardware.gpus() > 0
         )
+        by_array: defaultdict[str, list[Any]] = defaultdict(list)
         for (key, row), target in zip(picks, np.asarray(values), strict=True):
-            self.stages[key].read_row(row, target)
+            by_array[key].append((row, target))
+        for key, targets in by_array.items():  # opening a file is slow on a network disk
+            self.stages[key].read_rows(targets)
         return values
 
 
+def release() -> bool:
+    """Frees the GPU's copies of all arrays, and returns whether there was one."""
+    any_resident = any(copy is not None for copy in _on_gpu.values())
+    _on_gpu.clear()
+    return any_resident
+
+
 def prefetched(items: Iterator[_T]) -> Iterator[_T]:
-    """The same items. A thread makes the next while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
+    """Yields the same items, while a thread prepares the next one."""
+    # Each new thread starts on GPU 0, whichever the caller chose with `torch.cuda.set_device`.
+    gpu = torch.cuda.current_device() if hardware.gpus() else 0
+    with ThreadPoolExecutor(1, initializer=lambda: torch.cuda.set_device(gpu) if gpu else None) as reader:
         coming = reader.submit(next, items, None)
         while (item := coming.result()) is not None:
             coming = reader.submit(next, items, None)

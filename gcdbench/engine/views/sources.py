@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -96,10 +95,3 @@ class BankSource(Source):
 
     def _read(self, picks: Sequence[tuple[str, int]]) -> Inputs:
         return Inputs(tokens=self._tokens.take(picks), masks=self._masks.take(picks) if self._masks else None)
-
-
-def Sources(cache: Path, images: Images) -> Any:
-    """The former name of `SharedStages`."""
-    from gcdbench.engine.stages.shared import SharedStages
-
-    return SharedStages(cache, images)

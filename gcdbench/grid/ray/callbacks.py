@@ -12,6 +12,7 @@ from gcdbench.core.errors import InputError
 
 
 def require_portable(callbacks: Sequence[Any]) -> None:
+    """Refuses anything that is not a Tune callback, or cannot be pickled."""
     for callback in callbacks:
         from ray.tune import Callback
 
@@ -36,7 +37,7 @@ def unpack(texts: Sequence[str]) -> list[Any]:
 
 
 def plain_state(callback: Any) -> dict[str, Any]:
-    """The attributes that are plain data. Clients, trials and actors mean nothing outside the driver."""
+    """Returns the attributes that JSON can hold. Clients and actors would not work outside the driver."""
     state = {}
     for name, value in vars(callback).items():
         with suppress(TypeError, ValueError):

@@ -96,19 +96,19 @@ def _join(address: str, refuse: Any) -> None:
     import ray
 
     fix = "Check the address, that Ray's version is the cluster's, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH."
-    patience = threading.Timer(
+    timeout = threading.Timer(
         _SECONDS_TO_JOIN, refuse, [f"--address: Ray does not answer at {address}. {fix}"]
     )
-    patience.start()
+    timeout.start()
     try:
         ray.init(address=address)
     except Exception as error:  # Ray's own, gRPC's and the system's
         refuse(f"--address: cannot join {address} ({str(error).strip().partition(chr(10))[0]}). {fix}")
-    patience.cancel()
+    timeout.cancel()
 
 
 def _read_until_the_parent_ends(requests: "queue.SimpleQueue[dict[str, Any]]", scratch: Path) -> None:
-    """Standard input closes when the parent ends, however it does."""
+    """Queues requests, and cleans up when standard input closes, as it does even if the parent is killed."""
     with open(sys.stdin.fileno(), closefd=False) as lines:
         for line in lines:
             if line.endswith("\n"):

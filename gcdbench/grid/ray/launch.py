@@ -1,4 +1,4 @@
-"""The environments that Ray's driver is started in, and the end of what it started."""
+"""Prepares the environments of Ray's driver and trials, and ends the processes that the driver started."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from gcdbench.core.errors import InputError
+from gcdbench.engine.resources import WAIT_POLICY
 
 BOOTSTRAP = "ray_bootstrap_config.yaml"
 _LONGEST_TEMP_PATH = 16
@@ -25,6 +26,7 @@ _ROUNDS_OF_KILLING = 60
 
 @contextmanager
 def private_home() -> Iterator[Path]:
+    """Makes a temporary HOME for a local Ray, with a fresh authentication token."""
     parent = tempfile.gettempdir()
     short = parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="gcd", dir=short, ignore_cleanup_errors=True) as folder:
@@ -37,6 +39,7 @@ def private_home() -> Iterator[Path]:
 
 
 def private_environment(home: Path) -> dict[str, str]:
+    """Returns the environment of a local Ray that listens on loopback only and requires its token."""
     # The user's Ray variables describe some other cluster.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     netrc = Path.home() / ".netrc"
@@ -45,7 +48,7 @@ def private_environment(home: Path) -> dict[str, str]:
         | _driver_settings()
         | {
             "HOME": str(home),
-            # What the real HOME would have decided. Weights & Biases keeps its key in .netrc.
+            # These normally follow from the real HOME. Weights & Biases keeps its key in .netrc.
             "PYTHONUSERBASE": site.getuserbase(),
             **({"NETRC": os.environ.get("NETRC", str(netrc))} if netrc.exists() else {}),
             "RAY_TMPDIR": str(home),
@@ -58,7 +61,7 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 def cluster_environment(address: str) -> dict[str, str]:
-    """The user's own, which has the cluster's token. Anything but a running cluster's address is refused."""
+    """Checks that a cluster answers, and returns the user's own environment, which has its token."""
     if address != "auto":
         if not (parts := re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)):
             raise InputError(
@@ -75,9 +78,13 @@ def cluster_environment(address: str) -> dict[str, str]:
 
 
 def trial_environment(*, local: bool) -> dict[str, str]:
+    """Returns the variables that a trial sets before it imports torch."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    return {"HF_HUB_CACHE": str(Path(HF_HUB_CACHE).resolve())} | ({"HOME": str(Path.home())} if local else {})
+    return {
+        "HF_HUB_CACHE": str(Path(HF_HUB_CACHE).resolve()),
+        "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", WAIT_POLICY),
+    } | ({"HOME": str(Path.home())} if local else {})
 
 
 def _driver_settings() -> dict[str, str]:
@@ -90,7 +97,7 @@ def _driver_settings() -> dict[str, str]:
 
 
 def session_members(leader: int) -> list[psutil.Process]:
-    """A driver leads a session, which its descendants stay in even after it dies."""
+    """Returns the processes in a driver's POSIX session, where its descendants stay even after it dies."""
     members = []
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):
@@ -100,7 +107,7 @@ def session_members(leader: int) -> list[psutil.Process]:
 
 
 def end_session(leader: int) -> None:
-    """Results and checkpoints are written atomically, so nothing is gained by asking first."""
+    """Kills the processes of a driver's session. That is safe, since all results are written atomically."""
     for _ in range(_ROUNDS_OF_KILLING):  # one may start another just as it is killed
         if not (members := [process for process in session_members(leader) if process.pid != os.getpid()]):
             return

@@ -1,4 +1,4 @@
-"""Asks the nodes of a cluster what they have and what they see."""
+"""Asks the nodes of a cluster about their hardware, and which files and plugins they can load."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,11 @@ _SECONDS_TO_ANSWER = 180
 
 
 def describe() -> list[dict[str, Any]]:
+    """Returns the fields of a `Node` for each node that has CPUs."""
+
     def examine() -> dict[str, Any]:
+        if not os.environ.get("CUDA_VISIBLE_DEVICES"):  # some versions of Ray hide GPUs from such a task
+            os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         from gcdbench.engine import hardware
 
         return hardware.this_node().model_dump() | {"version": version("gcdbench")}
@@ -31,18 +35,19 @@ def describe() -> list[dict[str, Any]]:
         described.append(
             found
             | {"name": name, "cpus": has["CPU"], "gpus": has.get("GPU", 0), "memory": int(has["memory"])}
+            | ({} if has.get("GPU") else {"gpu_fault": ""})
         )
     return described
 
 
 def look(names: Sequence[str], paths: Sequence[str]) -> dict[str, list[str]]:
-    """The paths that each node cannot read."""
+    """Returns the paths that each node cannot read."""
     nodes = {name: node for name, node in _working_nodes().items() if name in names}
     return _ask(nodes, lambda: [path for path in paths if not os.access(path, os.R_OK)])
 
 
 def load(names: Sequence[str], plugins: Shipment) -> dict[str, list[str]]:
-    """Why plugins do not load on each node."""
+    """Returns the reasons why plugins do not load on each node."""
     return _ask(
         {name: node for name, node in _working_nodes().items() if name in names}, lambda: plugins.faults()
     )
@@ -54,8 +59,10 @@ def _working_nodes() -> dict[str, Any]:
 
 
 def _ask(nodes: Mapping[str, Any], question: Callable[[], Any]) -> dict[str, Any]:
-    """It takes no CPU, so a busy cluster answers too."""
-    remote = ray.remote(num_cpus=0)(question)
+    """Calls a function on each node. It reserves no CPU, so that a busy cluster answers too."""
+    # A process that has started CUDA must not become a trial's, as Ray could no longer choose its GPU.
+    has_gpus = any(node["Resources"].get("GPU") for node in nodes.values())
+    remote = ray.remote(num_cpus=0, max_calls=1 if has_gpus else 0)(question)
     asked = {
         name: remote.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)

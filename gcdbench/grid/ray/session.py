@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -27,11 +27,13 @@ from gcdbench.grid.ray.launch import (
     trial_environment,
 )
 from gcdbench.grid.ray.shipping import Shipment
-from gcdbench.grid.tasks import Event
+from gcdbench.grid.tasks import Emit, Event
 from gcdbench.store.records import OutputFolder
 
 
 class Session:
+    """Sends requests to a running driver, and reads its replies."""
+
     def __init__(self, driver: "subprocess.Popen[str]", home: Path, log: Path, address: str | None) -> None:
         self._driver, self._home, self._log, self._address = driver, home, log, address
 
@@ -39,7 +41,10 @@ class Session:
         return [Node.model_validate(node) for node in self._answer({"do": "describe"})]
 
     def require_visible(self, plan: Plan, nodes: Sequence[Node]) -> None:
-        """A node must see a file just made in each folder, as it may have its own folder of that name."""
+        """Refuses a plan whose folders or inputs some node cannot see.
+
+        Each folder gets a new marker file, since a node may have a folder of its own with the same path.
+        """
         markers = {folder / f".seen-{uuid.uuid4().hex}": folder for folder in (plan.out, plan.tasks[0].cache)}
         try:
             for marker in markers:
@@ -71,10 +76,8 @@ class Session:
                 f"node.\n{first_few(lines)}"
             )
 
-    def execute(
-        self, plan: Plan, plugins: Shipment, callbacks: Sequence[Any], emit: Callable[[Event], None]
-    ) -> None:
-        """A task with no final event did not finish."""
+    def execute(self, plan: Plan, plugins: Shipment, callbacks: Sequence[Any], emit: Emit) -> None:
+        """Runs a plan's tasks. If the driver dies, this returns early, and some tasks get no last event."""
         with ExitStack() as stack:
             storage = self._home
             if callbacks:  # they may write into the trials' folders
@@ -106,10 +109,10 @@ class Session:
     def _replies(self, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
         assert self._driver.stdin is not None
         assert self._driver.stdout is not None
-        with suppress(BrokenPipeError):  # its last words are still to be read
+        with suppress(BrokenPipeError):  # the driver has ended, but its reason may still be in the pipe
             print(json.dumps(request), file=self._driver.stdin, flush=True)
         for line in self._driver.stdout:
-            if not line.endswith("\n"):  # it was killed while speaking
+            if not line.endswith("\n"):  # the driver was killed in the middle of a reply
                 return
             if "refusal" in (reply := json.loads(line)):
                 raise InputError(reply["refusal"])
@@ -118,7 +121,12 @@ class Session:
 
 @contextmanager
 def ray_session(out: Path, place: Node | str) -> Iterator[Session]:
-    """On a private Ray with a node's resources, or on the cluster at an address. Ends whatever it started."""
+    """Starts a driver, and afterwards ends every process that it started.
+
+    Args:
+        out: The output folder, which gets Ray's log.
+        place: This machine, to start a private Ray on it, or the address of a cluster to join.
+    """
     address, log = place if isinstance(place, str) else None, OutputFolder(out).log("ray")
     argument = place if isinstance(place, str) else place.model_dump_json()
     with private_home() as home:
@@ -140,7 +148,7 @@ def ray_session(out: Path, place: Node | str) -> Iterator[Session]:
                 stdout=subprocess.PIPE,
                 stderr=log_file,
                 text=True,
-                start_new_session=True,  # Ctrl-C comes here alone: Tune would take it for success
+                start_new_session=True,  # keeps Ctrl-C from Tune, which would report success
             )
         with suppress(BrokenPipeError), driver:
             try:

@@ -1,0 +1,46 @@
+"""Turns whatever a component raises, or its attempt to exit, into a cause that a user can read."""
+
+import os
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, TrainingError, explain_os_error
+
+
+@contextmanager
+def exits_as_errors() -> Iterator[None]:
+    """Raises `InputError` where code in the block calls `sys.exit` or `os._exit`.
+
+    Either call would otherwise end the whole grid, usually with status 0.
+    """
+    real_exit, owner = os._exit, (os.getpid(), threading.get_ident())
+
+    def raise_instead(status: int) -> None:
+        if (os.getpid(), threading.get_ident()) != owner:  # forked processes end this way
+            real_exit(status)
+        raise SystemExit(status)
+
+    os._exit = raise_instead  # type: ignore[assignment]
+    try:
+        yield
+    except SystemExit as stop:
+        message = f"A component tried to exit the process, with the status {stop.code or 0!r}."
+        cause = registry.blame(InputError(message).with_traceback(stop.__traceback__))
+        raise InputError(cause).with_traceback(stop.__traceback__) from None
+    finally:
+        os._exit = real_exit
+
+
+def explain(error: Exception) -> tuple[str, str]:
+    """Returns the cause of a failure in words, and its traceback if those words are not enough."""
+    import torch
+
+    if isinstance(error, InputError | TrainingError):
+        return str(error), ""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return "Memory ran out. Lower training.batch_size, or give each trial more CPUs or GPU.", ""
+    cause = explain_os_error(error) if isinstance(error, OSError) else registry.blame(error)
+    return cause, "".join(traceback.format_exception(error))
