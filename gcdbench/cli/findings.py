@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gcdbench.cli.output import DATA_WARNINGS, counted, say, warn
-from gcdbench.data.report import DataReport
+from gcdbench.cli.output import counted, say, warn
+from gcdbench.data.report import DATA_WARNINGS, DataReport
 from gcdbench.discovery.findings import Findings
 
 _NAMES_SHOWN = 5

@@ -1,1 +1,1 @@
-"""Datasets into image lists, splits and views."""
+"""Reads datasets, draws their splits, and makes views of their images."""

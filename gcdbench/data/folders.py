@@ -1,4 +1,4 @@
-"""Finds datasets and images in folders as people have them."""
+"""Finds datasets and images in folders, passing over system files and gcdbench's own output."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from gcdbench.core.errors import InputError, first_few, nearest
 from gcdbench.core.files import existing_ancestor
 from gcdbench.data.images import Picture, looks_like_an_image
+from gcdbench.store.records import OutputFolder
 
 # Some of these cannot be decoded. They are listed so that they are reported, and not passed over.
 _IMAGE_SUFFIX = re.compile(
@@ -16,21 +17,42 @@ _IMAGE_SUFFIX = re.compile(
 )
 _SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
 _DEEPEST_LAYOUT = 5
+_HASH = "[0-9a-f]" * 16
+
+ASSIGNMENT_COLUMNS = ("path", "category", "novel", "confidence")
+SPLIT_COLUMNS = ("image", "path", "label", "truth")
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Sorted as strings, without hidden files and those that operating systems leave."""
+    """Lists a folder in the order of its names, without hidden files and those of operating systems."""
     with os.scandir(folder) as found:
         kept = [each for each in found if each.name[0] != "." and each.name.lower() not in _SYSTEM_NAMES]
     return sorted(kept, key=lambda entry: entry.name)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in entries(folder) if entry.is_dir()] if folder.is_dir() else []
+    """Lists the folders in a folder, without the figures that gcdbench drew in an output folder."""
+    found = [Path(entry) for entry in entries(folder) if entry.is_dir()] if folder.is_dir() else []
+    out = OutputFolder(folder)
+    return [each for each in found if each != out.figures or not _holds_results(out)]
+
+
+def _holds_results(out: OutputFolder) -> bool:
+    records = (path.relative_to(out.root).as_posix() for path in (out.plan(_HASH), out.record(_HASH)))
+    return out.discovery.exists() or any(any(out.root.glob(pattern)) for pattern in records)
+
+
+def is_own_table(path: Path) -> bool:
+    """Whether a file is a table that gcdbench wrote, such as predictions, which are not labels."""
+    out = OutputFolder(path.parent)
+    if path.name in (out.leaderboard.name, "left-out.csv") and _holds_results(out):
+        return True
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return tuple(file.readline(100).strip().split(",")) in (ASSIGNMENT_COLUMNS, SPLIT_COLUMNS)
 
 
 def image_files(folder: Path) -> list[Path]:
-    """Those directly in a folder."""
+    """Lists the images directly in a folder."""
     files = (Path(entry) for entry in entries(folder) if not entry.is_dir())
     return [
         path
@@ -40,7 +62,7 @@ def image_files(folder: Path) -> list[Path]:
 
 
 def images_below(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """At any depth. Links are followed, but not in a circle."""
+    """Yields the images at any depth. Links are followed, unless they lead in a circle."""
     if (place := folder.resolve()) not in _above:
         yield from image_files(folder)
         for inner in subfolders(folder):
@@ -48,17 +70,17 @@ def images_below(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterato
 
 
 def picture_at(path: Path, root: Path) -> Picture:
-    """Named by its path from `root`."""
+    """Returns the picture of a file, named by its path from `root`."""
     return Picture(as_text((path.relative_to(root) if path.is_relative_to(root) else path).as_posix()), path)
 
 
 def as_text(name: str) -> str:
-    """A file's name may hold bytes that are no text."""
+    """Escapes the bytes of a file name that are not valid text."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def undoubled(folder: Path) -> Path:
-    """Unpacking an archive into a folder of its own name doubles that folder."""
+    """Returns `a/a` for `a` if that exists, as it does when an archive is unpacked under its own name."""
     return folder / folder.name if (folder / folder.name).is_dir() else folder
 
 
@@ -71,10 +93,10 @@ def absence(root: Path) -> str:
 
 
 def find_folder(root: Path, holds: Callable[[Path], bool], own_names: Sequence[str]) -> Path | None:
-    """The folder that `holds` a dataset: `root`, or one above or below it.
+    """Finds the folder that `holds` a dataset: `root`, or one above or below it.
 
-    Beyond one level down, the search passes only through the layout's `own_names`, so it cannot stray into
-    a neighbouring copy. Their order decides between two forms of one dataset.
+    Below the first level, the search enters only folders with one of the layout's `own_names`, so that it
+    cannot stray into a neighbouring copy. Their order decides between two forms of one dataset.
     """
     for folder in (root, *root.parents):
         if holds(folder):

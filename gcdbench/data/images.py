@@ -1,18 +1,21 @@
-"""One image, wherever and however it is stored."""
+"""Decodes an image from a file or an array, and explains why one cannot be read."""
 
 import hashlib
+import re
+import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from gcdbench.core.errors import InputError
+from gcdbench.core.errors import InputError, first_few
 from gcdbench.core.keys import FileVersion, file_digest, file_version
 
 MOST_PIXELS = 178_956_970
@@ -23,46 +26,94 @@ MOST_ELONGATED = 100
 # Raster formats only: Pillow hands some others to outside programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "TGA")
 _DRAFT_MARGIN = 4
-"""Decoding a JPEG at no less than so many times the wanted size leaves no visible trace."""
+"""A large JPEG is decoded at no less than this multiple of the wanted size, which leaves no visible trace."""
+_SENSOR_BITS = (8, 10, 12, 14)
+"""The depths of the cameras and scanners that store their values, unscaled, in 16 bits."""
+_DEEP_COLOUR = re.compile(r"(RGBA?;16)([BLN])")
+_COMMON_TIFF_CODECS = re.compile(r"raw|packbits|jpeg|group[34]|tiff_(lzw|adobe_deflate|deflate|ccitt)")
+_MOST_FAULTS_LISTED = 20
 
 
-class _AbsurdSizeError(Exception):
-    pass
+class _UnusableError(Exception):
+    """An image is intact, but cannot be used. The message says why."""
+
+
+class _Inspection(NamedTuple):
+    fault: str | None
+    is_16_bit: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
+    """One image of a dataset. It is decoded only when it is needed.
+
+    Attributes:
+        name: A name that is unique in its dataset. Output files list the image under it.
+        source: The image's file, or its pixels as a uint8 array of shape `(H, W, 3)` or `(H, W)`.
+
+    Example:
+        >>> import numpy as np
+        >>> Picture("grey", np.zeros((4, 6), dtype=np.uint8)).open().size
+        (6, 4)
+    """
+
     name: str
     source: Path | NDArray[np.uint8]
 
     def open(self, side: int | None = None) -> Image.Image:
-        """Upright and in RGB. With `side`, a JPEG far larger than that is decoded at a fraction."""
+        """Decodes the image.
+
+        Args:
+            side: The size in pixels at which it will be used. A far larger JPEG is then decoded at a lower
+                resolution, which is faster.
+
+        Returns:
+            The image in RGB, rotated as its EXIF data says.
+
+        Raises:
+            InputError: If the file cannot be decoded.
+        """
         if not isinstance(self.source, Path):
             return Image.fromarray(self.source).convert("RGB")
         try:
             return _decode(self.source, side)
         except Exception as error:  # Pillow's readers raise nearly every kind
-            raise InputError(f"Cannot decode {self.source}: {_explain(error)}. Restore the file.") from None
+            raise InputError(f"Cannot decode {self.source}: {_explain(error)}.") from None
 
     def digest(self) -> str:
-        """A hash of the content alone: not of the name, the place or the class."""
-        if isinstance(self.source, Path):
-            return file_digest(self.source)
-        return hashlib.sha256(str(self.source.shape).encode() + self.source.tobytes()).hexdigest()
+        """Hashes the image's content.
+
+        Returns:
+            A SHA-256 in hexadecimal, which does not depend on the image's name, location or class.
+        """
+        if not isinstance(self.source, Path):
+            return hashlib.sha256(str(self.source.shape).encode() + self.source.tobytes()).hexdigest()
+        digest, version = file_digest(self.source), file_version(self.source)
+        # Results that were cached when every 16-bit file was scaled alike must not be reused for these.
+        if _inspect(version, False).is_16_bit and _is_rescaled(version):
+            return hashlib.sha256(f"{digest} rescaled".encode()).hexdigest()
+        return digest
 
     def fault(self, *, decode: bool) -> str | None:
-        """Why the image cannot be read. Without `decode`, only as far as its header tells."""
+        """Checks whether the image can be read.
+
+        Args:
+            decode: Whether to decode the whole file. Otherwise only its header is checked.
+
+        Returns:
+            The reason why it cannot be read, or None if it can.
+        """
         try:
             if not isinstance(self.source, Path):
                 _check_size(self.source.shape[1], self.source.shape[0])
                 return None
-            return _fault(file_version(self.source), decode)
-        except (OSError, ValueError, _AbsurdSizeError, Image.DecompressionBombError) as error:
+            return _inspect(file_version(self.source), decode).fault
+        except (OSError, ValueError, _UnusableError, Image.DecompressionBombError) as error:
             return _explain(error)
 
 
 def find_faults(pictures: Sequence[Picture], *, decode: bool = True) -> dict[Picture, str]:
-    """Every unreadable picture, with the reason."""
+    """Returns every unreadable picture, with the reason."""
     # Pillow warns of large images and odd metadata, neither of which is a fault.
     with warnings.catch_warnings(action="ignore"):
         if not decode:
@@ -76,24 +127,28 @@ def find_faults(pictures: Sequence[Picture], *, decode: bool = True) -> dict[Pic
 
 
 def require_readable(pictures: Sequence[Picture]) -> None:
+    """Decodes every picture, and lists the unreadable ones in one error."""
     if faults := find_faults(pictures):
         lines = (
-            f"  {picture.source if isinstance(picture.source, Path) else picture.name}: {fault}"
+            f"{picture.source if isinstance(picture.source, Path) else picture.name}: {fault}"
             for picture, fault in faults.items()
         )
         count = "1 image" if len(faults) == 1 else f"{len(faults)} images"
-        raise InputError("\n".join([f"dataset: {count} cannot be read. Restore or replace:", *lines]))
+        raise InputError(
+            f"dataset: {count} cannot be read. Restore, convert or replace:\n"
+            f"{first_few(lines, _MOST_FAULTS_LISTED)}"
+        )
 
 
 def skippable_faults(pictures: Sequence[Picture]) -> dict[Picture, str]:
-    """Those to leave out, unless that would leave none."""
+    """Returns the unreadable pictures, so that they can be left out. It is an error if all of them are."""
     if len(faults := find_faults(pictures)) == len(pictures):
         require_readable(pictures)
     return faults
 
 
 def looks_like_an_image(path: Path) -> bool:
-    """By its first bytes."""
+    """Whether a file starts like an image, whatever its name."""
     try:
         with _open(path) as image:
             return image.format != "TGA"  # it has no signature, so other files may pass for it
@@ -102,19 +157,28 @@ def looks_like_an_image(path: Path) -> bool:
 
 
 @lru_cache(maxsize=1 << 19)
-def _fault(version: FileVersion, decode: bool) -> str | None:
+def _inspect(version: FileVersion, decode: bool) -> _Inspection:
     try:
         if decode:
             _decode(version[0], side=1)
-        else:
-            with _open(version[0]) as image:
-                _check_size(*image.size)
+            return _Inspection(None)
+        with _open(version[0]) as image:
+            _check_size(*image.size)
+            return _Inspection(None, image.mode.startswith("I;16") or _is_deep_colour(image))
     except Exception as error:
-        return _explain(error)
-    return None
+        return _Inspection(_explain(error))
 
 
-def _open(path: Path) -> Image.Image:
+@lru_cache(maxsize=1 << 19)
+def _is_rescaled(version: FileVersion) -> bool:
+    try:
+        with _open(version[0]) as image:
+            return _rescaled(image, version[0]) is not None
+    except Exception:  # reported when the image is decoded
+        return False
+
+
+def _open(path: Path) -> ImageFile.ImageFile:
     Image.init()
     return Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
 
@@ -124,9 +188,59 @@ def _decode(path: Path, side: int | None) -> Image.Image:
         _check_size(*image.size)
         if side:
             image.draft(None, (_DRAFT_MARGIN * side, _DRAFT_MARGIN * side))
+        return _in_rgb(_rescaled(image, path) or _upright(image))
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Loads the pixels, and applies the EXIF rotation."""
+    try:
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _in_rgb(image)
+    except OSError:
+        # libtiff gives the same error for a codec that it lacks as for a damaged file.
+        codec = str(image.info.get("compression"))
+        if image.format == "TIFF" and not _COMMON_TIFF_CODECS.fullmatch(codec):
+            raise _UnusableError(
+                f"a TIFF compressed with {codec}, which Pillow could not decode; save it as PNG"
+            ) from None
+        raise
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _rescaled(image: ImageFile.ImageFile, path: Path) -> Image.Image | None:
+    """Returns a 16-bit image whose values use fewer bits, scaled by that depth. None for any other image."""
+    if image.mode.startswith("I;16"):
+        values = np.asarray(_upright(image))
+    elif _is_deep_colour(image):
+        high = np.asarray(_upright(image))[..., :3]
+        if high.max() >> (_SENSOR_BITS[-1] - 8):
+            return None
+        values = high.astype(np.uint16) << 8 | _low_bytes(path)[..., :3]
+    else:
+        return None
+    bits = next((bits for bits in _SENSOR_BITS if int(values.max()) < 1 << bits), None)
+    return None if bits is None else Image.fromarray((values >> (bits - 8)).astype(np.uint8))
+
+
+def _raw_mode(arguments: Any) -> str:
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    return bool(image.tile and _DEEP_COLOUR.fullmatch(_raw_mode(image.tile[0].args)))
+
+
+def _low_bytes(path: Path) -> NDArray[np.uint8]:
+    """Pillow keeps only the high byte of 16-bit colour, and so the low one if the byte order is swapped."""
+    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+    def swapped(arguments: Any) -> Any:
+        mode = _DEEP_COLOUR.sub(lambda match: match[1] + opposite[match[2]], _raw_mode(arguments))
+        return (mode, *arguments[1:]) if isinstance(arguments, tuple) else mode
+
+    with _open(path) as image:
+        image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+        return np.asarray(_upright(image))
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
@@ -147,7 +261,7 @@ def _check_size(width: int, height: int) -> None:
     if width * height > MOST_PIXELS:
         raise Image.DecompressionBombError
     if max(width, height) > MOST_ELONGATED * min(width, height):
-        raise _AbsurdSizeError(
+        raise _UnusableError(
             f"{width} x {height} pixels, with one side over {MOST_ELONGATED} times the other; crop it"
         )
 
@@ -158,10 +272,14 @@ def _explain(error: Exception) -> str:
             return "missing"
         case Image.DecompressionBombError():
             return f"over the limit of {MOST_PIXELS:,} pixels; scale it down"
-        case _AbsurdSizeError():
+        case _UnusableError():
             return str(error)
         case UnidentifiedImageError():
-            return "not a readable image; save it as JPEG or PNG"
+            return "not a readable image, or in an unsupported format; save it as JPEG or PNG"
         case OSError(strerror=str(reason)):
             return reason.lower()
+    if isinstance(error, NotImplementedError) or re.search(
+        "(?i)unsupported|not (available|supported)", str(error)
+    ):
+        return f"uses an unsupported codec ({error}); save it as JPEG or PNG"
     return f"damaged ({error})"

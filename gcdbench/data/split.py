@@ -1,5 +1,6 @@
-"""Divides a dataset into what training may see and what only the scorer may."""
+"""Divides a dataset into what training may see and the true classes, which only the scorer may see."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,14 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcdbench.core.errors import InputError, TrainingError, did_you_mean, first_few
-from gcdbench.core.keys import file_digest, key_of
+from gcdbench.core.keys import key_of, stream
+from gcdbench.data import duplicates
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
+from gcdbench.data.datasets.benchmark import Benchmark
+from gcdbench.data.datasets.own import OwnImages
 from gcdbench.data.images import Picture, find_faults, require_readable, skippable_faults
+
+_CLASSES_SHOWN = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """Images in the order of their content's hash: a shuffle that says nothing of class, name or split."""
+    """Images sorted by the hash of their content, so that the order reveals nothing about their classes."""
 
     pictures: Sequence[Picture]
     digests: Sequence[str]
@@ -29,10 +35,13 @@ class Images:
         return key_of(list(self.digests))
 
     def require_unchanged(self, rows: Iterable[int]) -> None:
-        """Or what was made of the new file would be stored under the old one's key."""
+        """Fails if a file has changed, whose results would otherwise be stored under the old file's key."""
         for row in rows if self.digests else ():
-            if isinstance(path := self.pictures[row].source, Path) and file_digest(path) != self.digests[row]:
-                raise TrainingError(f"{path} changed after the grid started. Call the command again.")
+            picture = self.pictures[row]
+            if isinstance(picture.source, Path) and picture.digest() != self.digests[row]:
+                raise TrainingError(
+                    f"{picture.source} changed after the grid started. Call the command again."
+                )
 
     def first(self, count: int) -> "Images":
         return self if count >= len(self) else Images(self.pictures[:count], self.digests[:count])
@@ -40,13 +49,13 @@ class Images:
 
 @dataclass(frozen=True, eq=False)
 class Visible:
-    """All that training and evaluators get. Known classes are numbered from 0, and the rest read -1."""
+    """What training and evaluators may see. Labels count the known classes from 0, and -1 means no label."""
 
     images: Images
     labels: NDArray[np.int64]
     num_known: int
     num_classes: int | None
-    """The true count, if there is a truth. Components get it only under `num_classes: given`."""
+    """The true number of classes, if it is known. Components get it only under `num_classes: given`."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -55,6 +64,8 @@ class Visible:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
+    """The test images with their true classes."""
+
     images: Images
     truth: NDArray[np.int64]
 
@@ -65,26 +76,34 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """A dataset divided into labelled and unlabelled images."""
+
     visible: Visible
     truth: NDArray[np.int64] | None
-    """None where the unlabelled images really have no label."""
+    """The true class of every image. None if the unlabelled images really have no label."""
     known_names: Sequence[str]
     held_out: HeldOut | None = None
     departure: str = ""
     """Why a copy of a benchmark cannot give the reference split."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Why each image that was skipped cannot be read."""
+    summary: Sequence[str] = ()
+    """Sentences that tell the user how their files were understood, to be shown before any work."""
+    other_warnings: Mapping[str, str] = field(default_factory=dict)
+    class_names: Sequence[str] = ()
+    """The names of the classes in `truth`, the known ones first."""
 
     @cached_property
     def fingerprint(self) -> str:
         return key_of([self.visible.fingerprint, None if self.truth is None else self.truth.tolist()])
 
     def warnings(self) -> dict[str, str]:
-        found = {}
+        """Returns the warnings about the data that every run on it carries, by their short names."""
+        found = dict(self.other_warnings)
         if self.departure:
             found["non-reference"] = (
-                f"This copy cannot give the reference split: {self.departure}. Its rows rank apart, and do "
-                "not compare with published scores."
+                f"This copy cannot give the reference split: {self.departure}. Its rows are ranked "
+                "separately, and are not comparable with published scores."
             )
         if self.left_out:
             lines = first_few(f"{name}: {fault}" for name, fault in self.left_out.items())
@@ -93,28 +112,88 @@ class Split:
 
 
 def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
+    """Lists and hashes a dataset's images, and hides the labels of the unlabelled ones."""
     listing, params = dataset.listing(), dataset.params
     has_truth = UNLABELLED not in listing.classes
+    is_drawn = has_truth and listing.labelled is None
     faults = skippable_faults(listing.pictures) if dataset.skips_unreadable else {}
     listing = listing.only([row for row, picture in enumerate(listing.pictures) if picture not in faults])
+    if has_truth and "imbalance" in params.changes_to_the_draw():
+        listing = listing.only(draw_long_tail(listing.classes, params.imbalance, params.split_seed))
 
     present = sorted(set(listing.classes) - {UNLABELLED})
-    known = (
-        _known_classes(listing, present, params) if has_truth else _given_classes(listing, present, params)
-    )
+    given = listing.labelled or [index != UNLABELLED for index in listing.classes]
+    known = _known_classes(listing, present, params) if is_drawn else _given_classes(listing, given, params)
     targets = {original: target for target, original in enumerate(dict.fromkeys([*known, *present]))}
     truth = np.array([targets.get(original, UNLABELLED) for original in listing.classes], dtype=np.int64)
-    labels = _hide_labels(truth, len(known), params) if has_truth else truth
+    labels = _hide_labels(truth, len(known), params) if is_drawn else np.where(given, truth, UNLABELLED)
 
     images, order = _shuffled(listing.pictures)
+    visible = Visible(images, labels[order], len(known), len(targets) if has_truth else None)
+    test = _held_out(dataset, targets) if held_out else None
+    copies = [order[rows].tolist() for rows in duplicates.identical_groups(images.digests)]
+    summary = duplicates.describe_copies(listing, copies)
+    if isinstance(dataset, OwnImages):
+        duplicates.require_one_label_each(listing, copies)
+        summary = [*_describe(listing, visible, is_drawn=is_drawn), *summary]
+    # The duplicates in a benchmark's official files are part of the protocol of every published score.
+    is_official = isinstance(dataset, Benchmark) and not listing.departure
     return Split(
-        Visible(images, labels[order], len(known), len(targets) if has_truth else None),
+        visible,
         truth[order] if has_truth else None,
         [listing.name_of(original) for original in known],
-        _held_out(dataset, targets) if held_out else None,
-        listing.departure,
-        {picture.name: fault for picture, fault in faults.items()},
+        held_out=test,
+        departure=listing.departure,
+        left_out={picture.name: fault for picture, fault in faults.items()},
+        summary=[*listing.notes, *summary],
+        other_warnings={
+            **listing.warnings,
+            **(_leaks(visible, test) if has_truth and not is_official else {}),
+        },
+        class_names=[listing.name_of(original) for original in targets],
     )
+
+
+def draw_long_tail(classes: Sequence[int], imbalance: float, seed: int) -> list[int]:
+    """Draws the positions of the images that a long-tailed form of a dataset keeps.
+
+    The classes are put in a random order, and the fraction that they keep falls exponentially from 1 to
+    `1 / imbalance` along it (the profile of Cui et al., CVPR 2019). Every class keeps at least one image.
+    """
+    random, indices, kept = stream(seed, "imbalance"), np.asarray(classes), []
+    ranked = random.permutation(np.unique(indices))
+    for index, fraction in zip(ranked, np.geomspace(1, 1 / imbalance, len(ranked)), strict=True):
+        members = random.permutation(np.flatnonzero(indices == index))
+        kept += members[: max(1, round(fraction * len(members)))].tolist()
+    return sorted(kept)
+
+
+def _describe(listing: Listing, visible: Visible, *, is_drawn: bool) -> list[str]:
+    """Says which classes were found, how many images have no label, and whether labels are hidden."""
+    sizes = sorted(Counter(index for index in listing.classes if index != UNLABELLED).items())
+    shown = [f"{listing.name_of(index)} ({size:,})" for index, size in sizes[:_CLASSES_SHOWN]]
+    more = f", and {len(sizes) - len(shown):,} more" if len(sizes) > len(shown) else ""
+    unlabelled = f"{(visible.labels < 0).sum():,} of {len(visible.labels):,} images"
+    if is_drawn:
+        split = (
+            f"Every image has a label, so labels are hidden to make a benchmark: {visible.num_known} of "
+            f"{visible.num_classes} classes are known, and {unlabelled} lose their label and are scored."
+        )
+    elif visible.num_classes:
+        split = f"{unlabelled} have no label. They are scored against their true classes."
+    else:
+        split = f"{unlabelled} have no label. No label is hidden, so nothing is scored."
+    return [f"Classes, with their numbers of images: {', '.join(shown)}{more}.", split]
+
+
+def _leaks(visible: Visible, test: HeldOut | None) -> dict[str, str]:
+    def named(images: Images, rows: Iterable[int]) -> list[tuple[str, str]]:
+        return [(images.digests[row], images.pictures[row].name) for row in rows]
+
+    scored = named(visible.images, np.flatnonzero(visible.labels < 0))
+    if test:
+        scored += named(test.images, range(len(test.images)))
+    return duplicates.leak_warning(named(visible.images, np.flatnonzero(visible.labels >= 0)), scored)
 
 
 def _hide_labels(truth: NDArray[np.int64], known: int, params: DatasetParams) -> NDArray[np.int64]:
@@ -140,7 +219,7 @@ def _held_out(dataset: Dataset, targets: Mapping[int, int]) -> HeldOut:
 
 
 def _shuffled(pictures: Sequence[Picture]) -> tuple[Images, NDArray[np.int64]]:
-    """The images, and where in the listing each one was."""
+    """Returns the images sorted by their hashes, and the position that each had in the listing."""
     # Decoding takes long, so it waits until a header is bad or there is work to do on the images.
     if find_faults(pictures, decode=False):
         require_readable(pictures)
@@ -150,22 +229,26 @@ def _shuffled(pictures: Sequence[Picture]) -> tuple[Images, NDArray[np.int64]]:
 
 
 def draw_labelled(is_known: NDArray[np.bool_], fraction: float, seed: int) -> NDArray[np.int64]:
-    """The positions that the field's reference loader labels: unstratified, by NumPy's legacy generator."""
+    """Draws the labelled positions as Vaze et al. do: unstratified, with NumPy's legacy generator."""
     candidates = np.flatnonzero(is_known)
     drawn = np.random.RandomState(seed).permutation(len(candidates))[: int(fraction * len(candidates))]
     return np.sort(candidates[drawn])
 
 
-def _given_classes(listing: Listing, present: Sequence[int], params: DatasetParams) -> Sequence[int]:
-    if changed := params.changes_to_the_draw():
+def _given_classes(listing: Listing, labelled: Sequence[bool], params: DatasetParams) -> Sequence[int]:
+    """Returns the known classes of a dataset that fixes its own split: those with a labelled image."""
+    changed = params.changes_to_the_draw()
+    if listing.labelled is not None and "imbalance" in changed:
+        changed = [name for name in changed if name not in ("imbalance", "split_seed")]
+    if changed:
         raise InputError(
-            f"dataset.{changed[0]}: some images have no label, so the split is theirs and none is drawn. "
+            f"dataset.{changed[0]}: some images have no label, so the split is fixed and none is drawn. "
             "Remove the setting, or those images."
         )
-    if not present or UNLABELLED not in listing.classes:
-        lacking = "unlabelled" if present else "labelled"
+    if all(labelled) or not any(labelled):
+        lacking = "unlabelled" if any(labelled) else "labelled"
         raise InputError(f"dataset: no readable image is {lacking}, and GCD needs both kinds. Add some.")
-    return present
+    return sorted({index for index, has_label in zip(listing.classes, labelled, strict=True) if has_label})
 
 
 def _known_classes(listing: Listing, present: Sequence[int], params: DatasetParams) -> Sequence[int]:
@@ -180,9 +263,9 @@ def _known_classes(listing: Listing, present: Sequence[int], params: DatasetPara
         return present[: params.known_classes]
     chosen = params.known_classes or listing.standard_known_classes or present[: max(1, len(present) // 2)]
     indices = {listing.name_of(index): index for index in present}
-    if strangers := [name for name in chosen if isinstance(name, str) and name not in indices]:
-        hint = did_you_mean(strangers[0], indices)
-        raise InputError(f"dataset.known_classes: the dataset has no class {strangers[0]!r}.{hint}")
+    if unknown := [name for name in chosen if isinstance(name, str) and name not in indices]:
+        hint = did_you_mean(unknown[0], indices)
+        raise InputError(f"dataset.known_classes: the dataset has no class {unknown[0]!r}.{hint}")
     known = [indices[each] if isinstance(each, str) else each for each in chosen]
     if absent := sorted(set(known) - set(present)):
         whose = "the list" if params.known_classes else "the standard split"

@@ -1,4 +1,4 @@
-"""A GCD problem made of the labelled images alone, on which settings can be chosen honestly."""
+"""Makes a smaller GCD problem from the labelled images alone, on which hyperparameters can be chosen."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from gcdbench.data.split import Images, Split, Visible
 
 
 def validation_split(visible: Visible, known_names: Sequence[str], settings: Validation) -> Split:
-    """Some known classes lose every label, and the others some. Those labels are the truth that is scored."""
+    """Hides all labels of some known classes and some labels of the others. The hidden ones are scored."""
     rows, random = np.flatnonzero(visible.labels >= 0).tolist(), stream(settings.split_seed, "validation")
     classes = random.permutation(np.unique(visible.labels[rows]))
     if len(classes) < 2:
@@ -32,6 +32,5 @@ def validation_split(visible: Visible, known_names: Sequence[str], settings: Val
     images = Images(
         [visible.images.pictures[row] for row in rows], [visible.images.digests[row] for row in rows]
     )
-    return Split(
-        Visible(images, labels, known, len(classes)), truth, [known_names[each] for each in classes[:known]]
-    )
+    names = [known_names[each] for each in classes]
+    return Split(Visible(images, labels, known, len(classes)), truth, names[:known], class_names=names)

@@ -77,7 +77,10 @@ BAD = {
     "cut.jpg": (encoded(noise(1, (64, 64)), "JPEG")[:-200], "damaged"),
     "empty.png": (b"", "not a readable image"),
     "huge.png": (png_claiming(60_000, 60_000), "over the limit of 178,956,970 pixels"),
-    "phone.heic": (b"\0\0\0\x18ftypheic", "not a readable image; save it as JPEG"),
+    "phone.heic": (
+        b"\0\0\0\x18ftypheic",
+        "not a readable image, or in an unsupported format; save it as JPEG",
+    ),
     "thin.png": (encoded(noise(1, (1, 5000))), "5000 x 1 pixels"),
 }
 

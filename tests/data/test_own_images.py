@@ -86,16 +86,16 @@ def test_paths_may_be_absolute_or_start_at_the_current_folder(table, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no header with `path` and `label`"),
-        (CLEAN.partition("\n")[2], "no header.*starts with 'img/a 1.png,007'"),
+        ("", "is empty. Give it the header `path,label`"),
+        (CLEAN.partition("\n")[2], "in its header: 'img/a 1.png', '007'.*add the line `path,label`"),
         ("path,label\n", "lists no image"),
         ("file,image,label\n", "line 1: the path could be in 'file' or 'image'"),
         (CLEAN.replace('"', ""), "line 5: 3 cells under 2 headings"),
         (CLEAN.replace('noir"', "noir"), "line 5: the label runs over several lines"),
         (CLEAN + ",cat\n", "line 7: expected one path"),
         (CLEAN + "img\\c.png,cat\n", "lines 4 and 7: .* has the labels '=1\\+1' and 'cat'"),
-        (CLEAN.replace("007", "na"), "lines 2 and 3: the labels 'na' and 'NA' differ only in case"),
-        (CLEAN.replace("e.png,", "e.png,-1"), "line 6: the label -1 may be a class"),
+        (CLEAN.replace("007", "na"), "line 3: the classes 'na' and 'NA' differ only in case"),
+        (CLEAN.replace("NA", "b").replace("e.png,", "e.png,-1"), "line 6: '-1' may be a class"),
     ],
     ids=lambda text: text[:20],
 )
@@ -160,7 +160,7 @@ def test_without_unlabelled_images_the_split_is_drawn():
         (["a/1.png", "1.png"], {}, "images in no class folder, such as 1.png"),
         (["unlabelled/1.png"], {}, "holds no labelled image"),
         (["a/1.png", "unlabelled/.hidden.png"], {}, "unlabelled holds no image"),
-        (["train/a/1.png", "test/a/1.png"], {}, "test looks like a part of a dataset"),
+        (["train/a/1.png", "test/a/1.png"], {}, "parts of a dataset, not classes: test, train"),
         (["a/1.png", "unlabelled/1.png"], {"split_seed": 1}, "dataset.split_seed: .*none is drawn"),
     ],
 )

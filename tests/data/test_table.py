@@ -84,7 +84,7 @@ def test_objects_are_never_unpickled():
         ("data.npx", r"does not exist. Did you mean .*data\.npz"),
         (".", "is a folder"),
         ("data.npz", "has no array `images`, only: x, y"),
-        ("cut.npz", "is no whole .npz file"),
+        ("cut.npz", "is not a complete .npz file"),
     ],
 )
 def test_a_wrong_file_is_explained(root, message):

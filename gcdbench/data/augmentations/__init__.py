@@ -1,1 +1,1 @@
-"""Augmentations, one file each."""
+"""The built-in augmentations."""

@@ -1,4 +1,4 @@
-"""What an augmentation is, and the centre crop that evaluation uses."""
+"""The base class of augmentations, and the centre crop that evaluation uses."""
 
 from abc import ABC, abstractmethod
 
@@ -11,6 +11,12 @@ STANDARD_CROP_FRACTION = 224 / 256
 
 
 class Augmentation(Component, ABC):
+    """The base class of augmentations, which make the random views that a method trains on.
+
+    Args:
+        params: The augmentation's settings, an instance of its `Params`.
+    """
+
     kind = "augmentation"
 
     def __init__(self, params: ComponentSpec) -> None:
@@ -18,17 +24,30 @@ class Augmentation(Component, ABC):
 
     @abstractmethod
     def __call__(self, image: Image.Image, size: int, random: np.random.Generator) -> Image.Image:
-        """A square RGB view, drawn from `random` alone."""
+        """Makes one random view of an image. It may be called from several threads at once.
+
+        torch's generator is seeded for every view too, so torchvision's transforms are repeatable. So are
+        Python's and NumPy's global generators, but an augmentation that uses those runs on one thread.
+
+        Args:
+            image: The whole RGB image. Other views are made from it too, so it must not be changed.
+            size: The side of the view, in pixels.
+            random: A generator that is seeded for this view.
+
+        Returns:
+            An RGB image of `size` x `size` pixels.
+        """
 
 
 def resize_for_crop(image: Image.Image, size: int, crop_fraction: float) -> Image.Image:
-    """Make the shorter side `size / crop_fraction`, rounding as torchvision does."""
+    """Resizes the shorter side to `size / crop_fraction`, rounding as torchvision does."""
     shorter, wanted = min(image.size), int(size / crop_fraction)
     width, height = (wanted * side // shorter for side in image.size)
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def centre_crop(image: Image.Image, size: int) -> Image.Image:
+    """Makes the view on which an image is evaluated."""
     image = resize_for_crop(image, size, STANDARD_CROP_FRACTION)
     left, top = (round((side - size) / 2) for side in image.size)
     return image.crop((left, top, left + size, top + size))

@@ -10,19 +10,23 @@ from gcdbench.data.augmentations.base import STANDARD_CROP_FRACTION, Augmentatio
 
 @register("augmentation", "crop")
 class Crop(Augmentation):
-    """Resize, crop at random and flip, with no colour change: the papers' protocol."""
+    """A random crop and a horizontal flip, with no colour change, as in the GCD papers."""
 
     citation = "Vaze et al., Generalized Category Discovery, CVPR 2022"
 
     class Params(ComponentSpec):
         crop_fraction: float = Field(
-            STANDARD_CROP_FRACTION, ge=0.1, le=1, description="the crop's share of the shorter side"
+            STANDARD_CROP_FRACTION,
+            ge=0.1,
+            le=1,
+            description="The side of the crop, as a fraction of the image's shorter side.",
         )
-        flip: bool = Field(True, description="mirror half of the views")
+        flip: bool = Field(True, description="Whether to mirror half of the views.")
 
     params: Params
 
     def __call__(self, image: Image.Image, size: int, random: np.random.Generator) -> Image.Image:
+        """Resizes the image, cuts a square at a random place, and mirrors it half of the time."""
         image = resize_for_crop(image, size, self.params.crop_fraction)
         left, top = (int(random.integers(side - size + 1)) for side in image.size)
         view = image.crop((left, top, left + size, top + size))

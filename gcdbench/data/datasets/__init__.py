@@ -1,1 +1,1 @@
-"""Datasets, one file each."""
+"""The built-in datasets."""

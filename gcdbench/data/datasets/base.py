@@ -1,4 +1,4 @@
-"""What a dataset declares and gives."""
+"""The base class of datasets, their common settings, and the list of images that they return."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,31 +9,73 @@ from pydantic import BeforeValidator, Field
 
 from gcdbench.core.errors import InputError
 from gcdbench.core.registry import Component, ComponentSpec
-from gcdbench.core.settings import Seed, problem
+from gcdbench.core.settings import AddedLater, Seed, problem
 from gcdbench.data.images import Picture
 
 UNLABELLED = -1
+_BALANCED = AddedLater(1.0)
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Images in the dataset's own order, which the labelled draw depends on."""
+    """The images of a dataset with their classes, before any label is hidden.
+
+    The labelled images are drawn by their position, so a dataset must always list them in the same order.
+
+    Attributes:
+        pictures: The images.
+        classes: The class index of each image, from 0. If any is -1 (no label), the images with a class are
+            the labelled set, no split is drawn, and no accuracy can be computed.
+        standard_known_classes: The indices of the known classes, unless the config sets others. If empty,
+            the first half of the classes are known.
+        class_names: The name of each class index. An index without a name is shown as a number.
+        departure: Why this copy of a benchmark cannot give the reference split. Empty if it can.
+        labelled: Whether each image is labelled, for a dataset that fixes its own split and also has the
+            true class of every image. If None, the split is drawn.
+        notes: Sentences that tell the user how the files were read. They are shown before any work.
+        warnings: Doubts about the data, by a short name. They are stored with every run.
+
+    Example:
+        >>> from pathlib import Path
+        >>> pictures = [Picture(name, Path(name)) for name in ("a.jpg", "b.jpg")]
+        >>> Listing(pictures, classes=[0, 1], class_names={0: "robin", 1: "wren"}).name_of(1)
+        'wren'
+    """
 
     pictures: Sequence[Picture]
     classes: Sequence[int]
-    """If any is `UNLABELLED`, the split is the listing's own, and nothing can be scored."""
     standard_known_classes: Sequence[int] = ()
-    """If empty, the first half of the classes."""
     class_names: Mapping[int, str] = field(default_factory=dict)
     departure: str = ""
-    """Why a copy of a benchmark cannot give the reference split."""
+    labelled: Sequence[bool] | None = None
+    notes: Sequence[str] = ()
+    warnings: Mapping[str, str] = field(default_factory=dict)
 
     def name_of(self, index: int) -> str:
+        """Looks up the name of a class.
+
+        Args:
+            index: A class index.
+
+        Returns:
+            Its name, or the index as text if it has none.
+        """
         return self.class_names.get(index, str(index))
 
     def only(self, rows: Sequence[int]) -> Self:
+        """Selects some of the images.
+
+        Args:
+            rows: The positions of the images to keep, in their new order.
+
+        Returns:
+            A listing of those images.
+        """
         return replace(
-            self, pictures=[self.pictures[row] for row in rows], classes=[self.classes[row] for row in rows]
+            self,
+            pictures=[self.pictures[row] for row in rows],
+            classes=[self.classes[row] for row in rows],
+            labelled=None if self.labelled is None else [self.labelled[row] for row in rows],
         )
 
 
@@ -57,36 +99,79 @@ KnownClasses = Annotated[
 
 
 class DatasetParams(ComponentSpec):
+    """The settings that every dataset has. A dataset's own `Params` extends this class."""
+
     known_classes: KnownClasses = Field(
-        None, description="a count (the first n), or a list of indices or names; unset for the standard split"
+        None,
+        description="The known classes: a count (the first n), or a list of indices or names. By default "
+        "the dataset's standard split.",
     )
-    labelled_fraction: float = Field(0.5, gt=0, le=1, description="labelled share of the known-class images")
-    split_seed: Seed = Field(0, description="seed of the labelled draw")
+    labelled_fraction: float = Field(
+        0.5, gt=0, le=1, description="The fraction of the known classes' images that is labelled."
+    )
+    split_seed: Seed = Field(0, description="Seed of the draw of the labelled images, and of `imbalance`.")
+    imbalance: Annotated[float, _BALANCED] = Field(
+        1.0,
+        ge=1,
+        le=1000,
+        description="Makes the dataset long-tailed: the classes keep from all down to 1/imbalance of their "
+        "images.",
+    )
 
     def changes_to_the_draw(self) -> list[str]:
-        fields = DatasetParams.model_fields.items()
-        return [name for name, field in fields if name != "name" and getattr(self, name) != field.default]
+        """Finds the settings that make the split differ from the standard one.
+
+        Returns:
+            The names of those that are not at their default.
+        """
+        names = [name for name in DatasetParams.model_fields if name not in ("name", "imbalance")]
+        changed = [name for name in names if getattr(self, name) != DatasetParams.model_fields[name].default]
+        # A plugin that declares a parameter of this name applies it itself.
+        is_inherited = _BALANCED in type(self).model_fields["imbalance"].metadata
+        return [*changed, "imbalance"] if is_inherited and self.imbalance != 1 else changed
 
 
 class Dataset(Component, ABC):
+    """The base class of datasets. A dataset lists its images, and gcdbench draws the split.
+
+    Args:
+        params: The dataset's settings, an instance of its `Params`.
+
+    Attributes:
+        recipe: Defaults that the dataset sets for other sections of a config, such as
+            `{"augmentation": {"flip": False}}`.
+    """
+
     kind = "dataset"
     Params: ClassVar[type[DatasetParams]] = DatasetParams
     least_params = DatasetParams
     recipe: ClassVar[Mapping[str, Any]] = {}
-    """Defaults for the rest of a spec."""
 
     def __init__(self, params: DatasetParams) -> None:
         self.params = params
 
     @property
     def skips_unreadable(self) -> bool:
+        """Whether unreadable images are left out with a warning. Otherwise they are an error."""
         return False
 
     @abstractmethod
-    def listing(self) -> Listing: ...
+    def listing(self) -> Listing:
+        """Lists the training images.
+
+        Returns:
+            Every training image with its true class, in the same order on every call.
+        """
 
     def held_out_listing(self) -> Listing:
-        """The test split, which training never sees."""
+        """Lists the test images, which training never sees. They are read only under `held_out: true`.
+
+        Returns:
+            Every test image with its true class, numbered as in `listing`.
+
+        Raises:
+            InputError: If the dataset has no test split, which is the default.
+        """
         raise InputError(
             f"held_out: the dataset '{self.params.name}' has no held-out split. Set it to false."
         )

@@ -1,26 +1,38 @@
-"""Images in one folder a class."""
+"""The dataset `folder`: images that are labelled by their folders, or by a table beside them."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gcdbench.core.errors import InputError
+from gcdbench.core.errors import InputError, first_few
 from gcdbench.core.registry import register
-from gcdbench.core.settings import Location
-from gcdbench.data.datasets.base import Listing
-from gcdbench.data.datasets.own import OwnImages, OwnParams, by_name, class_name
-from gcdbench.data.folders import absence, as_text, image_files, images_below, picture_at, subfolders
+from gcdbench.core.settings import AddedLater, Location
+from gcdbench.data.datasets.base import UNLABELLED, Listing
+from gcdbench.data.datasets.folder_layouts import LAYOUT, read_class_folders
+from gcdbench.data.datasets.label_table import read_table
+from gcdbench.data.datasets.own import OwnImages, OwnParams
+from gcdbench.data.datasets.table_files import SUFFIXES, NotATableError
+from gcdbench.data.datasets.typed_paths import same_file_key
+from gcdbench.data.folders import absence, entries, images_below, is_own_table, picture_at, subfolders
 
-_LAYOUT = "Put labelled images in one folder a class, and the others in a folder `unlabelled` beside those."
-_PARTS = {"train", "training", "val", "valid", "validation", "test", "labelled", "labeled"}
+_IGNORE_IT = "To read the classes from the folders instead, set dataset.layout to classes."
+_MOST_UNUSED_TABLES_SHOWN = 3
 
 
 @register("dataset", "folder")
 class Folder(OwnImages):
-    """One folder a class, and `unlabelled` for the rest. Without that one, the split is drawn."""
+    """One folder for each class and `unlabelled` for the rest, or a folder with a table of labels."""
 
     class Params(OwnParams):
-        root: Location = Field(description="the folder that holds the class folders")
+        root: Location = Field(description="The folder that holds the class folders, or the table.")
+        layout: Annotated[Literal["auto", "classes"], AddedLater("auto")] = Field(
+            "auto",
+            description="`auto` uses a table in the folder, and recognises parts such as train and test. "
+            "`classes` takes each folder directly in the root for a class.",
+        )
 
     params: Params
 
@@ -30,33 +42,84 @@ class Folder(OwnImages):
             cause = (
                 f"{root} is a file, which the dataset `table` may read." if root.exists() else absence(root)
             )
-            raise InputError(f"dataset.root: {cause} {_LAYOUT}")
-        files = _by_folder(root)
-        return by_name(
-            [picture_at(path, root) for paths in files.values() for path in paths],
-            [as_text(folder.name) for folder, paths in files.items() for _ in paths],
+            raise InputError(f"dataset.root: {cause} {LAYOUT}")
+        if self.params.layout == "classes":
+            return read_class_folders(root, self.params, literal=True)
+        tables, unused = self._tables()
+        p = self.params
+        if p.path_column or p.label_column or p.truth_column:
+            if not tables:
+                raise InputError("\n".join([f"dataset.root: no table in {root} has those columns.", *unused]))
+            return self._from_table(tables, unused)
+        try:
+            by_folder = read_class_folders(root, self.params, literal=False)
+        except InputError as error:
+            if not tables:
+                raise InputError("\n".join([str(error), *unused])) from None
+        else:
+            if all(_agree(by_folder, listing) for listing in tables.values()):
+                agreeing = [f"{table} agrees with the folders." for table in tables]
+                return replace(by_folder, notes=[*by_folder.notes, *agreeing, *unused])
+        return self._from_table(tables, unused)
+
+    def _tables(self) -> tuple[dict[Path, Listing], list[str]]:
+        """Returns the tables of labels in the folder, and why each other table is not one."""
+        tables, unused = {}, []
+        for path in _table_files(self.params.root):
+            try:
+                tables[path] = read_table(path, self.params)
+            except NotATableError as error:
+                unused.append(f"A table was not used. {error}")
+            except InputError as error:
+                raise InputError(f"{error}\n{_IGNORE_IT}") from None
+        return tables, unused[:_MOST_UNUSED_TABLES_SHOWN]
+
+    def _from_table(self, tables: dict[Path, Listing], unused: list[str]) -> Listing:
+        """Lists a table's images, and adds the folder's other images as unlabelled."""
+        root, key = self.params.root, same_file_key()
+        listing, *others = tables.values()
+        if any(_labels_by_file(other) != _labels_by_file(listing) for other in others):
+            raise InputError(
+                f"dataset.root: these tables in {root} give different labels. Give one of them in place of "
+                f"the folder. {_IGNORE_IT}\n{first_few(tables)}"
+            )
+        pictures = [picture_at(Path(str(each.source)), root) for each in listing.pictures]
+        listed, notes = set(map(key, pictures)), list(listing.notes)
+        rest = [each for file in images_below(root) if key(each := picture_at(file, root)) not in listed]
+        if rest:
+            fate = "left out, as they have no true class" if listing.labelled else "taken as unlabelled"
+            notes.append(
+                f"Images that the table does not list ({len(rest):,}, such as {rest[0].name}) are {fate}."
+            )
+        added = [] if listing.labelled else rest
+        return replace(
+            listing,
+            pictures=pictures + added,
+            classes=[*listing.classes, *[UNLABELLED] * len(added)],
+            notes=notes + unused,
         )
 
 
-def _by_folder(top: Path) -> dict[Path, list[Path]]:
-    if loose := image_files(top):
-        raise InputError(
-            f"dataset.root: {top} has images in no class folder, such as {loose[0].name}. {_LAYOUT}"
-        )
-    files = {folder: list(images_below(folder)) for folder in subfolders(top)}
-    classes = [folder for folder, paths in files.items() if paths and class_name(folder.name)]
-    unlabelled = {folder: paths for folder, paths in files.items() if not class_name(folder.name)}
-    if unlabelled and not any(unlabelled.values()):
-        raise InputError(
-            f"dataset.root: {min(unlabelled)} holds no image. Add some, or remove it to have a split drawn."
-        )
-    if not classes:
-        raise InputError(f"dataset.root: {top} holds no labelled image. {_LAYOUT}")
-    nested = [folder for folder in classes if all(path.parent != folder for path in files[folder])]
-    if nested == classes and len(classes) == 1:  # a wrapper, such as labelled/ or an unpacked archive
-        return _by_folder(classes[0]) | unlabelled
-    if parts := [folder for folder in nested if folder.name.lower() in _PARTS]:
-        raise InputError(
-            f"dataset.root: {parts[0]} looks like a part of a dataset, not a class. Give that folder itself."
-        )
-    return files
+def _table_files(folder: Path) -> Iterator[Path]:
+    """Yields the tables in a folder, and in the folders that only wrap its content."""
+    for entry in entries(folder):
+        path = Path(entry)
+        # A competition's sample submission has the columns of a label table, but made-up labels.
+        is_other = "submission" in path.name.lower() or path.name.startswith("~$")
+        if path.suffix.lower() in SUFFIXES and entry.is_file() and not (is_other or is_own_table(path)):
+            yield path
+    if len(inner := subfolders(folder)) == 1 and not inner[0].is_symlink():
+        yield from _table_files(inner[0])
+
+
+def _labels_by_file(listing: Listing) -> dict[tuple[str, str], str]:
+    key, pairs = same_file_key(), zip(listing.pictures, listing.classes, strict=True)
+    return {key(picture): listing.class_names.get(index, "") for picture, index in pairs}
+
+
+def _agree(by_folder: Listing, by_table: Listing) -> bool:
+    """Whether a table groups its images just as their folders do, perhaps under other names."""
+    folders = _labels_by_file(by_folder)
+    pairs = {(folders[file], label) for file, label in _labels_by_file(by_table).items() if file in folders}
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    return is_one_to_one and all(bool(folder) == bool(label) for folder, label in pairs)

@@ -1,8 +1,9 @@
-"""Images and their classes as arrays in one file."""
+"""Reads images and their labels from the arrays of an .npz file."""
 
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,19 @@ from numpy.typing import NDArray
 
 from gcdbench.core.errors import InputError
 from gcdbench.data.datasets.base import UNLABELLED, Listing
-from gcdbench.data.datasets.own import by_name
+from gcdbench.data.datasets.own import OwnParams, by_name, class_name, doubtful_classes
 from gcdbench.data.images import Picture
 
 _HOW = "Write it with numpy.savez(path, images=images, labels=labels)."
 
 
-def read_npz(path: Path, *, labelled: bool) -> Listing:
+def read_npz(path: Path, params: OwnParams, *, labelled: bool = True) -> Listing:
+    """Lists the images of an .npz file. Without `labelled`, labels are neither needed nor read."""
+    for setting in ("path_column", "label_column", "truth_column", "image_folder", "encoding"):
+        if getattr(params, setting):
+            raise InputError(
+                f"dataset.{setting}: {path} holds arrays, and is not a table. Remove the setting."
+            )
     arrays = _read(path, ["images", "labels"] if labelled else ["images"])
     images = _checked_images(arrays["images"], path)
     labels = _checked_labels(arrays["labels"], path) if labelled else np.full(len(images), UNLABELLED)
@@ -27,13 +34,35 @@ def read_npz(path: Path, *, labelled: bool) -> Listing:
             raise InputError(f"{path} has {len(images)} images and {count} {name}. Give one for each image.")
     pictures = [Picture(name, pixels) for name, pixels in zip(names, images, strict=True)]
     if labels.dtype.kind in "US":
-        return by_name(pictures, _texts(labels))
-    class_names = _texts(arrays.get("class_names", np.array([])))
+        listing = by_name(pictures, _texts(labels), params, lambda row: f"{path}, labels[{row}]")
+    else:
+        listing = _by_number(pictures, labels, _texts(arrays.get("class_names", np.array([]))), params, path)
+    return replace(listing, notes=[f"Read the arrays {', '.join(arrays)} of {path}.", *listing.notes])
+
+
+def _by_number(
+    pictures: Sequence[Picture],
+    labels: NDArray[Any],
+    class_names: Sequence[str],
+    params: OwnParams,
+    path: Path,
+) -> Listing:
     if class_names and labels.max() >= len(class_names):
         raise InputError(
             f"{path} has {len(class_names)} class_names, and the label {labels.max()}. Labels count from 0."
         )
-    return Listing(pictures, [int(label) for label in labels], class_names=dict(enumerate(class_names)))
+    numbers = [int(label) for label in labels]
+    meanings = {
+        number: class_name((class_names and class_names[number]) or str(number), params)
+        for number in set(numbers) - {UNLABELLED}
+    }
+    names = [meanings.get(number, "") for number in numbers]
+    return Listing(
+        pictures,
+        [number if name else UNLABELLED for number, name in zip(numbers, names, strict=True)],
+        class_names=dict(enumerate(class_names)),
+        warnings=doubtful_classes(names, params, lambda row: f"{path}, class_names[{numbers[row]}]"),
+    )
 
 
 def _texts(array: NDArray[Any]) -> list[str]:
@@ -45,7 +74,7 @@ def _texts(array: NDArray[Any]) -> list[str]:
 
 def _read(path: Path, required: Sequence[str]) -> dict[str, NDArray[Any]]:
     if not zipfile.is_zipfile(path):
-        raise InputError(f"dataset.root: {path} is no whole .npz file. {_HOW}")
+        raise InputError(f"dataset.root: {path} is not a complete .npz file. {_HOW}")
     arrays = {}
     with np.load(path, allow_pickle=False) as file:
         for name in ("images", "labels", "filenames", "class_names"):
@@ -55,6 +84,10 @@ def _read(path: Path, required: Sequence[str]) -> dict[str, NDArray[Any]]:
                 raise InputError(f"{path} has no array `{name}`, only: {', '.join(file.files)}. {_HOW}")
             try:
                 arrays[name] = np.asarray(file[name])
+            except MemoryError:
+                raise InputError(
+                    f"{path}: `{name}` does not fit in memory. Store the images as files, with a table."
+                ) from None
             except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
                 raise InputError(
                     f"{path}: `{name}` is damaged or holds Python objects, which are never unpickled. "

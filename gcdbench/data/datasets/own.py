@@ -1,29 +1,96 @@
-"""What the datasets of users' own images share."""
+"""What the datasets of users' own images share: their settings, and the meaning of a label."""
 
+import json
+import re
 import unicodedata
 from abc import ABC
-from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator
 
-from gcdbench.core.settings import NotInKey
+from gcdbench.core.errors import InputError
+from gcdbench.core.settings import AddedLater, Location, NotInKey, problem
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture
 
 BenchmarkName = Literal["cub", "cars", "aircraft", "herbarium19", "cifar10", "cifar100", "imagenet100"]
+Place = Callable[[int], str]
+"""Says where the label at a position was written, such as "labels.csv, line 6"."""
+
+FILLER = r"(?:images?|imgs?|photos?|pictures?|pics|files|samples|data|set|pool|\d)*"
+"""Matches the words that people add to a folder's name without changing what it means."""
+_NO_LABEL = re.compile(rf"{FILLER}(?:(?:un|not)labell?ed|untagged|unannotated|nolabels?){FILLER}")
+_DOUBTFUL_WORDS = re.compile(
+    r"na|nan|none|null|nil|unk|tbd|todo|.*unlabel.*|(?:unknowns?|undefined|unclassified|uncategori[sz]ed|"
+    rf"unsorted|unassigned|unidentified|tolabel|tosort|test|testing|val|validation){FILLER}"
+)
+_DOUBTFUL_SIGNS = re.compile(r"-1|-100|-99+|\?+|-+|\\n")
+
+
+def _as_name(value: Any) -> Any:
+    """YAML reads a name such as -1 or 2024 as a number."""
+    return str(value) if type(value) in (int, float) else value
+
+
+def _as_names(value: Any) -> Any:
+    if value is None:
+        return None
+    names = tuple(map(_as_name, value if isinstance(value, list | tuple) else [value]))
+    if not all(isinstance(name, str) for name in names):
+        raise problem(f"expected a name or a list of names, got {value!r}. Put quotes around each name.")
+    return names
+
+
+_Column = Annotated[str | None, BeforeValidator(_as_name), AddedLater(None)]
+_Names = Annotated[tuple[str, ...] | None, BeforeValidator(_as_names), AddedLater(None)]
 
 
 class OwnParams(DatasetParams):
     recipe: Annotated[BenchmarkName | None, NotInKey()] = Field(
-        None, description="the benchmark whose published settings the methods take"
+        None, description="The benchmark whose published hyperparameters the methods use."
     )
     skip_unreadable: Annotated[bool, NotInKey()] = Field(
-        False, description="leave out unreadable images with a warning, in place of stopping"
+        False, description="Whether to leave out unreadable images with a warning, instead of stopping."
     )
+    unlabelled: _Names = Field(
+        None,
+        description="The folder names or labels that mean no label, such as [NA]. Once this is set, any "
+        "other name is a class, except `unlabelled` and an empty label.",
+    )
+    path_column: _Column = Field(None, description="The heading of a table's column of image paths.")
+    label_column: _Names = Field(
+        None, description="The heading of a table's column of labels, or a list of its one-hot columns."
+    )
+    truth_column: _Column = Field(
+        None,
+        description="The heading of a column with the true class of every image. The labels then fix the "
+        "split, and the images without one are scored.",
+    )
+    image_folder: Annotated[Location | None, NotInKey()] = Field(
+        None, description="The folder that holds a table's images. By default the table's own."
+    )
+    encoding: _Column = Field(
+        None,
+        description="A table's text encoding, such as gbk or cp1251. By default UTF-8, UTF-16 with a byte "
+        "order mark, or Windows-1252.",
+    )
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise problem(
+                f"{name!r} is not a text encoding. Give one such as utf-8, gbk or cp1251."
+            ) from None
+        return name
 
 
 class OwnImages(Dataset, ABC):
+    """The base class of the datasets `folder` and `table`."""
+
     Params: ClassVar[type[DatasetParams]] = OwnParams
     citation = "the source of your images"
 
@@ -34,15 +101,75 @@ class OwnImages(Dataset, ABC):
         return self.params.skip_unreadable
 
 
-def class_name(text: str) -> str:
-    """Empty for no label. macOS spells accents in another way than other systems do."""
-    name = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
-    return "" if name.casefold() in ("unlabelled", "unlabeled") else name
+def letters_of(text: str) -> str:
+    """Returns a name in lower case, without spaces or punctuation."""
+    return re.sub(r"[\W_]", "", text.casefold())
 
 
-def by_name(pictures: Sequence[Picture], labels: Sequence[str]) -> Listing:
-    """Classes are numbered in the order of their sorted names."""
-    names = [class_name(label) for label in labels]
+def class_name(text: str, params: OwnParams) -> str:
+    """Returns the class that a label or a folder's name stands for, or "" if it means no label."""
+    name = _tidy(text)
+    if params.unlabelled is None:
+        return "" if _NO_LABEL.fullmatch(letters_of(name)) else name
+    markers = {_as_marker(_tidy(each)) for each in (*params.unlabelled, "unlabelled", "unlabeled")}
+    return "" if _as_marker(name) in markers else name
+
+
+def by_name(pictures: Sequence[Picture], labels: Sequence[str], params: OwnParams, place: Place) -> Listing:
+    """Numbers the classes in the order of their sorted names."""
+    meanings = {label: class_name(label, params) for label in set(labels)}
+    names = [meanings[label] for label in labels]
     class_names = dict(enumerate(sorted(set(names) - {""})))
     indices = {name: index for index, name in class_names.items()}
-    return Listing(pictures, [indices.get(name, UNLABELLED) for name in names], class_names=class_names)
+    markers = sorted(repr(label) for label, name in meanings.items() if label.strip() and not name)
+    return Listing(
+        pictures,
+        [indices.get(name, UNLABELLED) for name in names],
+        class_names=class_names,
+        notes=[f"Taken to mean no label: {', '.join(markers)}."] if markers else [],
+        warnings=doubtful_classes(names, params, place),
+    )
+
+
+def doubtful_classes(names: Sequence[str], params: OwnParams, place: Place) -> dict[str, str]:
+    """Warns of a class, such as NA or unknown, that may mean no label.
+
+    It is an error if no other image is unlabelled, because the images would then become a benchmark.
+    """
+    doubtful = [
+        name
+        for name in dict.fromkeys(names)
+        if _DOUBTFUL_WORDS.fullmatch(letters_of(name)) or _DOUBTFUL_SIGNS.fullmatch(_as_marker(name))
+    ]
+    if not doubtful or params.unlabelled is not None:
+        return {}
+    listed = json.dumps(doubtful[:5], ensure_ascii=False)
+    advice = f"Set dataset.unlabelled to {listed} if it means no label, or to [] if it is a class."
+    if "" in names:
+        return {"doubtful-class": f"{doubtful[0]!r} was read as a class. {advice}"}
+    raise InputError(
+        f"{place(names.index(doubtful[0]))}: {doubtful[0]!r} may be a class, or mean no label. {advice}"
+    )
+
+
+def require_distinct_names(listing: Listing, place: Place, other_fix: str = "") -> None:
+    """Refuses two classes whose names differ only in case or spacing, which is usually a typing slip."""
+    spellings: dict[str, int] = {}
+    for index in dict.fromkeys(each for each in listing.classes if each != UNLABELLED):
+        first = spellings.setdefault(" ".join(listing.name_of(index).casefold().split()), index)
+        if first != index:
+            raise InputError(
+                f"{place(listing.classes.index(index))}: the classes {listing.name_of(first)!r} and "
+                f"{listing.name_of(index)!r} differ only in case or spacing. Spell them alike, or give two "
+                f"classes clearly different names.{other_fix}"
+            )
+
+
+def _tidy(text: str) -> str:
+    # macOS composes accented letters differently from other systems.
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
+
+
+def _as_marker(name: str) -> str:
+    """pandas writes -1 as -1.0 in a column that has an empty cell."""
+    return re.sub(r"(?<=\d)\.0+$", "", name.casefold())

@@ -1,4 +1,4 @@
-"""Images and their classes, listed in a CSV or stored in an .npz file."""
+"""The dataset `table`: images and their labels, listed in a table or stored in an .npz file."""
 
 from pydantic import Field
 
@@ -6,25 +6,29 @@ from gcdbench.core.errors import InputError
 from gcdbench.core.registry import register
 from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import Listing
-from gcdbench.data.datasets.csv_table import read_csv
+from gcdbench.data.datasets.label_table import read_table
 from gcdbench.data.datasets.npz_table import read_npz
 from gcdbench.data.datasets.own import OwnImages, OwnParams
 from gcdbench.data.folders import absence
 
-_FORMS = "Give a CSV with `path` and `label` columns, or an .npz file with `images` and `labels`."
+_FORMS = (
+    "Give a CSV, JSON Lines or .xlsx file with `path` and `label` columns, or an .npz file with `images` and "
+    "`labels`."
+)
+_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".parquet", ".zip", ".gz", ".tgz", ".tar")
 
 
 @register("dataset", "table")
 class Table(OwnImages):
-    """A CSV of paths and labels, or an .npz file of `images` and `labels`. An empty label means none."""
+    """A table of paths and labels (CSV, JSON Lines or .xlsx), or an .npz file of `images` and `labels`."""
 
     class Params(OwnParams):
-        root: Location = Field(description="the CSV or .npz file")
+        root: Location = Field(description="The table or the .npz file.")
 
     params: Params
 
     def listing(self, *, labelled: bool = True) -> Listing:
-        """Without `labelled`, labels are neither needed nor read."""
+        """Lists the images. Without `labelled`, labels are neither needed nor read."""
         path = self.params.root
         if not path.is_file():
             cause = (
@@ -33,8 +37,7 @@ class Table(OwnImages):
                 else absence(path)
             )
             raise InputError(f"dataset.root: {cause} {_FORMS}")
-        if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers", ".zip", ".gz", ".tgz", ".tar"):
-            raise InputError(
-                f"dataset.root: {path} is a workbook or an archive. Export or unpack it. {_FORMS}"
-            )
-        return (read_npz if path.suffix.lower() == ".npz" else read_csv)(path, labelled=labelled)
+        if path.suffix.lower() in _OTHER_FORMATS:
+            raise InputError(f"dataset.root: {path} is in another format. Export or unpack it. {_FORMS}")
+        read = read_npz if path.suffix.lower() == ".npz" else read_table
+        return read(path, self.params, labelled=labelled)
