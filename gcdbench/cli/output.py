@@ -10,12 +10,10 @@ from rich.text import Text
 
 from gcdbench import cli
 from gcdbench.core.files import printable
+from gcdbench.data.report import DATA_WARNINGS
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tracker import Outcome
 from gcdbench.store.records import OutputFolder
-
-DATA_WARNINGS = ("non-reference", "left-out")
-"""The warnings that the plan shows once, and that are not repeated for each run."""
 
 console = Console(markup=False, highlight=False, emoji=False)
 _errors = Console(markup=False, highlight=False, emoji=False, stderr=True)

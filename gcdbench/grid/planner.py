@@ -77,6 +77,9 @@ def make_plan(
     warnings = [*_memory_warnings(runs, main_bytes, resources), *_run_warnings(runs)]
     return Plan(
         out=out,
+        notes=list(
+            dict.fromkeys(line for each in dict.fromkeys(run.split for run in runs) for line in each.summary)
+        ),
         runs=[
             PlannedRun(
                 run.spec,
