@@ -37,7 +37,7 @@ def consensus_ffn(mlp: nn.Module, variant: str = "consensus", **settings: Any) -
         A module to call as `ffn(z, Context(prefix_tokens, patch_inputs, masks))`, with tokens `z` of shape
         `(B, T, D)`, their patches `(B, N, D)` and masks `(B, N, K)`.
 
-    Example:
+    Examples:
         >>> from timm.layers import Mlp
         >>> ffn, z = consensus_ffn(Mlp(32, 128), K=4), torch.randn(2, 17, 32)
         >>> masks = torch.rand(2, 16, 4).softmax(dim=-1)
@@ -68,7 +68,7 @@ def add_consensus(
     Returns:
         The module that now stands in for the last blocks, `vit.blocks[-1]`.
 
-    Example:
+    Examples:
         >>> import timm
         >>> vit = timm.create_model("test_vit", img_size=32, num_classes=0)
         >>> images = torch.randn(4, 3, 32, 32)

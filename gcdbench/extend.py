@@ -1,4 +1,4 @@
-"""All that a plugin builds on: each kind's base class with what it is given, and the built-in methods."""
+"""Everything that a plugin imports: the base classes, the types that their hooks get, and the methods."""
 
 from pydantic import Field
 

@@ -168,8 +168,8 @@ def stored(out, record, name):
 
 
 def weights_of(trainer):
-    model = trainer.model
-    named = [*model.encoder.named_parameters(), *model.method.named_parameters(prefix="method")]
+    parts = {"": trainer.model.encoder, **trainer.model.heads()}
+    named = [pair for prefix, part in parts.items() for pair in part.named_parameters(prefix)]
     return {name: weight.detach().clone() for name, weight in named}
 
 

@@ -41,7 +41,11 @@ class UpstreamData:
     autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
 
     def all_centre_crops(self) -> Iterator[Inputs]:
-        """Yields the centre crop of every image in order, a few images at a time."""
+        """Reads the centre crop of every image, in order.
+
+        Yields:
+            The `Inputs` of a few images at a time.
+        """
         for start in range(0, self.count, _IMAGES_AT_ONCE):
             yield self.centre_crops(np.arange(start, min(start + _IMAGES_AT_ONCE, self.count)))
 
@@ -73,9 +77,11 @@ class Upstream(ABC):
 
     @abstractmethod
     def identity(self) -> Any:
-        """Returns every setting that the trained weights depend on, in a form that JSON can hold.
+        """Selects what enters the stage's hash.
 
-        Leave out the others, so that runs which differ only in those share the stage.
+        Returns:
+            Every setting that the trained weights depend on, in a form that JSON can hold. Leave out the
+            others, so that runs which differ only in those share the stage.
         """
 
     @abstractmethod

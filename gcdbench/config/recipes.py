@@ -1,4 +1,4 @@
-"""Lays what a user set over the defaults that components bring."""
+"""Fills in a config from the recipes, which are the default settings that components bring."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _DEFAULT_ESTIMATOR = "gcd"
 
 
 def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay what the user set over the dataset's and the method's recipes. Then every component has a name."""
+    """Adds the dataset's and the method's defaults to the user's settings, so every component has a name."""
     values = as_mappings(values)
     for kind in ("dataset", "backbone", "method"):
         if "name" not in values.get(kind, {}):
@@ -29,6 +29,7 @@ def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def component_spec(kind: str, values: Mapping[str, Any]) -> Any:
+    """Validates a component's settings against the `Params` of the component that they name."""
     return validated(registry.get(kind, values["name"]).Params, values, kind)
 
 
@@ -56,7 +57,7 @@ def addons_by_name(addons: Any) -> dict[str, dict[str, Any]]:
 
 
 def as_mappings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A bare name stands for that component with its defaults."""
+    """Expands short forms, such as `ffn: moe`, into mappings, such as `ffn: {name: moe}`."""
     mappings = {
         key: value.model_dump() if isinstance(value, Settings) else value for key, value in values.items()
     }
@@ -67,6 +68,7 @@ def as_mappings(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges two nested mappings. Where both have a value, `above` wins."""
     if "name" in below and above.get("name", below["name"]) != below["name"]:
         return dict(above)  # a recipe's parameters for one component say nothing about another
     merged = dict(below)

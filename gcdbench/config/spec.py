@@ -52,7 +52,7 @@ def _check_num_classes(count: Any) -> Any:
 
 
 def _is_unset(value: object) -> bool:
-    """Left out of a dump, which then is a valid config."""
+    """Such a field is left out when the spec is written, so that what is written is a valid config."""
     return value is None
 
 
@@ -126,25 +126,44 @@ class TrainingSpec(Settings):
 
 
 class RunSpec(Settings):
-    """One run. Unset values come from the recipes of its dataset, method and backbone."""
+    """All the settings of one run. Unset values come from the recipes of its dataset, method and backbone.
 
-    dataset: SerializeAsAny[ComponentSpec]
-    backbone: SerializeAsAny[ComponentSpec]
-    method: SerializeAsAny[ComponentSpec]
-    ffn: SerializeAsAny[ComponentSpec]
-    evaluator: SerializeAsAny[ComponentSpec]
-    augmentation: SerializeAsAny[ComponentSpec]
+    Its fields are the keys of a config: `dataset`, `backbone`, `method`, `ffn`, `addons`, `evaluator`,
+    `augmentation`, `training`, `num_classes`, `estimator`, `held_out` and `seed`.
+
+    Examples:
+        >>> spec = RunSpec.parse({"dataset": "digits", "backbone": "dinov2-vits14", "method": "simgcd"})
+        >>> spec.ffn.name, spec.training.optimizer
+        ('standard', 'sgd')
+    """
+
+    dataset: SerializeAsAny[ComponentSpec] = Field(description="The images and their split.")
+    backbone: SerializeAsAny[ComponentSpec] = Field(
+        description="The pretrained network, and how many of its blocks train."
+    )
+    method: SerializeAsAny[ComponentSpec] = Field(description="The GCD method: its heads and its loss.")
+    ffn: SerializeAsAny[ComponentSpec] = Field(description="The feed-forward layer of the last blocks.")
+    evaluator: SerializeAsAny[ComponentSpec] = Field(
+        description="Turns the trained model's outputs into clusters."
+    )
+    augmentation: SerializeAsAny[ComponentSpec] = Field(description="Draws the training views of an image.")
     addons: Annotated[dict[str, SerializeAsAny[ComponentSpec]], AddedLater({})] = Field(
         {}, exclude_if=lambda addons: not addons, description="The add-ons that are added to the method."
     )
     """By name, in alphabetical order. A config may also give them as a list."""
-    training: TrainingSpec = TrainingSpec()
+    training: TrainingSpec = Field(TrainingSpec(), description="The epochs, the views and the optimiser.")
     num_classes: Annotated[int | Literal["given", "estimate"], BeforeValidator(_check_num_classes)] = Field(
-        "given", description="known and novel together: the true count, an estimate, or a number"
+        "given",
+        description="Number of known and novel classes together. `given` takes the true count, and "
+        "`estimate` has the estimator find it.",
     )
-    estimator: SerializeAsAny[ComponentSpec]
-    held_out: bool = Field(False, description="also score the test split, which training never sees")
-    seed: Seed = 0
+    estimator: SerializeAsAny[ComponentSpec] = Field(
+        description="Finds the number of classes, under `num_classes: estimate`."
+    )
+    held_out: bool = Field(
+        False, description="Whether to also score the test split, which training never sees."
+    )
+    seed: Seed = Field(0, description="Seed of the batches, the views and the new weights.")
     validation: Annotated[Validation | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
     """Set by `select`, for a candidate's run on the labelled images alone."""
     selection: Annotated[Selection | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
@@ -152,7 +171,17 @@ class RunSpec(Settings):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Validate a mapping, raising `InputError` with the field and the fix."""
+        """Builds a spec from the settings of one run.
+
+        Args:
+            values: Nested settings, as in a config without `grid` and `seeds`.
+
+        Returns:
+            The spec, with every default filled in.
+
+        Raises:
+            InputError: If a setting is wrong. The message names the setting and the fix.
+        """
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
@@ -177,16 +206,28 @@ class RunSpec(Settings):
         return cls.parse(values | {"training": _released_values(TrainingSpec) | values.get("training", {})})
 
     def component(self, kind: str) -> Any:
-        """The class of one of the run's components."""
+        """Looks up one of the run's components.
+
+        Args:
+            kind: Such as `method` or `ffn`.
+
+        Returns:
+            The registered class.
+        """
         return registry.get(kind, getattr(self, kind).name)
 
     def components(self) -> list[tuple[str, ComponentSpec]]:
-        """The kind and the parameters of every component of the run, its add-ons included."""
+        """Lists the run's components, its add-ons included.
+
+        Returns:
+            The kind and the parameters of each.
+        """
         single = [(kind, getattr(self, kind)) for kind in KINDS]
         return single + [("addon", addon) for addon in self.addons.values()]
 
     @property
     def trains(self) -> bool:
+        """Whether the method trains, which `frozen` does not."""
         return self.component("method").trains
 
     @property
@@ -203,7 +244,11 @@ class RunSpec(Settings):
         return [self.component("method"), *(registry.get("addon", name) for name in self.addons)]
 
     def identity(self) -> dict[str, Any]:
-        """The settings and component versions that the result depends on."""
+        """Selects what enters the run's hash.
+
+        Returns:
+            The settings and the component versions that the result depends on.
+        """
         values = {kind: registry.identity(kind, getattr(self, kind)) for kind in KINDS}
         values |= self._identity_without({*KINDS, "addons"})
         if self.addons:
@@ -218,25 +263,51 @@ class RunSpec(Settings):
         return values
 
     def recipe_for(self, kind: str) -> ComponentSpec:
-        """The component that the run would have if the config said nothing of it."""
+        """Finds the component that the run would have if its config did not name one.
+
+        Args:
+            kind: Such as `evaluator`.
+
+        Returns:
+            That component's parameters.
+        """
         values = with_recipes(
             {"dataset": self.dataset, "backbone": self.backbone.name, "method": self.method.name}
         )
         return component_spec(kind, values[kind])
 
     def untrained(self) -> Self:
-        """The run that gives the pretrained features of the same images."""
+        """Derives the run that clusters the pretrained features of the same images.
+
+        Returns:
+            A spec of the method `frozen`.
+        """
         return self.parse(
             {name: getattr(self, name) for name in ("dataset", "backbone", "training")} | _BASELINE
         )
 
     def parent(self, **changes: Any) -> Self:
-        """The run that this one starts from."""
+        """Derives the run whose weights this one starts from, as SPTNet starts from SimGCD's.
+
+        Args:
+            **changes: Top-level settings to replace in it.
+
+        Returns:
+            The parent's spec.
+        """
         assert isinstance(self.method, ChildParams)
         own = {"method": self.method.parent.method, "training": self.method.parent.training}
         return self.parse({name: getattr(self, name) for name in INHERITED} | own | changes)
 
     def with_parent(self, parent: "RunSpec") -> Self:
+        """Makes this run start from another.
+
+        Args:
+            parent: The run whose method and training settings become the parent's.
+
+        Returns:
+            The changed spec.
+        """
         values = self.model_dump()
         values["method"]["parent"] |= _parent_settings(parent)
         return self.parse(values)
@@ -281,7 +352,7 @@ class RunSpec(Settings):
         if "pixels" in method.reads and self.training.views != "live":
             raise problem(
                 f"the method '{self.method.name}' changes pixels, and a token bank holds only what the "
-                "frozen blocks made of the unchanged ones. Use 'live'.",
+                "frozen blocks computed from the unchanged pixels. Use 'live'.",
                 "training.views",
             )
         if "pixels" in self.reads and self.training.views != "live":
@@ -306,6 +377,7 @@ class RunSpec(Settings):
 
 
 def distinct(specs: Iterable[RunSpec]) -> list[RunSpec]:
+    """Drops every spec that would give the same run as an earlier one."""
     runs: dict[str, RunSpec] = {}
     for spec in specs:
         runs.setdefault(spec_key(spec), spec)
@@ -313,7 +385,7 @@ def distinct(specs: Iterable[RunSpec]) -> list[RunSpec]:
 
 
 def spec_key(spec: RunSpec) -> str:
-    """Tells specs apart before their data is read."""
+    """Hashes a spec's settings. Unlike a run's hash, this needs no data to be read."""
     return key_of([spec.identity(), list(map(str, spec.locations()))])
 
 
@@ -359,7 +431,7 @@ def _with_implied_defaults(values: dict[str, Any], typed: Mapping[str, Any]) -> 
 
 
 def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """Resolve the parent as the same config would resolve a run of its method."""
+    """Fills in the parent's settings as the same config would for a run of the parent's method."""
     parent = validated(Parent, values["method"].get("parent", {}), "method.parent")
     if parent.method.get("name", name) != name:
         raise InputError(f"method.parent.method.name: the parent is always '{name}'. Remove it.")
@@ -381,7 +453,7 @@ def _parent_settings(parent: RunSpec) -> dict[str, Any]:
 
 
 def _untrained(values: dict[str, Any]) -> dict[str, Any]:
-    """Drop what only training uses, so that such a method runs once however the grid varies it."""
+    """Drops the settings that only training uses, so that a grid over them runs `frozen` just once."""
     for kind in DEFAULT_COMPONENTS:
         component_spec(kind, values[kind])
     for name, own in addons_by_name(values.get("addons")).items():

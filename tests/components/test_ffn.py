@@ -1,5 +1,8 @@
 """The six variants against a slow, literal reading of ConGCD's Eq. 6-10."""
 
+import math
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from timm.layers import Mlp
 
+from gcdbench import InputError
 from gcdbench.components.ffn.base import Context
 from gcdbench.components.ffn.thresholds import sort_descending
 from gcdbench.components.network.encoder import Inputs
 from gcdbench.core import registry
-from support import HIDDEN, PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder
+from support import HIDDEN, PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder, tiny_spec
 
 # What each variant has, written out and not read from the code: dominant and contextual units, scheduler.
 PARTS = {
@@ -48,46 +52,54 @@ def apply(ffn, z, masks):
     return ffn(z, Context(1, z[:, 1:].detach(), masks if "masks" in ffn.reads else None))
 
 
-def expert(ffn, unit, count, a):
-    """E_u(a) = W2_u gelu(W1_u a)."""
+def expert(ffn, unit, count, a, keep=lambda hidden: 1):
+    """E_u(a) = W2_u gelu(W1_u a). `keep` selects among the hidden activations."""
     units = ffn.units
     own = np.array_split(np.arange(len(units.w1)), count)[unit]
-    scale = count if ffn.params.init == "slice" else 1
-    return scale * units.w2[:, own] @ F.gelu(units.w1[own] @ a + units.b1[own]) + units.b2
+    scale = count if ffn.params.init in ("slice", "fitted") else 1
+    hidden = units.w1[own] @ a + units.b1[own]
+    return scale * units.w2[:, own] @ (F.gelu(hidden) * keep(hidden)) + units.b2
 
 
-def kept_entries(ffn, image, token, rank, dominant):
-    """1 where a token's activation is at least (or at most) the rank-th largest over the patches."""
-    kept = []
-    for channel in range(WIDTH):
-        values = (image[:, channel] if ffn.params.rank == "channel" else image.mean(dim=1)).tolist()
-        threshold = sorted(values[1:], reverse=True)[rank - 1]
-        kept.append(values[token] >= threshold if dominant else values[token] <= threshold)
-    return torch.tensor(kept, dtype=image.dtype)
+def gates_of(ffn, z):
+    logits, limit = ffn.gate.weight @ z, ffn.params.gate_limit
+    return (logits if limit is None else limit * torch.tanh(logits / limit)).softmax(dim=0)
 
 
-def literal_consensus(ffn, name, image, token, masks):
+def kept_entries(values, ranked, ratio, dominant, window_share):
+    """1 where a value is at least (or at most) the R-th largest in its own list of `ranked`."""
+    size = len(ranked[0])
+
+    def at(rank):
+        thresholds = [sorted(each, reverse=True)[rank - 1] for each in ranked]
+        pairs = zip(values, thresholds, strict=True)
+        return torch.tensor([a >= b if dominant else a <= b for a, b in pairs], dtype=torch.float64)
+
+    real_rank = size * ratio
+    rank, window = min(max(round(real_rank.item()), 1), size), max(1, round(window_share * size))
+    low, high = max(rank - window, 1), min(rank + window, size)
+    # The second term is zero in value. In gradient it is the slope of the selection over the window.
+    return at(rank) + (at(high) - at(low)) / (high - low) * (real_rank - real_rank.detach())
+
+
+def literal_unit(ffn, name, unit, image, token, masks):
     (dominants, contextuals, scheduled), params = PARTS[name], ffn.params
-    count, z = dominants + contextuals, image[token]
-    total = 0
-    for unit in range(count):
-        gate, real_rank = 1 / count, torch.tensor(PATCHES * params.r)
-        if scheduled:
-            gate = (ffn.gate.weight @ z).softmax(dim=0)[unit]
-            separation = (ffn.separation.weight @ image[0]).softmax(dim=0)[unit]
-            real_rank = PATCHES * (params.r + params.eta * separation)
-        rank, dominant = min(max(round(real_rank.item()), 1), PATCHES), unit < dominants
-        kept = kept_entries(ffn, image, token, rank, dominant)
-        if scheduled:  # zero in value; in gradient, the slope of `kept` over the window
-            window = round(params.gradient_window * PATCHES)
-            low, high = max(rank - window, 1), min(rank + window, PATCHES)
-            change = kept_entries(ffn, image, token, high, dominant) - kept_entries(
-                ffn, image, token, low, dominant
-            )
-            kept = kept + change / (high - low) * (real_rank - real_rank.detach())
-        mask = masks[token - 1, unit] if dominant and token > 0 else 1
-        total = total + gate * expert(ffn, unit, count, z * mask * kept)
-    return total
+    count, z, dominant = dominants + contextuals, image[token], unit < dominants
+    gate, window = 1 / count, getattr(params, "gradient_window", 0)
+    ratio = torch.tensor(params.r_per_unit[unit] if params.r_per_unit else params.r, dtype=torch.float64)
+    if scheduled:
+        gate, share = gates_of(ffn, z)[unit], (ffn.separation.weight @ image[0]).softmax(dim=0)[unit]
+        ratio = ratio + params.eta * (share if params.schedule == "literal" else share - 1 / count)
+    masked = z * (masks[token - 1, unit] if dominant and token > 0 else 1)
+    if params.rank == "within-token":
+
+        def keep(hidden):
+            return kept_entries(hidden.tolist(), [hidden.tolist()] * len(hidden), ratio, dominant, window)
+
+        return gate * expert(ffn, unit, count, masked, keep)
+    scores = image if params.rank == "channel" else image.mean(dim=1, keepdim=True).expand_as(image)
+    kept = kept_entries(scores[token].tolist(), scores[1:].T.tolist(), ratio, dominant, window)
+    return gate * expert(ffn, unit, count, masked * kept)
 
 
 def literal(ffn, name, mlp, image, token, masks):
@@ -96,11 +108,10 @@ def literal(ffn, name, mlp, image, token, masks):
     if name == "standard":
         return pretrained
     if name == "moe":
-        mixed = sum(
-            gate * expert(ffn, unit, 5, z) for unit, gate in enumerate((ffn.gate.weight @ z).softmax(0))
-        )
+        mixed = sum(gate * expert(ffn, unit, 5, z) for unit, gate in enumerate(gates_of(ffn, z)))
     else:
-        mixed = literal_consensus(ffn, name, image, token, masks)
+        units = range(sum(PARTS[name][:2]))
+        mixed = sum(literal_unit(ffn, name, unit, image, token, masks) for unit in units)
     return mixed + pretrained if ffn.params.init == "beside" else mixed
 
 
@@ -109,14 +120,18 @@ def literal(ffn, name, mlp, image, token, masks):
     "settings",
     [
         {},
+        {"init": "slice"},
         {"init": "copy", "r": 0.2, "eta": 2.0},
-        {"init": "beside", "beside_width": 0.1, "r": 0.01},
-        {"rank": "token", "r": 0.3},
-        {"r": 1.0},
+        {"init": "beside", "beside_width": 0.1, "r": 0.01, "rank": "channel"},
+        {"init": "fitted", "rank": "token", "r": 0.3, "gate_limit": 0.5},
+        {"init": "fitted", "rank": "within-token", "r_per_unit": [0.2, 0.9, 0.5, 0.7, 0.3]},
+        {"init": "slice", "r": 1.0},
     ],
     ids=str,
 )
 def test_each_variant_equals_the_literal_loop_in_values_and_gradients(name, settings, mlp, z, masks):
+    if "r_per_unit" in settings and name in PARTS:
+        settings = settings | {"r_per_unit": settings["r_per_unit"][: sum(PARTS[name][:2])]}
     ffn = scramble(build(name, mlp, **settings))
     fast = apply(ffn, z, masks).tokens
     slow = torch.stack(
@@ -133,7 +148,7 @@ def test_each_variant_equals_the_literal_loop_in_values_and_gradients(name, sett
 
 
 def test_a_selection_does_not_depend_on_its_pieces(mlp, monkeypatch):
-    ffn, masks = scramble(build("consensus", mlp)), random_masks(5, 3, torch.float64)
+    ffn, masks = scramble(build("consensus", mlp, rank="channel")), random_masks(5, 3, torch.float64)
     z = torch.randn(5, 1 + PATCHES, WIDTH, dtype=torch.float64, requires_grad=True)
 
     def with_gradients():
@@ -166,28 +181,74 @@ def test_slices_keep_the_pretrained_parameter_count(name, mlp):
     def count(module):
         return sum(weight.numel() for weight in module.parameters())
 
-    assert count(build(name, mlp).units) == count(mlp)
+    assert count(build(name, mlp, init="slice").units) == count(mlp)
 
 
 @pytest.mark.parametrize("name", PARTS)
 def test_r_changes_the_output(name, mlp, z, masks):
-    low, high = (apply(build(name, mlp, r=r), z, masks).tokens for r in (0.25, 0.5))
+    low, high = (apply(build(name, mlp, init="slice", r=r), z, masks).tokens for r in (0.25, 0.5))
     assert (low - high).abs().max() > 0.01
 
 
 @pytest.mark.parametrize("name", [name for name, (*_, scheduled) in PARTS.items() if scheduled])
-def test_eta_changes_the_output_and_the_logged_ratio(name, mlp, z, masks):
-    low, high = (apply(build(name, mlp, eta=eta), z, masks) for eta in (0.0, 0.75))
+def test_under_the_literal_schedule_eta_changes_the_output_and_the_starting_ratio(name, mlp, z, masks):
+    low, high = (apply(build(name, mlp, init="slice", eta=eta), z, masks) for eta in (0.0, 0.75))
     assert (low.tokens - high.tokens).abs().max() > 0.01
     units = sum(PARTS[name][:2])
     assert low.logs["ratio"].tolist() == [0.5] * units
     assert high.logs["ratio"].tolist() == [round(PATCHES * (0.5 + 0.75 / units)) / PATCHES] * units
 
 
+@pytest.mark.parametrize("init", ["beside", "fitted"])
+@pytest.mark.parametrize("rank", ["channel", "within-token"])
+@pytest.mark.parametrize("r", [0.25, 0.5])
+def test_all_ablations_start_at_one_ratio_whatever_the_unit_counts_and_eta(init, rank, r, z):
+    mlp = Mlp(WIDTH, 960).double()  # every unit's width is then a multiple of 4
+    for name, (dominants, contextuals, eta) in product(PARTS, [(3, 2, 0.5), (8, 2, 2.0), (1, 1, 0.0)]):
+        ffn = build(name, mlp, init=init, rank=rank, r=r, K=dominants, M=contextuals, eta=eta)
+        logs = apply(ffn, z, random_masks(2, dominants, torch.float64)).logs
+        assert set(logs["ratio"].tolist()) == {r}, name
+
+
+def test_eta_moves_the_ratios_apart_and_leaves_their_mean_at_r(mlp, z, masks):
+    ratios = {}
+    for eta in (0.25, 0.5):
+        ffn = build("consensus", mlp, rank="channel", eta=eta)
+        torch.manual_seed(0)
+        scramble(ffn.separation, 1.0)
+        ratios[eta] = apply(ffn, z, masks).logs["ratio"]
+        assert ratios[eta].mean() == pytest.approx(0.5, abs=0.5 / PATCHES)  # ranks are whole numbers
+    assert ratios[0.5].std() > 1.5 * ratios[0.25].std() > 0
+
+
+@pytest.mark.parametrize("name", ["moe", "consensus"])
+def test_a_gate_cannot_run_away_however_large_its_weights_grow(name, mlp, z):
+    bounded, unbounded = (
+        scramble(build(name, mlp, **settings).gate, 1000)(z) for settings in ({}, {"gate_limit": None})
+    )
+    assert (bounded.amax(dim=-1) / bounded.amin(dim=-1)).max() <= math.exp(2) + 1e-9
+    assert unbounded.max() > 0.999
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"ffn__r_per_unit": [0.5, 0.5]}, "expected 10 ratios"),
+        ({"ffn__r_per_unit": [0.5] * 9 + [0.0]}, "above 0"),
+        ({"ffn__r_per_unit": [0.5] * 10, "ffn__r": 0.2}, "Set only one of the two"),
+        ({"ffn__unit_lr_scale": "head"}, "'backbone' or 'ffn'"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        tiny_spec(ffn="consensus", **settings)
+
+
 @pytest.mark.parametrize("name", VARIANTS)
 @pytest.mark.parametrize("trained_blocks", [1, 2])
 def test_shuffling_masks_across_patches_matters_with_two_blocks_and_dominant_units(name, trained_blocks):
-    encoder = tiny_encoder(ffn=name, backbone__trained_blocks=trained_blocks)
+    init = {} if name == "standard" else {"ffn__init": "slice"}  # new units start with an output of zero
+    encoder = tiny_encoder(ffn=name, backbone__trained_blocks=trained_blocks, **init)
     tokens, masks = torch.randn(4, 1 + PATCHES, WIDTH), random_masks(4, 8)
     kept, shuffled = (
         encoder(Inputs(tokens=tokens, masks=each)).features
@@ -204,7 +265,7 @@ def test_shuffling_masks_across_patches_matters_with_two_blocks_and_dominant_uni
     [
         ("consensus-no-dominant", {"K", "primitives"}),
         ("consensus-no-contextual", {"M"}),
-        ("consensus-no-scheduler", {"eta", "gradient_window"}),
+        ("consensus-no-scheduler", {"eta", "schedule", "gradient_window", "gate_limit", "gate_lr_scale"}),
     ],
 )
 def test_an_ablation_loses_just_the_settings_of_its_part(name, lost):
@@ -245,7 +306,7 @@ def test_removing_the_scheduler_equals_consensus_at_equal_gates_without_eta(mlp,
 
 @pytest.mark.parametrize("top_k", [1, 2])
 def test_sparse_moe_mixes_its_top_units_and_has_a_balance_loss(top_k, mlp, z):
-    ffn = scramble(build("moe", mlp, top_k=top_k, balance_weight=0.5))
+    ffn = scramble(build("moe", mlp, init="slice", top_k=top_k, balance_weight=0.5))
     output = apply(ffn, z, None)
     gates = (z @ ffn.gate.weight.T).softmax(dim=-1)
     weights, units = gates[1, 4].topk(top_k)

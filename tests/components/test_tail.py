@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from torch import nn
 
 from gcdbench.components.network.encoder import Inputs
 from gcdbench.core import registry
@@ -35,7 +36,8 @@ def test_the_standard_encoder_equals_timm_in_values_and_gradients(backbone, trai
 @pytest.mark.parametrize(
     "changes",
     [{"ffn": name} for name in VARIANTS]
-    + [{"ffn": "consensus", "ffn__rank": "token"}, {"ffn": "moe", "ffn__top_k": 2}],
+    + [{"ffn": "consensus", "ffn__rank": rank} for rank in ("channel", "token", "within-token")]
+    + [{"ffn": "consensus", "ffn__init": "slice"}, {"ffn": "moe", "ffn__top_k": 2}],
     ids=str,
 )
 def test_the_class_token_block_equals_the_whole_block(backbone, changes):
@@ -111,3 +113,37 @@ def test_attention_trains_in_float32_under_a_cpus_bf16_and_equals_torchs_own_to_
     for wide, narrow in zip(ours, with_gradients(), strict=True):
         assert (wide - narrow).norm() < 0.02 * narrow.norm()
     assert widths == [torch.float32, torch.bfloat16]
+
+
+class MixesTokens(nn.Module):
+    """Wraps a layer in a way that no shortcut could know: every token gets a part of the mean token."""
+
+    def __init__(self, base):
+        super().__init__()
+        self.base = base
+
+    def forward(self, x, *rest):
+        return self.base(x + x.mean(dim=1, keepdim=True), *rest)
+
+    def __getattr__(self, name):
+        """Passes for the wrapped layer, as peft's wrappers do."""
+        return getattr(self.base, name) if name in ("weight", "bias") else super().__getattr__(name)
+
+
+@pytest.mark.parametrize("how", ["wrapped", "hooked"])
+@pytest.mark.parametrize(
+    "layer",
+    ["", ".norm1", ".attn", ".attn.qkv", ".attn.proj", ".ls1", ".norm2", ".ffn", ".ffn.mlp.fc1", ".ls2"],
+)
+def test_a_changed_layer_makes_the_last_block_take_the_plain_path(layer, how):
+    tail, x = tiny_encoder().tail.double(), torch.randn(3, 1 + PATCHES, WIDTH, dtype=torch.float64)
+    before, name = tail(x).features, f"blocks.1{layer}"
+    if how == "wrapped":
+        tail.set_submodule(name, MixesTokens(tail.get_submodule(name)))
+    else:
+        tail.get_submodule(name).register_forward_pre_hook(
+            lambda _, given: (given[0] + given[0].mean(dim=1, keepdim=True), *given[1:])
+        )
+    plain = tail.norm(tail.blocks[1](tail.blocks[0](x, None)[0], None)[0])[:, 0]
+    torch.testing.assert_close(tail(x).features, plain)
+    assert not torch.allclose(plain, before)

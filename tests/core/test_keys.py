@@ -22,7 +22,7 @@ STAGES = ["bank", "primitives", "training", "run"]
 def keys(out, **changes):
     run = tiny_run(out, **{"ffn": "consensus"} | changes)
     training = run.training
-    return [training.source.banks[0][0].key, training.primitives.key, training.key, run.key]
+    return [training.source.banks[0][0].key, training.upstream[0].key, training.key, run.key]
 
 
 def changed(before, after):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from gcdbench.engine.stage import unwatched
 from gcdbench.engine.train.optimisers import learning_rate
 from gcdbench.methods.base import Method, Term
 from gcdbench.methods.simgcd import SimGCD
-from support import VARIANTS, assert_identical, stored, tiny_config, tiny_trainer, weights_of
+from support import VARIANTS, assert_identical, scramble, stored, tiny_config, tiny_trainer, weights_of
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,7 @@ from support import VARIANTS, assert_identical, stored, tiny_config, tiny_traine
     [{"ffn": "standard"}, {"ffn": "moe", "ffn__top_k": 1}]
     # The last block's W_ASR learns from class tokens ranked within the window, and here each has one rank.
     + [{"ffn": "consensus", "ffn__rank": "token", "ffn__gradient_window": 1.0}]
+    + [{"ffn": "consensus", "ffn__rank": rank, "ffn__init": "fitted"} for rank in ("channel", "within-token")]
     + [{"ffn": name, "ffn__init": init} for name in VARIANTS[1:] for init in ("slice", "copy", "beside")],
     ids=str,
 )
@@ -141,17 +143,39 @@ def test_the_rate_follows_the_papers_cosine():
         scheduler.step()
 
 
-@pytest.mark.parametrize("part", ["backbone", "ffn", "head"])
-def test_each_part_has_its_own_rate(part, out):
-    trainer = tiny_trainer(out, ffn="consensus", ffn__init="beside", **{f"training__{part}_lr_scale": 0.0})
+@pytest.mark.parametrize(
+    ("setting", "its_weights"),
+    [
+        ("training__backbone_lr_scale", r"tail\.blocks\.\d\.(?!ffn)|.*\.(kept\.|b2)"),
+        ("training__ffn_lr_scale", r".*\.separation\."),
+        ("training__head_lr_scale", r"method\."),
+        ("ffn__unit_lr_scale", r".*\.units\.(w|b1)"),
+        ("ffn__gate_lr_scale", r".*\.gate\."),
+    ],
+)
+def test_each_part_has_its_own_learning_rate(setting, its_weights, out):
+    changes = {"ffn__init": "beside", "ffn__unit_lr_scale": 1.0, "ffn__gate_lr_scale": 1.0, setting: 0.0}
+    trainer = tiny_trainer(out, ffn="consensus", **changes)
+    scramble(trainer.model.encoder.tail, 0.05)  # units with an output of zero give the gates no gradient
     before = weights_of(trainer)
     trainer.train(None, unwatched)
     for name, weight in weights_of(trainer).items():
         if name.startswith(("tail.blocks.", "method.")):
-            is_new = ".ffn." in name and ".kept." not in name
-            owner = "head" if name.startswith("method.") else "ffn" if is_new else "backbone"
-            if owner == part or "separation" not in name:  # W_ASR learns only once the units give something
-                assert torch.equal(weight, before[name]) == (owner == part), name
+            assert torch.equal(weight, before[name]) == bool(re.match(its_weights, name)), name
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"ffn": name} for name in VARIANTS]
+    + [{"ffn": "consensus", "ffn__init": "slice"}, {"ffn": "consensus", "ffn__rank": "within-token"}],
+    ids=str,
+)
+def test_every_trained_weight_gets_a_gradient_in_bf16(changes, out):
+    trainer = tiny_trainer(out, training__precision="bf16", **changes)
+    scramble(trainer.model.encoder.tail, 0.05)
+    trainer.step(next(trainer.batches(0)))
+    weights = trainer.model.trained_weights().items()
+    assert [name for name, weight in weights if weight.grad is None or not weight.grad.any()] == []
 
 
 def test_biases_and_norms_are_not_decayed(out):

@@ -61,7 +61,7 @@ def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out
     method.loss = watched
     history = trainer.train(None, unwatched)
     assert pulling == TERMS[name]
-    assert trainer.unreached() == []
+    assert trainer.warnings() == {}
     assert all(math.isfinite(entry[term]) for entry in history for term in TERMS[name])
     moved = {key for key, weight in weights_of(trainer).items() if not torch.equal(weight, before[key])}
     assert moved == {key for key in before if key.startswith(("tail.blocks.", "method."))}

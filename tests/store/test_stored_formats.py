@@ -50,7 +50,7 @@ def test_a_stored_grid_goes_on_from_its_records_and_its_checkpoint(cli):
         ("failed", "The loss is not finite i"),
         ("missing", "will resume from a check"),
     ]
-    status, printed = cli("run", folder / "config.yaml", "--out", folder)
+    status, printed = cli("run", folder / "config.yaml", "--out", folder, "--set", "ffn.init=slice")
     assert (status, printed.splitlines()[0]) == (1, "3 runs: 1 done, 2 to run.")
     assert "resumed after epoch 1" in printed
     assert [run.state for run in gcdbench.status(folder)] == ["done", "failed", "done"]

@@ -22,7 +22,7 @@ class Addon(Learner):
         params: The validated `Params`.
         setup: The encoder, and the sizes of the problem.
 
-    Example:
+    Examples:
         >>> from gcdbench.extend import Addon, Term
         >>> class SmallFeatures(Addon):
         ...     def loss(self, encoded, outputs, batch):

@@ -66,7 +66,7 @@ class MaskParams(FFNParams):
     """The parameters of an FFN that reads the masks of ConGCD's visual primitives."""
 
     K: int = Field(8, ge=1, le=MOST_UNITS, description="Number K of primitives. Each has one dominant unit.")
-    primitives: PrimitiveSettings = PrimitiveSettings()
+    primitives: PrimitiveSettings = Field(PrimitiveSettings(), description="How the primitives are trained.")
 
 
 class FFN(Component, nn.Module, ABC):

@@ -108,8 +108,9 @@ class ConsensusFFN(GatedUnitsFFN):
 
     def __init__(self, params: ThresholdParams, mlp: "Mlp") -> None:
         super().__init__(params, mlp)
-        width, count = mlp.fc1.in_features, params.unit_count
+        count = params.unit_count
         self.units, self.gate = Units(mlp, count, params), None
+        width = self.units.w1.shape[1]
         if isinstance(params, SchedulerParams):
             self.gate = Gate(width, count, params.gate_limit, random_start=params.init == "copy")
             self.separation = Gate(width, count)  # W_ASR
@@ -133,14 +134,13 @@ class ConsensusFFN(GatedUnitsFFN):
     def _schedule(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 8 and 9: each token's gate G (B, T, U), and each image's ratios R*/N (B, U)."""
         params, count = self.params, self.params.unit_count
+        r = self.get_buffer("r")
         if self.gate is None or not isinstance(params, SchedulerParams):
-            return z.new_full((len(z), 1, count), 1 / count), self.get_buffer("r").to(z.dtype).expand(
-                len(z), -1
-            )
+            return z.new_full((len(z), 1, count), 1 / count), r.to(z.dtype).expand(len(z), -1)
         shares = self.separation(z[:, 0])
         if params.schedule == "centred":
             shares = shares - shares.new_zeros(count).softmax(dim=0)  # 1/U, rounded exactly as the shares are
-        return self.gate(z), self.get_buffer("r").to(shares.dtype) + params.eta * shares
+        return self.gate(z), r.to(shares.dtype) + params.eta * shares
 
     def _rank_over_patches(self, z: Tensor, ratios: Tensor, context: Context) -> list[Tensor]:
         """Each unit's hidden activations, when the threshold applies to its input (Eq. 6 and 7)."""

@@ -41,7 +41,7 @@ class MixtureOfExperts(GatedUnitsFFN):
         super().__init__(params, mlp)
         count, random_start = params.K + params.M, params.init == "copy" or params.top_k is not None
         self.units = Units(mlp, count, params)
-        self.gate = Gate(mlp.fc1.in_features, count, params.gate_limit, random_start=random_start)
+        self.gate = Gate(self.units.w1.shape[1], count, params.gate_limit, random_start=random_start)
 
     @classmethod
     def changes_the_pretrained_output(cls, params: Params) -> bool:

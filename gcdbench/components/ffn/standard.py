@@ -1,4 +1,4 @@
-"""The baseline of every ablation."""
+"""The unchanged FFN, which is the baseline of every ablation."""
 
 from typing import TYPE_CHECKING
 

@@ -60,7 +60,7 @@ class UnitParams(FFNParams):
     beside_width: float = Field(
         1 / 16, gt=0, le=1, description="Under `beside`, a unit's width as a share of the pretrained FFN's."
     )
-    fit: FitSettings = FitSettings()
+    fit: FitSettings = Field(FitSettings(), description="Under `fitted`, how the units are fitted.")
     unit_lr_scale: LrScale = Field(
         0.1,
         description="Multiplies training.lr for the units. `backbone` stands for training.backbone_lr_scale, "
@@ -212,6 +212,10 @@ class GatedUnitsFFN(FFN):
         scales: dict[Tensor, float] = dict.fromkeys(
             self.units.parameters(recurse=False), number(self.params.unit_lr_scale)
         )
+        if not isinstance(self.params.unit_lr_scale, str):
+            # A gate of 1/U slows every other weight of a unit by U². The shared bias has no gate, so at a
+            # learning rate that suits the rest it would shift all features.
+            scales[self.units.b2] = backbone
         if self.gate is not None and isinstance(self.params, GateParams):
             scales[self.gate.weight] = number(self.params.gate_lr_scale)
         return scales

@@ -42,7 +42,11 @@ class TailBlock(nn.Module):
         self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
         self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
         self.prefix_tokens = prefix_tokens
-        self._known_parts = {name: type(part) for name, part in self.named_children()}
+        # Noted now, since an add-on may later wrap the FFN or any other layer.
+        self.ffn_reads, self._known_layers = ffn.reads, self._layers()
+
+    def _layers(self) -> dict[str, type]:
+        return {name: type(layer) for name, layer in self.named_modules()}
 
     @property
     def has_plain_attention(self) -> bool:
@@ -52,11 +56,8 @@ class TailBlock(nn.Module):
     @property
     def allows_class_token_alone(self) -> bool:
         """Whether `class_token` may stand in for `forward`, which it may only for layers that it knows."""
-        parts = {name: type(part) for name, part in self.named_children()}
-        hooked = any(
-            map(_has_hooks, (self, self.norm1, *self.attn.modules(), self.ls1, self.norm2, self.ls2))
-        )
-        return self.has_plain_attention and parts == self._known_parts and not hooked
+        unchanged = self._layers() == self._known_layers and not any(map(_has_hooks, self.modules()))
+        return unchanged and self.has_plain_attention and "patch_outputs" not in self.ffn_reads
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
         with quick_attention(x):
@@ -64,8 +65,8 @@ class TailBlock(nn.Module):
         z = self.norm2(x)
         context = Context(
             self.prefix_tokens,
-            patch_inputs=z[:, self.prefix_tokens :].detach() if "patch_inputs" in self.ffn.reads else None,
-            masks=masks if "masks" in self.ffn.reads else None,
+            patch_inputs=z[:, self.prefix_tokens :].detach() if "patch_inputs" in self.ffn_reads else None,
+            masks=masks if "masks" in self.ffn_reads else None,
         )
         output = self.ffn(z, context)
         return x + self.ls2(output.tokens), output
@@ -73,7 +74,7 @@ class TailBlock(nn.Module):
     def class_token(self, x: Tensor) -> tuple[Tensor, FFNOutput]:
         """Equals the first row of `forward` in value and gradient, but never forms a key or a value."""
         patch_inputs = None
-        if "patch_inputs" in self.ffn.reads:
+        if "patch_inputs" in self.ffn_reads:
             # Before torch 2.11, autocast would reuse these gradient-free casts of the weights further down.
             with torch.no_grad(), _without_autocast_cache(x):
                 patch_inputs = self.norm2(x + self.ls1(self.attn(self.norm1(x))))[:, self.prefix_tokens :]
@@ -169,7 +170,7 @@ class Tail(nn.Module):
             raise TrainingError(
                 "The method reads the class token's attention, which this backbone cannot give."
             )
-        self.pool = pool
+        self.pool, self.prefix_tokens = pool, blocks[-1].prefix_tokens
         self.blocks: Any = nn.ModuleList(blocks)
         self.norm = norm
         self.reads = reads
@@ -181,11 +182,8 @@ class Tail(nn.Module):
             x, output = block(x, masks)
             outputs.append(output)
         attention = last.class_attention(x) if "attention" in self.reads else None
-        whole = (
-            "patch_outputs" in {*self.reads, *last.ffn.reads}
-            or self.pool is not None
-            or not last.allows_class_token_alone
-        )
+        known = type(last) is TailBlock and last.allows_class_token_alone
+        whole = not known or "patch_outputs" in self.reads or self.pool is not None
         x, output = last(x, masks) if whole else last.class_token(x)
         outputs.append(output)
 
@@ -193,7 +191,7 @@ class Tail(nn.Module):
         losses = [output.loss for output in outputs if output.loss is not None]
         return Encoded(
             features=self.pool(x) if self.pool else x[:, 0],
-            patches=x[:, last.prefix_tokens :] if "patch_outputs" in self.reads else None,
+            patches=x[:, self.prefix_tokens :] if "patch_outputs" in self.reads else None,
             attention=attention,
             ffn_loss=torch.stack(losses).sum() if losses else None,
             ffn_logs={

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property
+from typing import Literal
 
 import torch
 from safetensors.torch import load_file
@@ -95,7 +96,7 @@ class Training(Stage):
         self._curves = out.curves("-".join(parts))
 
     def __str__(self) -> str:
-        """Its label where it only serves another run of the grid."""
+        """Names a training that is no row of its own, and is only needed by another run."""
         spec = self.spec
         return (
             f"{spec.method.name} {spec.ffn.name} seed={spec.seed}, as a parent"
@@ -109,9 +110,10 @@ class Training(Stage):
         weights, outputs = stored_numbers(self.spec, self.backbone, self.data)
         return 4 * (outputs + (weights if self.spec.training.keep_weights else 0))
 
-    @property
-    def primitives(self) -> Stage:
-        return self.upstream[0]
+    def state(self) -> Literal["done", "missing", "damaged"]:
+        """A training that did not keep its weights is made again once they are asked for."""
+        lacks_weights = self.spec.training.keep_weights and not self._weights.exists()
+        return "missing" if (state := super().state()) == "done" and lacks_weights else state
 
     def warnings(self) -> dict[str, str]:
         """The warnings that follow from the spec alone, and so can be shown before training."""
@@ -142,12 +144,11 @@ class Training(Stage):
             save_tensors(self._weights, trainer.model.state())
 
         diagnostics: dict[str, float] = {}
-        warnings, timings = self.warnings() | trainer.warnings(), {"training": checkpoints.seconds}
+        warnings = self.warnings() | trainer.warnings()
         for stage in self.upstream:
             record = UpstreamRecord.read(stage.result)
             diagnostics |= record.diagnostics
             warnings |= stage.declared.warnings(record.diagnostics)
-            timings[stage.kind] = record.seconds
         TrainingRecord(
             files=digests(self.files),
             identity=self.identity,
@@ -155,7 +156,8 @@ class Training(Stage):
             history=trainer.history,
             diagnostics=diagnostics,
             warnings=warnings,
-            timings=timings,
+            timings={"training": checkpoints.seconds} | self.shared_seconds(),
+            peak_memory=hardware.peak_memory(),
             libraries=hardware.libraries(),
             hardware=hardware.describe(),
         ).write(self.result)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gcdbench.components.addons.base import Addon
+from gcdbench.components.losses import batch_layout
 from gcdbench.components.network.tail import Encoded
 from gcdbench.config.spec import TrainingSpec
 from gcdbench.core.errors import TrainingError
@@ -128,7 +129,8 @@ class Trainer:
         model = self.model
         self.optimisers.schedule(batch.epoch, (batch.step + 1) / self.steps)
         with self.optimisers.stepping(model.method.turn(batch)) as weights:
-            with hardware.autocast(self.settings.precision):
+            layout = batch_layout(views=len(model.method.views), rows=len(batch.labels))
+            with hardware.autocast(self.settings.precision), layout:
                 encoded = model.run_network(batch.inputs, batch)
                 terms = self._loss_terms(encoded, batch)
             logs = {name: term.value for name, term in terms.items()}
@@ -184,9 +186,6 @@ class Trainer:
         self.optimisers.restore(state["optimisers"])
         self.history = state["history"]
         self.activity.restore(state)
-
-    def unreached(self) -> list[str]:
-        return list(self.warnings().values())
 
     def warnings(self) -> dict[str, str]:
         """Names the loss terms, optimisers and weights that have taken no part in training."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gcdbench.components.ffn.base import FFN
 from gcdbench.config.spec import TrainingSpec
 from gcdbench.core.errors import TrainingError, suggest
 from gcdbench.engine.train.model import Model
@@ -120,8 +121,9 @@ def _by_lr_scale(
     origins |= dict.fromkeys(encoder.trained_weights(new=True), "ffn")
     chosen_by_ffn = {
         weight: scale
-        for block in encoder.tail.blocks
-        for weight, scale in block.ffn.lr_scales(backbone, ffn).items()
+        for layer in encoder.tail.modules()
+        if isinstance(layer, FFN)
+        for weight, scale in layer.lr_scales(backbone, ffn).items()
     }
     # Released checkpoints hold exactly the usual groups, so any other group exists only if it has weights.
     groups: dict[tuple[str, float], list[Tensor]] = {pair: [] for pair in usual.items()}

@@ -1,4 +1,4 @@
-"""A training's history in TensorBoard's format."""
+"""Writes a training's history for TensorBoard."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from gcdbench.store.records import SUBSETS
 
 
 def scalars(entry: Mapping[str, Any]) -> dict[str, float]:
-    """An epoch of the history, under names that every tracker takes."""
+    """Flattens one epoch of the history into finite numbers, under names that every tracker accepts."""
     found: dict[str, float] = {}
     for name, value in entry.items():
         tag = f"accuracy/{name}" if name in SUBSETS else re.sub(r"[^\w./-]+", "_", name).rstrip("_")
@@ -27,32 +27,27 @@ def scalars(entry: Mapping[str, Any]) -> dict[str, float]:
 
 
 class Curves:
-    """Starts from the history so far, so that a resumed run shows each epoch once."""
+    """A TensorBoard log. It is rewritten from the history so far, so a resumed run shows each epoch once."""
 
     def __init__(self, folder: Path, history: Sequence[Mapping[str, Any]]) -> None:
         # SummaryWriter would write from a thread, where a full disk goes unnoticed.
-        from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import RecordWriter
+        from tensorboardX.event_file_writer import EventsWriter
 
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob("events.out.tfevents.*"):
             stale.unlink()
-        self._event = Event
-        self._writer = RecordWriter(str(folder / f"events.out.tfevents.{time.time():.0f}.gcdbench"))
-        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        self._writer = EventsWriter(str(folder / "events"))
         for entry in history:
             self.add(entry)
 
     def add(self, entry: Mapping[str, Any]) -> None:
-        event = self._event(wall_time=time.time(), step=entry["epoch"])
-        for tag, value in scalars(entry).items():
-            if tag != "epoch":
-                event.summary.value.add(tag=tag, simple_value=value)
-        self._write(event)
+        from tensorboardX.proto.event_pb2 import Event
+
+        values = [
+            {"tag": tag, "simple_value": each} for tag, each in scalars(entry).items() if tag != "epoch"
+        ]
+        self._writer.write_event(Event(wall_time=time.time(), step=entry["epoch"], summary={"value": values}))
+        self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()
-
-    def _write(self, event: Any) -> None:
-        self._writer.write(event.SerializeToString())
-        self._writer.flush()

@@ -1,4 +1,4 @@
-"""The token bank: the frozen prefix's output for fixed views of every image."""
+"""The token bank, which stores the frozen blocks' output for fixed views of every image."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ from gcdbench.engine.views.arrays import ArrayStage, Rows
 
 
 def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone: Backbone) -> Tensor:
-    """Normalised views of some images on the device, view-major."""
+    """Renders views of B images as normalised pixels (V·B, 3, H, W) on the device, all first views first."""
     pictures = [images.pictures[row] for row in rows]
     rendered = render(pictures, views, backbone.params.image_size, torch.get_num_threads())
     images.require_unchanged(rows)
@@ -30,7 +30,7 @@ def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone
 
 
 class BankView(ArrayStage):
-    """One view of every image: the centre crop, or draw number `view` of an augmentation."""
+    """Stores one view of every image: draw number `view` of the augmentation, or else the centre crop."""
 
     kind = "bank"
 
