@@ -30,12 +30,13 @@ plugins:
           paths: [.]
           options:
             extensions: [griffe_pydantic]
-            filters: ["!^_", "!^model_config$"]
-            heading_level: 1
+            filters: ["!^_", "!^Params$", "!^model_config$"]
+            heading_level: 2
             members_order: source
             line_length: 90
             merge_init_into_class: true
             separate_signature: true
+            show_labels: false
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false

@@ -39,6 +39,7 @@ def test_it_builds_strictly_with_every_setting_and_public_name_and_loads_nothing
     names = [f"gcdbench.{name}" for name in gcdbench.__all__]
     for module in gcdbench.__all__:
         names += [f"gcdbench.{module}.{name}" for name in getattr(getattr(gcdbench, module), "__all__", ())]
+    names += ["gcdbench.extend.Method.before_epoch", "gcdbench.extend.Addon.before_epoch"]  # inherited hooks
     assert [name for name in names if f'id="{name}"' not in pages] == ["gcdbench.extend.Field"]  # pydantic's
     assert re.findall(r'<(?:link|script|img|iframe)\b[^>]*"(?:https?:)?//[^>]*>', pages) == []
 
