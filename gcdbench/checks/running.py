@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gcdbench.checks import backbones, data, readers, rig, training
+from gcdbench.checks import backbones, data, evaluators, rig, training
 from gcdbench.checks.contract import BreachError, CheckResult, NotApplicableError, Subject, in_another_process
 from gcdbench.checks.stand_ins import standing_in
 from gcdbench.config.paths import SECTIONS, assignments
@@ -18,8 +18,8 @@ _CONTRACTS = {
     "backbone": backbones.BACKBONE,
     "method": training.METHOD,
     "ffn": training.FFN,
-    "evaluator": readers.EVALUATOR,
-    "estimator": readers.ESTIMATOR,
+    "evaluator": evaluators.EVALUATOR,
+    "estimator": evaluators.ESTIMATOR,
     "augmentation": data.AUGMENTATION,
 }
 
