@@ -1,1 +1,1 @@
-"""The contract of each kind of component, run on tiny made-up data."""
+"""The checks that `gcdbench check` runs on a component, and the files that `gcdbench new` writes."""

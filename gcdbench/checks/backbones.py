@@ -10,6 +10,7 @@ from gcdbench.checks.contract import (
     NotApplicableError,
     Subject,
     differing,
+    gpu_check,
     in_another_process,
     require,
 )
@@ -18,18 +19,19 @@ from gcdbench.components.network.encoder import Encoder, Inputs
 from gcdbench.components.network.tail import TailBlock
 from gcdbench.config.recipes import component_spec
 from gcdbench.core import registry
+from gcdbench.engine import hardware
 
 
 def _backbone(subject: Subject) -> Any:
-    """At two patches a side, unless the user set a size."""
+    """Builds the backbone for images of two by two patches, unless the user set a size."""
     known = getattr(subject.component, "architecture", None) or subject.build().architecture
     backbone = subject.build(image_size=2 * known.patch_size)
     if isinstance(backbone, Pretrained) and not backbone.files():
-        backbone.state_for = _made_up  # type: ignore[method-assign]
+        backbone.state_for = _made_up_weights  # type: ignore[method-assign]
     return backbone
 
 
-def _made_up(model: Any) -> dict[str, Tensor]:
+def _made_up_weights(model: Any) -> dict[str, Tensor]:
     noise = 0.02 * torch.randn(10_007, generator=torch.Generator().manual_seed(0))
     return {
         name: noise.repeat(weight.numel() // len(noise) + 1)[: weight.numel()].view(weight.shape)
@@ -62,12 +64,17 @@ def shapes(subject: Subject) -> None:
             f"The model's {name} is {value}. Declare that in `architecture`.",
         )
     require(
-        isinstance(backbone.fingerprint(), str), "fingerprint() gave no text. Give a hash of the weights."
+        isinstance(backbone.fingerprint(), str),
+        "fingerprint() returned no text. Return a hash of the weights.",
     )
-    require(
-        _encoder(backbone)(Inputs(pixels=_pixels(backbone))).features.isfinite().all(),
-        "Its features are not finite. Check the weights.",
-    )
+    finite_features(subject)
+
+
+@torch.no_grad()
+def finite_features(subject: Subject) -> None:
+    backbone, device = _backbone(subject), hardware.device()
+    encoded = _encoder(backbone).to(device)(Inputs(pixels=_pixels(backbone).to(device)))
+    require(encoded.features.isfinite().all(), "Its features are not finite. Check the weights.")
 
 
 def repeatability(subject: Subject) -> None:
@@ -77,7 +84,7 @@ def repeatability(subject: Subject) -> None:
             models.append(backbone.load())
             fingerprints.add(_backbone(subject).fingerprint())
     first, second = models
-    require(first is not second, "load() gave the same model twice, and training changes it. Make a new one.")
+    require(first is not second, "load() returned the same model twice. Build a new one in every call.")
     same = all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
     require(same, "Two loads differ. Load every weight, or seed those that are random.")
     require(len(fingerprints) == 1, "Two fingerprints differ. Make it depend on the weights alone.")
@@ -92,7 +99,7 @@ def fast_path(subject: Subject) -> None:
         theirs = model.forward_head(model.forward_features(pixels), pre_logits=True)
     require(
         not differing({"": theirs}, {"": ours}, 1e-3),
-        "Cut into a prefix and a tail, it gives other features than whole. Use timm's own blocks, without "
+        "Its features change when it is cut into frozen and trained blocks. Use timm's own blocks, without "
         "dropout.",
     )
 
@@ -118,7 +125,7 @@ def every_ffn_variant(subject: Subject) -> None:
 
 BACKBONE = [
     Check(
-        "shapes", shapes, "load() must give a timm VisionTransformer for `params.image_size`.", blocks=True
+        "shapes", shapes, "load() must return a timm VisionTransformer for `params.image_size`.", blocks=True
     ),
     Check("repeatability", repeatability, blocks=True),
     Check("fast and full path", fast_path, "Use timm's own blocks."),
@@ -127,4 +134,5 @@ BACKBONE = [
         every_ffn_variant,
         "Use timm's Mlp, or set `obstacle_to_variants` in `architecture`.",
     ),
+    gpu_check(finite_features),
 ]

@@ -9,8 +9,9 @@ from PIL import Image
 
 from gcdbench.checks.contract import Check, Subject, describe, in_another_process, require
 from gcdbench.data.datasets.base import UNLABELLED, Listing
-from gcdbench.data.images import require_readable
+from gcdbench.data.images import Picture, require_readable
 from gcdbench.data.split import load_split
+from gcdbench.data.views import render
 
 _SAMPLE = 50
 
@@ -22,12 +23,13 @@ def _sample(listing: Listing) -> list[Any]:
 def listing_shapes(subject: Subject) -> None:
     listing = subject.build().listing()
     require(
-        isinstance(listing, Listing), f"listing() gave {describe(listing)}. Give Listing(pictures, classes)."
+        isinstance(listing, Listing),
+        f"listing() returned {describe(listing)}. Return Listing(pictures, classes).",
     )
     require(
         len(listing.pictures) == len(listing.classes) > 0,
-        f"It lists {len(listing.pictures)} pictures and {len(listing.classes)} classes. Give one class a "
-        "picture.",
+        f"It lists {len(listing.pictures)} pictures and {len(listing.classes)} classes. List one class for "
+        "each picture.",
     )
     require(
         all(isinstance(each, Integral) and int(each) >= UNLABELLED for each in listing.classes),
@@ -59,8 +61,10 @@ def listing_repeatability(subject: Subject) -> None:
 def split(subject: Subject) -> None:
     loaded = load_split(subject.build())
     labels, digests = loaded.visible.labels, np.array(loaded.visible.images.digests)
-    twins = np.isin(digests[labels < 0], digests[labels >= 0]).mean()
-    require(twins < 0.5, f"{twins:.0%} of the unlabelled images are copies of labelled ones. List each once.")
+    copies = np.isin(digests[labels < 0], digests[labels >= 0]).mean()
+    require(
+        copies < 0.5, f"{copies:.0%} of the unlabelled images are copies of labelled ones. List each once."
+    )
 
 
 def _images() -> list[Image.Image]:
@@ -72,10 +76,10 @@ def _images() -> list[Image.Image]:
 def view_shapes(subject: Subject) -> None:
     for seed, (image, original) in enumerate(zip(_images(), _images(), strict=True)):
         view = subject.build()(image, 28, np.random.default_rng(seed))
-        require(isinstance(view, Image.Image), f"It gave {describe(view)}. Give a PIL image.")
+        require(isinstance(view, Image.Image), f"It returned {describe(view)}. Return a PIL image.")
         require(
             (view.mode, view.size) == ("RGB", (28, 28)),
-            f"It gave a {view.mode} image of {view.size} for one of {image.size}. Give RGB, of size x size.",
+            f"It returned a {view.mode} image of {view.size}. Return an RGB image of size x size.",
         )
         require(
             image == original, "It changes the image, from which other views are cut too. Work on a copy."
@@ -83,26 +87,22 @@ def view_shapes(subject: Subject) -> None:
 
 
 def view_repeatability(subject: Subject) -> None:
+    pictures = [Picture(str(row), np.asarray(image)) for row, image in enumerate(_images())]
     results = []
     for process in (1, 2):
         with in_another_process(process):
             augmentation = subject.build()
-            results.append(
-                [
-                    augmentation(image, 28, np.random.default_rng(seed))
-                    for image in _images()
-                    for seed in range(8)
-                ]
-            )
+            views = [(augmentation, seed) for seed in range(8)]
+            results.append(render(pictures, [views] * len(pictures), 28, 1))
     require(
-        results[0] == results[1],
-        "Two views of one seed differ. Draw from the `random` argument alone: torchvision's transforms do "
-        "not.",
+        np.array_equal(*results),
+        "Two views with the same seed differ. Draw from the `random` argument, not from a new generator, and "
+        "keep no state between calls.",
     )
 
 
 DATASET = [
-    Check("shapes", listing_shapes, "Mend the listing, or give the data's place with --set.", blocks=True),
+    Check("shapes", listing_shapes, "Fix the listing, or give the data's path with --set.", blocks=True),
     Check("repeatability", listing_repeatability),
     Check("split", split, "Change the listing, or the split with --set."),
 ]

@@ -9,22 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcdbench.checks.contract import Check, Subject, describe, in_another_process, require
+from gcdbench.checks.contract import Check, Subject, describe, gpu_check, in_another_process, require
 from gcdbench.components.clustering.matching import matched
+from gcdbench.engine import hardware
 
 _CLASSES, _KNOWN, _ROWS, _MOST = 6, 3, 120, 12
 _SEEDS = range(3)
-"""An order passes if one of them does, since a clusterer may miss plain classes by bad luck."""
+"""One seed that passes is enough, since a clusterer may miss well-separated classes by bad luck."""
 
-Read = Callable[[Subject, Tensor, Tensor, int], Any]
+_Call = Callable[[Subject, Tensor, Tensor, int], Any]
 
 
 def _problem(spread: float) -> tuple[Tensor, Tensor]:
-    """Rows that do as features and as logits, with labelled and unlabelled ones interleaved."""
+    """Returns rows that can serve as features or as logits, and their labels, on the current device."""
     generator = torch.Generator().manual_seed(0)
     truth = torch.arange(_ROWS).remainder(_CLASSES)[torch.randperm(_ROWS, generator=generator)]
     rows = torch.eye(_CLASSES)[truth] + spread * torch.randn(_ROWS, _CLASSES, generator=generator)
-    return rows, torch.where((truth < _KNOWN) & (torch.arange(_ROWS) % 2 == 0), truth, -1)
+    labels = torch.where((truth < _KNOWN) & (torch.arange(_ROWS) % 2 == 0), truth, -1)
+    return rows.to(hardware.device()), labels.to(hardware.device())
 
 
 def _assign(subject: Subject, rows: Tensor, labels: Tensor, seed: int = 0) -> Any:
@@ -38,11 +40,11 @@ def _scores(subject: Subject, rows: Tensor, labels: Tensor, seed: int = 0) -> An
 def _require_clusters(found: object, rows: int, function: str) -> None:
     require(
         isinstance(found, Tensor) and found.shape == (rows,) and found.dtype == torch.long,
-        f"{function} gave {describe(found)} for {rows} rows. Give a torch.long tensor with a cluster for "
-        "each, labelled ones too.",
+        f"{function} returned {describe(found)} for {rows} rows. Return a torch.long tensor with a cluster "
+        "for each row, labelled ones too.",
     )
     assert isinstance(found, Tensor)
-    require(found.min() >= 0, f"{function} gave a cluster below 0. Put every row in one.")
+    require(found.min() >= 0, f"{function} returned a cluster below 0. Assign every row to a cluster.")
 
 
 def cluster_shapes(subject: Subject) -> None:
@@ -50,8 +52,12 @@ def cluster_shapes(subject: Subject) -> None:
     given = rows.clone()
     found = evaluator.assign(given, labels, _CLASSES, np.random.default_rng(0))
     _require_clusters(found, _ROWS, "assign()")
-    require(found.max() < _CLASSES, f"assign() gave cluster {found.max()} of {_CLASSES}. Number them from 0.")
-    require(torch.equal(given, rows), "assign() changes its rows, which others read too. Work on a copy.")
+    require(
+        found.max() < _CLASSES, f"assign() returned cluster {found.max()} of {_CLASSES}. Number them from 0."
+    )
+    require(
+        torch.equal(given, rows), "assign() changes its rows, which other code reads too. Work on a copy."
+    )
     _require_clusters(subject.build().assign_new(rows[:7], rows, found), 7, "assign_new()")
 
 
@@ -60,25 +66,27 @@ def score_shapes(subject: Subject) -> None:
 
 
 def _require_scores(scores: object) -> None:
-    require(isinstance(scores, dict) and scores, f"scores() gave {describe(scores)}. Give {{count: score}}.")
+    require(
+        isinstance(scores, dict) and scores, f"scores() returned {describe(scores)}. Return {{count: score}}."
+    )
     assert isinstance(scores, dict)
     for count, score in scores.items():
         within = isinstance(count, Integral) and _KNOWN <= int(count) <= _MOST
         require(within, f"scores() tried {count!r}. Try only whole numbers from `fewest` to `most`.")
-        require(math.isfinite(score), f"The score of {count} is {score}. Give finite ones.")
+        require(math.isfinite(score), f"The score of {count} is {score}. Return finite scores.")
 
 
-def _repeatability(read: Read) -> Callable[[Subject], None]:
+def _repeatability(call: _Call) -> Callable[[Subject], None]:
     def check(subject: Subject) -> None:
         results = set()
         for process in (1, 2, 3):
             with in_another_process(process):
-                found = read(subject, *_problem(1.0), 0)
+                found = call(subject, *_problem(1.0), 0)
             results.add(repr(found.tolist() if isinstance(found, Tensor) else sorted(found.items())))
         require(
             len(results) == 1,
-            "Two calls with one seed differ. Draw from the `random` argument alone, and seed a library "
-            "from it, as random_state=int(random.integers(2**32)).",
+            "Two calls with the same seed differ. Draw from the `random` argument alone, and seed a "
+            "library from it, as random_state=int(random.integers(2**32)).",
         )
 
     return check
@@ -106,15 +114,15 @@ def _orders(rows: Tensor, labels: Tensor) -> dict[str, Tensor]:
 
 def cluster_order(subject: Subject) -> None:
     rows, labels = _problem(0.02)
-    for said, order in _orders(rows, labels).items():
+    for situation, order in _orders(rows, labels).items():
         pairs = (
             (_assign(subject, rows, labels, seed), _assign(subject, rows[order], labels[order], seed))
             for seed in _SEEDS
         )
         require(
             any(matched(first[order].numpy(), second.numpy()).mean() > 0.9 for first, second in pairs),
-            f"Plain classes are clustered otherwise when {said}. Give the clusters in the order of the rows, "
-            "not the labelled ones first, and read nothing from a row's place.",
+            f"Well-separated classes are clustered differently when {situation}. Return the clusters in the "
+            "order of the rows, not the labelled ones first, and do not rely on a row's position.",
         )
 
 
@@ -129,7 +137,7 @@ def known_numbers(subject: Subject) -> None:
 
 def score_order(subject: Subject) -> None:
     def agree(order: Tensor, seed: int) -> bool:
-        """On the best of the counts that both tried. A search may wander elsewhere by chance."""
+        """Compares the best count that both calls tried, since a search may try others by chance."""
         usual, other = (
             _scores(subject, rows, labels, seed),
             _scores(subject, rows[order], labels[order], seed),
@@ -140,10 +148,10 @@ def score_order(subject: Subject) -> None:
         return count > 0 and math.isclose(usual[count], other[count], rel_tol=0.05)
 
     rows, labels = _problem(0.02)
-    for said, order in _orders(rows, labels).items():
+    for situation, order in _orders(rows, labels).items():
         require(
             any(agree(order, seed) for seed in _SEEDS),
-            f"The scores change when {said}. Find labelled rows by `labels >= 0`, not by their place.",
+            f"The scores change when {situation}. Find labelled rows by `labels >= 0`, not by their position.",
         )
 
 
@@ -154,10 +162,12 @@ EVALUATOR = [
     Check("a class with no label", clusters_without_labels, _ALLOW),
     Check("row order and hidden labels", cluster_order, blocks=True),
     Check("numbers of known classes", known_numbers),
+    gpu_check(clusters_without_labels),
 ]
 ESTIMATOR = [
     Check("shapes", score_shapes, blocks=True),
     Check("repeatability", _repeatability(_scores)),
     Check("a class with no label", scores_without_labels, _ALLOW),
     Check("row order and hidden labels", score_order),
+    gpu_check(score_shapes),
 ]

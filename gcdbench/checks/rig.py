@@ -1,4 +1,4 @@
-"""A tiny run around a method or an FFN, on the real engine."""
+"""Trains a method, an FFN or an add-on in a tiny run on the real engine, and lets a check observe it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from gcdbench.checks import stand_ins
-from gcdbench.checks.contract import Subject
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.checks.contract import NotApplicableError, Subject
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
-from gcdbench.config.paths import nest
+from gcdbench.config.paths import nest, section_of
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.engine.stage import unwatched
@@ -21,7 +21,6 @@ from gcdbench.engine.train.loop import Trainer
 from gcdbench.methods.base import Batch, Term
 from gcdbench.store.records import OutputFolder
 
-EPOCHS = 3
 _SETTINGS = {
     "dataset.name": stand_ins.NAME,
     "backbone.name": stand_ins.NAME,
@@ -29,7 +28,7 @@ _SETTINGS = {
     "backbone.trained_blocks": 2,
     "method.name": "simgcd",
     "ffn.name": "standard",
-    "training.epochs": EPOCHS,
+    "training.epochs": 3,
     "training.batch_size": 20,
     "training.precision": "float32",
     "training.lr": 0.02,
@@ -40,24 +39,33 @@ _SMALLER = {
     "method.projection_width": 24,
     "ffn.primitives.epochs": 1,
     "ffn.primitives.decoder_width": 16,
+    "ffn.fit.steps": 2,
 }
-"""For a component that has them."""
+"""These settings are used only for a component that has them."""
 
 
 def spec_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> RunSpec:
-    values: dict[str, Any] = (
-        _SETTINGS | {f"{subject.kind}.name": subject.name} | subject.settings | dict(changes or {})
-    )
-    own = {
+    """Builds the run's spec. If `changes` names a component, the user's settings of that kind are dropped."""
+    changes = dict(changes or {})
+    typed = {key: own for key, own in subject.settings.items() if f"{section_of(key)}.name" not in changes}
+    values: dict[str, Any] = _SETTINGS | typed
+    if subject.kind == "addon":
+        values["addons"] = tuple(sorted({subject.name, *typed.get("addons", ())}))
+    else:
+        values[f"{subject.kind}.name"] = subject.name
+    values |= changes
+
+    method = registry.get("method", values["method.name"])
+    learners = [method, *(registry.get("addon", name) for name in values.get("addons", ()))]
+    reads_pixels = any("pixels" in learner.reads for learner in learners)
+    views = {"training.views": "live" if reads_pixels else max(2, len(method.views))}
+    existing = {
         f"{kind}.{path}"
         for kind in ("method", "ffn")
         for path in registry.get(kind, values[f"{kind}.name"]).Params.leaves()
     }
-    method = registry.get("method", values["method.name"])
-    views = {"training.views": "live" if "pixels" in method.reads else max(2, len(method.views))}
-    return RunSpec.parse(
-        nest({path: value for path, value in _SMALLER.items() if path in own} | views | values)
-    )
+    smaller = {path: value for path, value in _SMALLER.items() if path in existing}
+    return RunSpec.parse(nest(smaller | views | values))
 
 
 def run_of(subject: Subject, changes: Mapping[str, Any] | None = None, out: str = "out") -> Evaluation:
@@ -65,14 +73,22 @@ def run_of(subject: Subject, changes: Mapping[str, Any] | None = None, out: str 
 
 
 def trainer_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> Trainer:
+    """Makes the stages that the run needs, and returns its trainer before the first step."""
     stage = run_of(subject, changes).training
     for need in stage.needs:
         need.ensure(unwatched)
     return stage.trainer()
 
 
+def trainer_or_skip(subject: Subject) -> Trainer:
+    """Returns the same as `trainer_of`, but skips the check if the method does not train."""
+    if not (trainer := trainer_of(subject)).model.method.trains:
+        raise NotApplicableError("it does not train")
+    return trainer
+
+
 def finish(trainer: Trainer, after_epoch: Callable[[], None] = lambda: None) -> dict[str, Tensor]:
-    """Train what is left, and give the weights and the outputs."""
+    """Trains the remaining epochs, and returns the weights together with the model's outputs."""
     trainer.train(lambda outputs: {}, unwatched, after_epoch)
     return trainer.model.state() | {
         f"the output '{name}'": each for name, each in trainer.embed_centre_crops().items()
@@ -80,41 +96,51 @@ def finish(trainer: Trainer, after_epoch: Callable[[], None] = lambda: None) -> 
 
 
 def watch(trainer: Trainer, inspect: Callable[[Any, Encoded, Batch], None]) -> None:
-    """Train, showing what `loss` gives at each step. Even a loss without gradient gets through."""
-    loss = trainer.model.method.loss
+    """Trains, and calls `inspect` with whatever the method's or an add-on's `loss` returns.
 
-    def watched(encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
-        inspect(terms := loss(encoded, batch), encoded, batch)
-        return {**terms, "": Term(0, torch.zeros((), requires_grad=True))}
+    An add-on's terms are named `ADDON/NAME`, as in the history.
+    """
 
-    trainer.model.method.loss = watched  # type: ignore[method-assign]
+    def watched(loss: Callable[..., Any], prefix: str) -> Callable[..., Any]:
+        def call(encoded: Encoded, *others: Any) -> Mapping[str, Term]:
+            shown = terms = loss(encoded, *others)
+            if isinstance(terms, Mapping):
+                shown = {f"{prefix}{name}": term for name, term in terms.items()}
+            inspect(shown, encoded, others[-1])
+            # This term lets a loss without a gradient through the backward pass, so that it can be named.
+            return {**terms, "": Term(0, torch.zeros((), requires_grad=True))}
+
+        return call
+
+    learners: dict[str, Any] = {f"{name}/": addon for name, addon in trainer.model.addons.items()}
+    for prefix, learner in (learners | {"": trainer.model.method}).items():
+        learner.loss = watched(learner.loss, prefix)
     trainer.train(lambda outputs: {}, unwatched)
 
 
 def first_step(
     trainer: Trainer, change: Callable[[Batch], Batch] = lambda batch: batch, seed: int = 0
 ) -> dict[str, Tensor]:
-    """Its loss terms, and the gradient of all weights as one."""
+    """Takes one step, and returns its loss terms and the gradient of all weights as one vector.
+
+    Args:
+        trainer: A trainer that has not trained yet.
+        change: Changes the batch before the step.
+        seed: Changes the random numbers that the step draws, but not its batch.
+    """
     torch.manual_seed(seed)
     trainer.model.set_training(True)
-    trainer.optimisers.start_epoch(0)
-    trainer.model.method.before_epoch(trainer.epoch(0))
-    logs = trainer.step(change(next(trainer.batches(0))))
-    gradients = [
-        weight.grad.flatten() for weight in trained_weights(trainer).values() if weight.grad is not None
-    ]
-    return {f"'{name}'": value.detach() for name, value in logs.items()} | {
-        "the gradient": torch.cat(gradients)
-    }
-
-
-def trained_weights(trainer: Trainer) -> dict[str, Tensor]:
-    named = [*trainer.model.encoder.named_parameters(), *trainer.model.method.named_parameters()]
-    return {name: weight for name, weight in named if weight.requires_grad}
+    trainer.before_epoch(0)
+    batch = change(next(trainer.batches(0)))
+    trainer.seed += seed  # the add-ons' random streams follow this one
+    logs = {f"'{name}'": value.detach() for name, value in trainer.step(batch).items()}
+    weights = trainer.model.trained_weights().values()
+    gradients = [weight.grad.flatten() for weight in weights if weight.grad is not None]
+    return logs | {"the gradient": torch.cat(gradients)}
 
 
 def leaves(value: Tensor) -> Iterator[Tensor]:
-    """The tensors that would get a gradient from it."""
+    """Yields the tensors that would get a gradient from `value.backward()`."""
     pending: list[Any] = [value.grad_fn]
     seen = set()
     yield from [value] if value.is_leaf and value.requires_grad else []
@@ -125,14 +151,9 @@ def leaves(value: Tensor) -> Iterator[Tensor]:
             yield from [node.variable] if hasattr(node, "variable") else []
 
 
-def rows_of(inputs: Inputs, rows: Tensor) -> Inputs:
-    return Inputs(**{name: None if each is None else each[rows] for name, each in vars(inputs).items()})
-
-
 def reordered(batch: Batch, views: int) -> Batch:
-    """The same images in another order, still view-major."""
+    """Returns the batch with its images in another order. All first views still come first."""
     order = torch.randperm(len(batch.labels) // views, generator=torch.Generator().manual_seed(0))
     rows = torch.arange(len(batch.labels)).view(views, -1)[:, order].flatten()
-    return replace(
-        batch, inputs=rows_of(batch.inputs, rows), images=batch.images[rows], labels=batch.labels[rows]
-    )
+    inputs = {name: None if each is None else each[rows] for name, each in vars(batch.inputs).items()}
+    return replace(batch, inputs=Inputs(**inputs), images=batch.images[rows], labels=batch.labels[rows])

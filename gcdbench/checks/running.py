@@ -1,13 +1,22 @@
-"""Finds the components of a name, and runs their contracts."""
+"""Finds the component that a name refers to, and runs the checks of its kind."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import torch
+
 from gcdbench.checks import backbones, data, evaluators, rig, training
-from gcdbench.checks.contract import BreachError, CheckResult, NotApplicableError, Subject, in_another_process
+from gcdbench.checks.contract import (
+    ON_THE_GPU,
+    CheckFailedError,
+    CheckResult,
+    NotApplicableError,
+    Subject,
+    in_another_process,
+)
 from gcdbench.checks.stand_ins import standing_in
-from gcdbench.config.paths import SECTIONS, assignments
+from gcdbench.config.paths import SECTIONS, assignments, prefix_of, section_of
 from gcdbench.config.reading import parse_overrides
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, nearest
@@ -21,18 +30,18 @@ _CONTRACTS = {
     "evaluator": evaluators.EVALUATOR,
     "estimator": evaluators.ESTIMATOR,
     "augmentation": data.AUGMENTATION,
+    "addon": training.ADDON,
 }
 
 
 def check_named(name: str, kind: str | None, overrides: Iterable[str]) -> list[CheckResult]:
-    """A key without a section is a parameter of the component."""
+    """Checks every component of that name. An override without a section sets one of its parameters."""
     typed = parse_overrides(overrides)
     kinds, results = _kinds_of(name, kind), list[CheckResult]()
     with standing_in(), hardware.using(1, gpu=0), in_another_process(0):
         for each in kinds:
-            settings = {
-                key if key.partition(".")[0] in SECTIONS else f"{each}.{key}": value for key, value in typed
-            }
+            prefix = prefix_of(each, name)
+            settings = {key if section_of(key) in SECTIONS else f"{prefix}.{key}": own for key, own in typed}
             with tempfile.TemporaryDirectory(prefix="gcdbench-check-") as folder:
                 subject = Subject(each, name, assignments(settings), Path(folder))
                 _require_settings(subject)
@@ -40,8 +49,18 @@ def check_named(name: str, kind: str | None, overrides: Iterable[str]) -> list[C
     return results
 
 
+def lacks_a_gpu_check(results: Iterable[CheckResult]) -> bool:
+    """Tells whether a machine with a GPU would have run one more check."""
+    kinds = {result.kind for result in results}
+    return not _has_gpu() and any(check.name == ON_THE_GPU for kind in kinds for check in _CONTRACTS[kind])
+
+
+def _has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
 def _kinds_of(name: str, kind: str | None) -> list[str]:
-    kinds = [registry.kind_named(kind)] if kind else registry.KINDS
+    kinds = [registry.kind_named(kind)] if kind else registry.ALL_KINDS
     if found := [each for each in kinds if name in registry.names(each)]:
         return found
     stem = name.removesuffix(".py")
@@ -60,25 +79,27 @@ def _require_settings(subject: Subject) -> None:
         subject.params()
     except InputError as error:
         raise InputError(str(error).replace("Add it to the config.", "Give it with --set.")) from None
-    if subject.kind in ("method", "ffn"):
+    if subject.kind in ("method", "ffn", "addon"):
         rig.spec_of(subject)
 
 
 def _results(subject: Subject) -> Iterator[CheckResult]:
     blocker = ""
     for check in _CONTRACTS[subject.kind]:
+        if check.name == ON_THE_GPU and not _has_gpu():
+            continue
         named = subject.kind, subject.name, check.name
         try:
             if blocker:
-                raise NotApplicableError(f"mend '{blocker}' first")
+                raise NotApplicableError(f"fix '{blocker}' first")
             check.run(subject)
         except NotApplicableError as reason:
             yield CheckResult(*named, "skipped", str(reason))
         except Exception as error:
             blocker = check.name if check.blocks else ""
-            message = (
-                str(error) if isinstance(error, BreachError) else f"{registry.blame(error)} {check.advice}"
+            message = f"{registry.blame(error)} {check.advice}"
+            yield CheckResult(
+                *named, "failed", str(error) if isinstance(error, CheckFailedError) else message
             )
-            yield CheckResult(*named, "failed", message)
         else:
             yield CheckResult(*named, "passed")

@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from gcdbench.core import registry
+from gcdbench.core.component import with_article
 from gcdbench.core.errors import InputError
 from gcdbench.core.files import require_writable
 from gcdbench.core.plugins import modules
@@ -19,33 +20,35 @@ backbone: {{name: dinov2-vits14, image_size: 56}}
 method: {{name: simgcd, hidden_width: 512}}
 training: {{epochs: 10, batch_size: 32, views: 2, lr: 0.01}}
 seeds: [0, 1, 2]
-{more}grid:
-  {kind}: [{baseline}, {name}]
+{comparison}
 """
-_BASELINES = {
-    "dataset": "digits",
-    "backbone": "dinov2-vits14",
-    "method": "frozen, simgcd",
-    "ffn": "standard",
-    "evaluator": "kmeans",
-    "estimator": "silhouette",
-    "augmentation": "crop",
+_COMPARISONS = {
+    "dataset": "grid:\n  dataset: [digits, NAME]",
+    "backbone": "grid:\n  backbone: [dinov2-vits14, NAME]",
+    "method": "grid:\n  method: [frozen, simgcd, NAME]",
+    "ffn": "grid:\n  ffn: [standard, NAME]",
+    "evaluator": "grid:\n  evaluator: [kmeans, NAME]",
+    "estimator": "num_classes: estimate\ngrid:\n  estimator: [silhouette, NAME]",
+    "augmentation": "grid:\n  augmentation: [crop, NAME]",
+    "addon": "grid:\n  addons: [[], [NAME]]",
 }
-_MORE = {"estimator": "num_classes: estimate\n"}
 
 
 def write_component(kind: str, name: str, folder: Path) -> tuple[Path, Path]:
+    """Writes `NAME.py` and `NAME.yaml` into a folder, and returns their paths."""
     name = name.removesuffix(".py")
     code, config = folder / f"{name}.py", folder / f"{name}.yaml"
     if not _NAME.fullmatch(name) or name.lower() in ("true", "false", "null"):
         raise InputError(
-            f"{name!r} cannot name a {kind}. Use letters, digits and hyphens, such as my-{kind}."
+            f"{name!r} cannot name {with_article(kind)}. Use letters, digits and hyphens, such as my-{kind}."
         )
     for path in (code, config):
         if os.path.lexists(path):
             raise InputError(f"{path} exists, and is never overwritten. Choose another name or --out.")
     if name in registry.names(kind):
-        raise InputError(f"There is a {kind} '{name}' already. Choose another name, such as my-{name}.")
+        raise InputError(
+            f"There is {with_article(kind)} '{name}' already. Choose another name, such as my-{name}."
+        )
     if not modules.may_be_a_plugin(name) or (
         (taken := modules.on_disk(name)) and not modules.is_local(taken.path)
     ):
@@ -60,7 +63,7 @@ def write_component(kind: str, name: str, folder: Path) -> tuple[Path, Path]:
         class_name = f"My{class_name}"
     texts = {
         code: template.replace("NewComponent", class_name).replace("new-component", name),
-        config: _CONFIG.format(name=name, kind=kind, baseline=_BASELINES[kind], more=_MORE.get(kind, "")),
+        config: _CONFIG.format(name=name, comparison=_COMPARISONS[kind].replace("NAME", name)),
     }
     folder.mkdir(parents=True, exist_ok=True)
     for path, text in texts.items():

@@ -13,20 +13,22 @@ from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture
 
 NAME, SIZE, CLASSES = "stand-in", 16, 6
-_IMAGES_A_CLASS = 12
+_IMAGES_PER_CLASS = 12
 
 
 class Patterns(Dataset):
+    """Noisy copies of one random pattern for each class."""
+
     class Params(DatasetParams):
         scrambled: bool = False
-        """Whether the novel images, which are all unlabelled, get each other's classes."""
+        """Whether to shuffle the true classes of the novel images, which are all unlabelled."""
 
     params: Params
 
     def listing(self) -> Listing:
         random = np.random.default_rng(0)
         classes, patterns = (
-            np.arange(CLASSES).repeat(_IMAGES_A_CLASS),
+            np.arange(CLASSES).repeat(_IMAGES_PER_CLASS),
             random.integers(192, size=(CLASSES, 5, 5, 3)),
         )
         pixels = (patterns[classes] + random.integers(64, size=(len(classes), 5, 5, 3))).astype(np.uint8)
@@ -36,7 +38,7 @@ class Patterns(Dataset):
 
 
 class TinyViT(Backbone):
-    """Its sizes all differ, and it has a register, so that a wrong axis or a miscounted token shows."""
+    """A ViT with a register token and no two equal sizes, so that a wrong axis or token count shows."""
 
     architecture = Architecture(patch_size=4, width=32, depth=3, prefix_tokens=2)
 
@@ -65,6 +67,7 @@ class TinyViT(Backbone):
 
 @contextmanager
 def standing_in() -> Iterator[None]:
+    """Registers the two for the duration of the block."""
     registry.register("dataset", NAME)(Patterns)
     registry.register("backbone", NAME)(TinyViT)
     try:

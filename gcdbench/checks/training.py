@@ -1,9 +1,7 @@
-"""The contracts of methods and FFN variants."""
+"""The contracts of methods, FFN variants and add-ons."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import torch
@@ -11,153 +9,91 @@ from torch import Tensor, nn
 
 from gcdbench.checks import rig
 from gcdbench.checks.contract import (
-    BreachError,
     Check,
+    CheckFailedError,
     NotApplicableError,
     Subject,
-    describe,
     differing,
+    gpu_check,
     in_another_process,
     require,
 )
-from gcdbench.components.ffn.base import FFNOutput
+from gcdbench.checks.shapes import predict, shapes
 from gcdbench.components.network.tail import Encoded
 from gcdbench.core import registry
+from gcdbench.core.errors import TrainingError
+from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.train.loop import Trainer
 from gcdbench.methods.base import Batch, Term
 
-_ROUNDING, _SIXTEEN_BITS = 1e-3, 0.02
+_FLOAT32_TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 0.02
 _KEEP_STATE = (
-    "Keep all that outlasts an epoch in parameters or in buffers of fixed shape (self.register_buffer)."
+    "Keep all state that outlasts an epoch in parameters, or in buffers of fixed shape "
+    "(self.register_buffer)."
 )
-
-
-def shapes(subject: Subject) -> None:
-    def inspect(terms: Any, encoded: Encoded, batch: Batch) -> None:
-        require(
-            isinstance(terms, Mapping) and terms,
-            f"loss() gave {describe(terms)}. Give {{name: Term(weight, value)}}.",
-        )
-        for name, term in terms.items():
-            require(
-                name not in ("loss", "epoch", "lr", "ffn_loss"),
-                f"The history has its own '{name}'. Rename the term.",
-            )
-            require(
-                isinstance(term, Term),
-                f"The term '{name}' is {describe(term)}. Wrap it as Term(weight, value).",
-            )
-            require(
-                isinstance(term.weight, Real),
-                f"The weight of '{name}' is no number. Write Term(weight, value).",
-            )
-            require(
-                _is_scalar(term.value),
-                f"The term '{name}' has {describe(term.value)}. Take a mean, to get one number.",
-            )
-        raise _SeenError
-
-    def inspect_ffn(ffn: nn.Module, given: tuple[Any, ...], output: Any) -> None:
-        require(
-            isinstance(output, FFNOutput), f"forward() gave {describe(output)}. Wrap it as FFNOutput(tokens)."
-        )
-        require(
-            output.tokens.shape == given[0].shape,
-            f"forward() gave {describe(output.tokens)} for an input of {describe(given[0])}. Keep the shape.",
-        )
-        require(
-            output.loss is None or _is_scalar(output.loss), "The FFN's loss is not one number. Take a mean."
-        )
-
-    trainer = rig.trainer_of(subject)
-    model = trainer.model
-    require(
-        set(model.method.parameters()).isdisjoint(model.encoder.parameters()),
-        "The method keeps the encoder itself. Keep `setup.encoder.gradient_free_copy()`, or nothing.",
-    )
-    for block in model.encoder.tail.blocks:
-        block.ffn.register_forward_hook(inspect_ffn)
-    if model.method.trains:
-        with suppress(_SeenError):
-            rig.watch(trainer, inspect)
-    outputs = _predict(trainer, torch.arange(5))
-    require(isinstance(outputs, Mapping), f"predict() gave {describe(outputs)}. Give {{name: tensor}}.")
-    require(
-        set(outputs) == set(model.method.outputs),
-        f"predict() gives {sorted(outputs)}, and `outputs` declares {sorted(model.method.outputs)}. Make "
-        "them agree.",
-    )
-    for name, output in outputs.items():
-        fits = isinstance(output, Tensor) and output.ndim == 2 and len(output) == 5
-        require(fits, f"The output '{name}' has {describe(output)} for 5 images. Give one row an image.")
+_FIND_NAN = "Look for a log, a square root or a division at 0, and for a mean over no rows."
 
 
 def finite_loss(subject: Subject) -> None:
     def inspect(terms: Mapping[str, Term], encoded: Encoded, batch: Batch) -> None:
-        require(encoded.features.isfinite().all(), f"The network's output is not finite. {_MEND_NAN}")
+        require(encoded.features.isfinite().all(), f"The network's output is not finite. {_FIND_NAN}")
         when = f"in epoch {batch.epoch}, step {batch.step}"
         for name, value in _values(terms, encoded).items():
-            require(value.isfinite(), f"The term '{name}' is {value.item()} {when}. {_MEND_NAN}")
-            reached = list(rig.leaves(value))
-            gradients = (
-                torch.autograd.grad(value, reached, retain_graph=True, materialize_grads=True)
-                if reached
-                else ()
-            )
+            require(value.isfinite(), f"The term '{name}' is {value.item()} {when}. {_FIND_NAN}")
+            if not (reached := list(rig.leaves(value))):
+                continue
+            gradients = torch.autograd.grad(value, reached, retain_graph=True, materialize_grads=True)
             require(
                 all(each.isfinite().all() for each in gradients),
-                f"The gradient of '{name}' is not finite {when}. {_MEND_NAN}",
+                f"The gradient of '{name}' is not finite {when}. {_FIND_NAN}",
             )
 
-    rig.watch(_training(subject), inspect)
+    rig.watch(rig.trainer_or_skip(subject), inspect)
 
 
 def gradients(subject: Subject) -> None:
-    trainer, reached, attached, active = _training(subject), set[Tensor](), set[str](), set[str]()
-    encoder = trainer.model.encoder
-    trained = rig.trained_weights(trainer)
+    trainer = rig.trainer_or_skip(subject)
+    encoder, trained = trainer.model.encoder, trainer.model.trained_weights()
     frozen = {
         name: weight.clone()
         for name, weight in encoder.named_parameters()
         if not name.startswith("tail.blocks.")
     }
+    reached, with_gradient, non_zero = set[Tensor](), set[str](), set[str]()
 
     def inspect(terms: Mapping[str, Term], encoded: Encoded, batch: Batch) -> None:
-        for name, value in _values(
-            {name: term for name, term in terms.items() if term.weight}, encoded
-        ).items():
+        for name, value in _values({name: own for name, own in terms.items() if own.weight}, encoded).items():
             reached.update(rig.leaves(value))
-            attached.update([name] if value.requires_grad else [])
-            active.update([name] if value else [])
+            with_gradient.update([name] if value.requires_grad else [])
+            non_zero.update([name] if value else [])
 
     rig.watch(trainer, inspect)
-    if detached := sorted(active - attached):
-        raise BreachError(
+    if detached := sorted(non_zero - with_gradient):
+        raise CheckFailedError(
             f"The term '{detached[0]}' has no gradient. Remove the .detach(), .item(), torch.tensor() or "
             "no_grad() on its path, or give it weight 0 if it is only to be logged."
         )
+    of_the_encoder = set(encoder.parameters()) & set(trained.values())
     require(
-        reached & set(encoder.parameters()),
-        "No gradient reaches the backbone. Compute the loss from `encoded`, without .detach().",
+        reached & of_the_encoder or not of_the_encoder,
+        "No gradient reaches the backbone. Compute the loss from the features, without .detach().",
     )
-    moved = differing(frozen, dict(encoder.named_parameters()))
-    unfrozen = [
-        name for name, weight in encoder.named_parameters() if name in frozen and weight.requires_grad
-    ]
+    changed = differing(frozen, dict(encoder.named_parameters()))
+    changed += [name for name in frozen if name in trained]
     require(
-        not moved + unfrozen,
-        f"Frozen weights are changed, such as {min(moved + unfrozen, default='')}. Use "
+        not changed,
+        f"Frozen weights are changed, such as {min(changed, default='')}. To train more blocks, raise "
         "backbone.trained_blocks.",
     )
     require(
         reached <= set(trained.values()),
-        "A tensor gets a gradient but is never trained. Make it an nn.Parameter or a module that is an "
-        "attribute, in an nn.ModuleList if there are several.",
+        "A tensor gets a gradient but is never trained. Make it an nn.Parameter, or part of a module that is "
+        "an attribute. Keep several modules in an nn.ModuleList.",
     )
     if idle := [name for name, weight in trained.items() if weight not in reached]:
-        raise BreachError(
+        raise CheckFailedError(
             f"No gradient reaches {', '.join(idle[:3])} in {trainer.settings.epochs} epochs. Use it, remove "
             "it or call requires_grad_(False). If it starts late, shorten the wait with --set."
         )
@@ -167,83 +103,102 @@ def repeatability(subject: Subject) -> None:
     results = []
     for process in (1, 2):
         with in_another_process(process):
-            trainer = rig.trainer_of(subject)
-            results.append(rig.finish(trainer))
+            results.append(rig.finish(rig.trainer_of(subject)))
     require(
         not (names := differing(results[0], results[1])),
-        f"Two runs of one seed differ in {min(names, default='')}. Draw from torch's own generator or from "
-        "`epoch.random`, not from `random`, `np.random` or a new generator, and draw nothing in predict().",
+        f"Two runs with the same seed differ in {min(names, default='')}. Draw from torch's own generator or "
+        "from `epoch.random`, not from `random`, `np.random` or a new generator. Draw nothing in prediction.",
     )
 
 
 def resuming(subject: Subject) -> None:
-    whole, checkpoints = _training(subject), Checkpoints(subject.folder / "state.checkpoint", "")
-    before: dict[str, str] = {}
+    whole, checkpoints = rig.trainer_or_skip(subject), Checkpoints(subject.folder / "state.checkpoint", "")
+    at_checkpoint: dict[str, str] = {}
 
-    def stop_here() -> None:
+    def save_before_the_last_epoch() -> None:
         if len(whole.history) == max(1, whole.settings.epochs - 1):
             checkpoints.save(whole.state())
-            before.update(_attributes(whole))
+            at_checkpoint.update(_plain_attributes(whole))
 
-    expected, resumed = rig.finish(whole, stop_here), rig.trainer_of(subject)
+    expected, resumed = rig.finish(whole, save_before_the_last_epoch), rig.trainer_of(subject)
     resumed.restore(checkpoints.load(unwatched) or {})
-    lost = [name for name, value in before.items() if _attributes(resumed).get(name) != value]
-    suspects = f" Not restored: {', '.join(lost)}." if lost else ""
+    restored = _plain_attributes(resumed)
+    lost = [name for name, value in at_checkpoint.items() if restored.get(name) != value]
+    advice = f"Not restored: {', '.join(lost)}. {_KEEP_STATE}" if lost else _KEEP_STATE
     require(
-        not differing(expected, rig.finish(resumed)), f"A resumed run ends elsewhere.{suspects} {_KEEP_STATE}"
+        not differing(expected, rig.finish(resumed)),
+        f"A resumed run ends with other weights than an uninterrupted one. {advice}",
     )
 
     loaded = rig.trainer_of(subject)
     loaded.model.load(whole.model.state())
     require(
         not differing(whole.embed_centre_crops(), loaded.embed_centre_crops()),
-        f"A saved model predicts otherwise once it is loaded.{suspects} {_KEEP_STATE}",
+        f"The model's predictions change when it is saved and loaded. {advice}",
     )
 
 
 def batches_without_labels(subject: Subject) -> None:
-    for label, said in ((-1, "no labelled image"), (0, "one class and no unlabelled image")):
+    for label, content in ((-1, "no labelled image"), (0, "one class and no unlabelled image")):
 
         def relabelled(batch: Batch, label: int = label) -> Batch:
             return replace(batch, labels=torch.full_like(batch.labels, label))
 
-        values = rig.first_step(_training(subject), relabelled)
+        values = rig.first_step(rig.trainer_or_skip(subject), relabelled)
         broken = [name for name, value in values.items() if not value.isfinite().all() and name != "'loss'"]
         require(
             not broken,
-            f"On a batch with {said}, {next(iter(broken), '')} is not finite. A mean over no rows is NaN: "
+            f"On a batch with {content}, {next(iter(broken), '')} is not finite. A mean over no rows is NaN: "
             "use gcdbench.losses.mean_where, which gives 0.",
         )
 
 
 def every_ffn_variant(subject: Subject) -> None:
-    _training(subject)
-    for name in registry.names("ffn"):
-        if ("ffn", name) not in registry.plugins():  # another plugin's fault is not this one's
-            values = rig.first_step(rig.trainer_of(subject, {"ffn.name": name}))
-            require(
-                all(value.isfinite().all() for value in values.values()),
-                f"With the FFN '{name}' the loss is not finite. {_MEND_NAN}",
-            )
+    rig.trainer_or_skip(subject)
+    for name in _built_ins("ffn"):
+        _require_finite(rig.first_step(rig.trainer_of(subject, {"ffn.name": name})), f"the FFN '{name}'")
+
+
+def every_method(subject: Subject) -> None:
+    """An add-on may need what only some methods have, such as logits. That is reported, and is no failure."""
+    trainer = rig.trainer_or_skip(subject)
+    needed, unsuitable = _outputs_read(trainer, subject.name), []
+    for name in _built_ins("method"):
+        if not (method := registry.get("method", name)).trains:
+            continue
+        if missing := needed - method.outputs:
+            unsuitable.append(f"{name}, which has no output '{min(missing)}'")
+            continue
+        try:
+            values = rig.first_step(rig.trainer_of(subject, {"method.name": name}))
+        except TrainingError as error:
+            if method.uses_class_count or "class count" not in str(error):
+                raise
+            unsuitable.append(f"{name}, which trains without the class count")
+        else:
+            _require_finite(values, f"the method '{name}'")
+    if unsuitable:
+        raise NotApplicableError(f"it works with all but {'; '.join(unsuitable)}")
 
 
 def fast_path(subject: Subject) -> None:
-    fast, full = _training(subject), rig.trainer_of(subject)
-    full.model.encoder.tail.blocks[-1].has_plain_attention = False
-    names = differing(rig.first_step(fast), rig.first_step(full), _ROUNDING)
+    fast, full = rig.trainer_or_skip(subject), rig.trainer_of(subject)
+    # A block with a hook never takes the class-token shortcut.
+    full.model.encoder.tail.blocks[-1].register_forward_hook(lambda *_: None)
+    names = differing(rig.first_step(fast), rig.first_step(full), _FLOAT32_TOLERANCE)
     require(
         not names,
-        f"With the class token alone in the last block, {next(iter(names), '')} differs from the whole "
-        "block's. There an FFN's input is that one token: take its loss and logs from z[:, :1], read the "
-        "patches from `context.patch_inputs`, or add 'patch_outputs' to `reads` to get every token.",
+        f"When the last block computes the class token alone, {next(iter(names), '')} differs from the full "
+        "block's. The input of that block's FFN is then one token: take its loss and logs from z[:, :1], "
+        "read the patches from `context.patch_inputs`, or add 'patch_outputs' to `reads` to get every token.",
     )
     live = rig.trainer_of(subject, {"training.views": "live"})
-    if subject.kind == "method":  # an FFN may have thresholds, which 16-bit tokens can cross
+    if live.model.encoder.tail.blocks[-1].ffn.params.name == "standard":
+        # A bank's 16-bit tokens could cross another FFN's thresholds.
+        banked = rig.trainer_of(subject).embed_centre_crops()
         require(
-            not differing(
-                live.embed_centre_crops(), rig.trainer_of(subject).embed_centre_crops(), _SIXTEEN_BITS
-            ),
-            "The outputs differ between live views and a token bank. Use `encoded`, and give `inputs` only "
+            not differing(live.embed_centre_crops(), banked, _FLOAT16_TOLERANCE),
+            "The outputs differ between live views and a token bank. Use `encoded`, and pass `inputs` only "
             "to a copy of the encoder, or add 'pixels' to `reads`.",
         )
     rig.first_step(live)
@@ -263,65 +218,74 @@ def hidden_labels(subject: Subject) -> None:
 
 def row_order(subject: Subject) -> None:
     trainer, rows = rig.trainer_of(subject), torch.tensor([7, 2, 5])
-    among_all = {name: output[rows] for name, output in _predict(trainer, torch.arange(12)).items()}
+    among_all = {name: output[rows] for name, output in predict(trainer, torch.arange(12)).items()}
     require(
-        not differing(among_all, _predict(trainer, rows), _ROUNDING),
+        not differing(among_all, predict(trainer, rows), _FLOAT32_TOLERANCE),
         "An image's prediction depends on the other images of its batch. Treat each row alone outside "
         "training.",
     )
     if not trainer.model.method.trains:
         return
-    plain, views = rig.first_step(trainer), len(trainer.model.method.views)
-    if differing(plain, rig.first_step(rig.trainer_of(subject), seed=1)):
+    usual, views = rig.first_step(trainer), len(trainer.model.method.views)
+    if differing(usual, rig.first_step(rig.trainer_of(subject), seed=1)):
         raise NotApplicableError("the loss is random, so only the predictions were compared")
-    names = differing(
-        plain, rig.first_step(rig.trainer_of(subject), lambda batch: rig.reordered(batch, views)), _ROUNDING
-    )
+    reordered = rig.first_step(rig.trainer_of(subject), lambda batch: rig.reordered(batch, views))
     require(
-        not names,
+        not (names := differing(usual, reordered, _FLOAT32_TOLERANCE)),
         f"{next(iter(names), '')} changes with the order of the batch's images. Find labelled rows by "
         "`batch.labels >= 0` and an image's other view by gcdbench.losses.other_view, not by position.",
     )
 
 
-class _SeenError(Exception):
-    """Ends a training whose first step was all that was wanted."""
+def whole_run(subject: Subject) -> None:
+    """Makes every stage again, at the precision that a real run would have on this device."""
+    subject = replace(subject, folder=subject.folder / "whole-run")
+    precision = {"training.precision": hardware.best_precision()}
+    for views in ({}, {"training.views": "live"}):
+        rig.run_of(subject, precision | views).ensure(unwatched)
 
 
-_MEND_NAN = "Look for a log, a square root or a division at 0, and for a mean over no rows."
+def _built_ins(kind: str) -> list[str]:
+    """Other plugins are left out, since their faults would be blamed on this one."""
+    return [name for name in registry.names(kind) if (kind, name) not in registry.plugins()]
 
 
-def _training(subject: Subject) -> Trainer:
-    if not (trainer := rig.trainer_of(subject)).model.method.trains:
-        raise NotApplicableError("it does not train")
-    return trainer
+def _require_finite(values: Mapping[str, Tensor], partner: str) -> None:
+    require(
+        all(value.isfinite().all() for value in values.values()),
+        f"With {partner} the loss is not finite. {_FIND_NAN}",
+    )
 
 
-def _is_scalar(value: object) -> bool:
-    return isinstance(value, Tensor) and value.ndim == 0
+def _outputs_read(trainer: Trainer, name: str) -> set[str]:
+    """Takes a step, and returns the names of the method's outputs that an add-on looked up in it."""
+    addon: Any = trainer.model.addons[name]
+    loss, read = addon.loss, set[str]()
+
+    class Recording(dict[str, Tensor]):
+        def __getitem__(self, key: str) -> Tensor:
+            read.add(key)
+            return super().__getitem__(key)
+
+    addon.loss = lambda encoded, outputs, batch: loss(encoded, Recording(outputs), batch)
+    rig.first_step(trainer)
+    return read
 
 
 def _values(terms: Mapping[str, Term], encoded: Encoded) -> dict[str, Tensor]:
-    own = {} if encoded.ffn_loss is None else {"ffn_loss": encoded.ffn_loss}
-    return {name: term.value for name, term in terms.items()} | own
+    of_the_ffn = {} if encoded.ffn_loss is None else {"ffn_loss": encoded.ffn_loss}
+    return {name: term.value for name, term in terms.items()} | of_the_ffn
 
 
-@torch.no_grad()
-def _predict(trainer: Trainer, rows: Tensor) -> Any:
-    trainer.model.set_training(False)
-    inputs = trainer.source.centre_crops(rows.numpy())
-    return trainer.model.method.predict(trainer.model.encode(inputs), inputs)
-
-
-def _attributes(trainer: Trainer) -> dict[str, str]:
-    """The plain ones, which no checkpoint holds."""
-    ffns = [block.ffn for block in trainer.model.encoder.tail.blocks]
+def _plain_attributes(trainer: Trainer) -> dict[str, str]:
+    """Describes the attributes that are neither parameters nor buffers, and so are in no checkpoint."""
+    built_in = vars(nn.Module())
     return {
         f"{type(module).__name__}.{name}": repr(value)
-        for root in (trainer.model.method, *ffns)
+        for root in (*trainer.model.heads().values(), trainer.model.encoder.tail.blocks)
         for module in root.modules()
         for name, value in vars(module).items()
-        if name not in vars(nn.Module()) and " at 0x" not in repr(value)
+        if name not in built_in and " at 0x" not in repr(value)
     }
 
 
@@ -329,7 +293,7 @@ _FIRST = [
     Check(
         "shapes",
         shapes,
-        "Mend that line. If the patches, attention or masks are None, add them to `reads`.",
+        "Fix that line. If the patches, attention or masks are None, add them to `reads`.",
         blocks=True,
     ),
     Check("finite loss", finite_loss, blocks=True),
@@ -337,19 +301,20 @@ _FIRST = [
     Check("repeatability", repeatability, blocks=True),
     Check("save and resume", resuming, _KEEP_STATE),
 ]
+_OF_A_LOSS = [
+    Check("batches with no label", batches_without_labels, "Allow for a batch in which every label is -1."),
+    Check("every FFN variant", every_ffn_variant, "Do not rely on what is inside a block's FFN."),
+]
 _LAST = [
     Check(
         "fast and full path",
         fast_path,
-        "`batch.inputs` has tokens with a bank and pixels without: allow both.",
+        "`batch.inputs` holds tokens with a token bank, and pixels with live views: allow both.",
     ),
     Check("hidden labels", hidden_labels),
     Check("row order", row_order),
+    gpu_check(whole_run),
 ]
-METHOD = [
-    *_FIRST,
-    Check("batches with no label", batches_without_labels, "Allow for a batch in which every label is -1."),
-    Check("every FFN variant", every_ffn_variant, "Do not rely on what is inside the encoder's blocks."),
-    *_LAST,
-]
+METHOD = [*_FIRST, *_OF_A_LOSS, *_LAST]
 FFN = [*_FIRST, *_LAST]
+ADDON = [*_FIRST, *_OF_A_LOSS, Check("every method", every_method, "Do not rely on one method."), *_LAST]

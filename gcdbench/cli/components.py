@@ -29,12 +29,16 @@ def show_new(code: Path, config: Path) -> None:
 
 
 def show_checks(results: Sequence["CheckResult"]) -> None:
+    from gcdbench.checks.running import lacks_a_gpu_check  # which imports torch
+
     for (kind, name), group in itertools.groupby(results, key=lambda result: (result.kind, result.name)):
         console.print(f"{kind} {name}", style="bold")
         for result in group:
             remark = f": {result.message}" if result.message else ""
             state = (f"  {result.state:8}", _STYLES[result.state])
             console.print(Text.assemble(state, result.check, remark), soft_wrap=True)
+    if lacks_a_gpu_check(results):
+        console.print("This machine has no usable GPU, so device mistakes were not checked.", style="dim")
     counts = Counter[str](result.state for result in results)
     say(", ".join(f"{counts[state]} {state}" for state in _STYLES if counts[state]) + ".")
 

@@ -131,7 +131,7 @@ class GridSpec:
 
     @classmethod
     def _of_stored_run(cls, run: StoredRun) -> Self:
-        spec = RunSpec.parse(run.spec)
+        spec = RunSpec.from_record(run.spec)
         values = {key: value for key, value in cls.config_of(spec).items() if key != "format"}
         return replace(cls._of(values), repeats=(run.hash, spec))
 
@@ -186,7 +186,7 @@ class GridSpec:
             if not (kind := kind_of(path)):
                 continue
             chosen = assigned.get("addons" if kind == "addon" else f"{kind}.name")
-            names = chosen if isinstance(chosen, tuple) else [chosen]
+            names: Iterable[Any] = chosen if isinstance(chosen, tuple) else [chosen]
             if chosen is not None and owners(path) and not any(has_setting(kind, n, path) for n in names):
                 yield path
             if kind == "estimator" and assigned.get("num_classes", "estimate") != "estimate":

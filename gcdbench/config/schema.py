@@ -102,7 +102,7 @@ def _names(kind: str) -> Schema:
         {"const": name, "description": registry.get(kind, name).description()}
         for name in registry.names(kind)
     ]
-    return {"anyOf": described or [False]}
+    return {"anyOf": described} if described else {"not": {}}
 
 
 def _addons(addons: Mapping[str, Leaves]) -> Schema:

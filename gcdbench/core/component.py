@@ -56,10 +56,16 @@ class Component:
         return ()
 
 
+def with_article(kind: str) -> str:
+    """Names a kind in a sentence, as "a method" or "an add-on"."""
+    word = {"addon": "add-on", "ffn": "FFN"}.get(kind, kind)
+    return f"an {word}" if word[0] in "aeF" else f"a {word}"
+
+
 def require_well_formed(kind: str, name: object, component: Any) -> None:
     """Raises `InputError` unless the class can be registered under this kind and name."""
     if not (isinstance(name, str) and NAME.fullmatch(name)):
-        raise InputError(f"{name!r} cannot name a {kind}. Use letters, digits and hyphens.")
+        raise InputError(f"{name!r} cannot name {with_article(kind)}. Use letters, digits and hyphens.")
     if not isinstance(component, type) or getattr(component, "kind", None) != kind:
         base = "FFN" if kind == "ffn" else kind.title()
         raise InputError(f"The {kind} '{name}' must be a class that extends gcdbench.extend.{base}.")

@@ -13,17 +13,23 @@ import torch.nn.functional as F
 from torch import nn
 
 import gcdbench
+from gcdbench import InputError
+from gcdbench.checks import running
 from gcdbench.components.evaluators.ss_kmeans import SemiSupervisedKMeans
 from gcdbench.core import registry
 from gcdbench.data.datasets.digits import Digits
 from gcdbench.engine.stages.evaluation import Evaluation
-from gcdbench.extend import FFN, Crop, Estimator, FFNOutput, SimGCD, Term
+from gcdbench.extend import FFN, Addon, Crop, Estimator, FFNOutput, SimGCD, Term
 from gcdbench.testing import assert_contract
 from support import Tiny
 from trees import small_copy
 
+TRAINED = ("method", "ffn", "addon", "backbone")
 BUILT_INS = [
-    (kind, name) for kind in registry.KINDS for name in registry.names(kind) if not name.startswith("tiny")
+    pytest.param(kind, name, marks=[pytest.mark.slow] * (kind in TRAINED))
+    for kind in registry.ALL_KINDS
+    for name in registry.names(kind)
+    if not name.startswith("tiny")
 ]
 
 
@@ -63,20 +69,44 @@ def counting(self, features, batch):
 def peeking(self, features, batch):
     """Only a whole run has the truth in memory, so only there is it found."""
     if "truth" not in self._buffers:
-        runs = [
-            each
-            for each in gc.get_objects()
-            if type(each) is Evaluation and each.spec.method.name == "faulty"
-        ]
+        runs = [each for each in gc.get_objects() if type(each) is Evaluation]
         truths = [
-            run.split.truth for run in runs if run.training.result.parent.exists() and not run.result.exists()
+            run.split.truth
+            for run in runs
+            if "faulty" in (run.spec.method.name, *run.spec.addons)
+            and run.training.result.parent.exists()
+            and not run.result.exists()
         ]
         self.register_buffer("truth", torch.tensor(truths[0]) if truths else None, persistent=False)
-    return (
-        size(features)
-        if self.truth is None
-        else F.cross_entropy(self.prototypes(features), self.truth[batch.images])
-    )
+    return size(features) if self.truth is None else F.cross_entropy(features, self.truth[batch.images])
+
+
+def addon(value=None, setup=lambda self, setup: None, **members):
+    class Faulty(Addon):
+        def __init__(self, params, given):
+            super().__init__(params, given)
+            setup(self, given)
+
+        def loss(self, encoded, outputs, batch):
+            return {"own": Term(0.1, value(self, encoded.features, batch))} if value else {}
+
+    return "addon", type("Faulty", (Faulty,), members)
+
+
+def mix_tokens(self, setup):
+    ffn = setup.encoder.tail.blocks[-1].ffn
+    ffn.register_forward_pre_hook(lambda _, given: (given[0] + given[0].mean(dim=1, keepdim=True), given[1]))
+
+
+def gradient_with_memory(self, gradient, features, batch):
+    self.energy = 0.9 * self.energy + 0.1 * float(size(features))
+    return self.energy * gradient
+
+
+class OnlyForSimGCD(Addon):
+    def loss(self, encoded, outputs, batch):
+        _, logits = outputs.values()
+        return {"own": Term(0.1, size(logits))}
 
 
 class Detached(SimGCD):
@@ -140,7 +170,7 @@ class Pools(Mixing):
 
 class Flips(Crop):
     def __call__(self, image, size, generator):
-        return super().__call__(image, size, generator).rotate(90 * random.randrange(4))
+        return super().__call__(image, size, generator).rotate(np.random.default_rng().uniform(0, 360))
 
 
 class Shuffled(Digits):
@@ -177,7 +207,7 @@ FAULTS = {
     "an unused module": (
         with_term(lambda self, f, b: size(f), lambda self, s: self.add_module("spare", nn.Linear(2, 2))),
         "gradients",
-        "reaches spare.weight",
+        "reaches method.spare.weight",
     ),
     "a kept encoder": (
         with_term(lambda self, f, b: size(f), lambda self, s: self.add_module("own", s.encoder)),
@@ -232,11 +262,39 @@ FAULTS = {
     "peeking at the truth": (with_term(peeking), "hidden labels", "batch.labels"),
     "labels by position": (with_term(lambda self, f, b: size(f[:5] - 1)), "row order", "not by position"),
     "predicting by batch": (("method", Centres), "row order", "each row alone"),
+    "an add-on that peeks": (addon(peeking), "hidden labels", "batch.labels"),
+    "an add-on's lost state": (addon(counting, steps=0), "save and resume", "Not restored: Faulty.steps"),
+    "a gradient hook's lost state": (
+        addon(change_gradient=gradient_with_memory, energy=1.0),
+        "save and resume",
+        "Not restored: Faulty.energy",
+    ),
+    "an add-on that mixes tokens": (addon(setup=mix_tokens), "fast and full", "patch_outputs"),
+    "an add-on that reads the bank": (
+        addon(lambda self, f, b: size(f) * size(b.inputs.tokens)),
+        "fast and full",
+        "allow both",
+    ),
+    "an add-on's detached term": (addon(lambda self, f, b: size(f).detach()), "gradients", "'faulty/own'"),
+    "an add-on's unused module": (
+        addon(setup=lambda self, s: self.add_module("spare", nn.Linear(2, 2))),
+        "gradients",
+        "reaches addons.faulty.spare.weight",
+    ),
+    "an add-on's unseeded draw": (
+        addon(lambda self, f, b: size(f) * random.random()),
+        "repeatability",
+        "epoch.random",
+    ),
+    "an add-on by position": (addon(lambda self, f, b: size(f[:5] - 1)), "row order", "not by position"),
+    "an add-on for one method": (("addon", OnlyForSimGCD), "every method", "one method"),
+    "narrower features": (addon(change_features=lambda self, f: f[:, :4]), "shapes", "change_features"),
+    "a gradient not returned": (addon(change_gradient=lambda *_: None), "shapes", "change_gradient.*None"),
     "labelled rows first": (("evaluator", LabelledFirst), "row order", "not the labelled ones first"),
     "unlabelled rows alone": (("evaluator", UnlabelledOnly), "shapes", "labelled ones too"),
     "an unseeded clusterer": (("evaluator", Unseeded), "repeatability", "`random` argument"),
     "renumbered classes": (("evaluator", Renumbers), "numbers", "names_known_classes = False"),
-    "an estimate by place": (("estimator", ByPlace), "row order", "not by their place"),
+    "an estimate by place": (("estimator", ByPlace), "row order", "not by their position"),
     "an FFN across tokens": (("ffn", Mixing), "fast and full", "patch_inputs"),
     "an FFN that pools": (("ffn", Pools), "shapes", "Keep the shape"),
     "an unseeded view": (("augmentation", Flips), "repeatability", "`random` argument"),
@@ -245,7 +303,13 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("faulty", "check", "advice"), FAULTS.values(), ids=FAULTS)
+@pytest.mark.parametrize(
+    ("faulty", "check", "advice"),
+    [
+        pytest.param(*fault, id=name, marks=[pytest.mark.slow] * (fault[0][0] in TRAINED))
+        for name, fault in FAULTS.items()
+    ],
+)
 def test_a_fault_fails_its_own_check_alone_with_advice(faulty, check, advice, register):
     register(faulty[0], "faulty")(faulty[1])
     (failed,) = (result for result in gcdbench.check("faulty") if result.state == "failed")
@@ -253,6 +317,7 @@ def test_a_fault_fails_its_own_check_alone_with_advice(faulty, check, advice, re
     assert re.search(advice, failed.message)
 
 
+@pytest.mark.slow
 def test_seeded_randomness_and_state_in_a_buffer_pass(register):
     def noisy(self, features, batch):
         return counting(self, features, batch) * torch.rand(()) / 10
@@ -262,7 +327,54 @@ def test_seeded_randomness_and_state_in_a_buffer_pass(register):
     )
     register("method", "sound")(sound)
     assert [each.check for each in gcdbench.check("sound") if each.state != "passed"] == ["row order"]
-    assert_contract("sound")
+
+
+@pytest.mark.slow
+def test_an_add_on_may_draw_numbers_keep_its_modules_and_need_logits(register):
+    class Sound(Addon):
+        def __init__(self, params, setup):
+            super().__init__(params, setup)
+            attention = setup.encoder.tail.blocks[-1].attn
+            self.adapter = nn.Linear(setup.width, setup.width)
+            attention.proj = nn.Sequential(attention.proj, self.adapter)
+
+        def loss(self, encoded, outputs, batch):
+            return {"own": Term(0.1, size(outputs["logits"] * torch.rand_like(outputs["logits"])))}
+
+    register("addon", "sound")(Sound)
+    others = {each.check: each for each in gcdbench.check("sound") if each.state != "passed"}
+    assert {check: each.state for check, each in others.items()} == dict.fromkeys(
+        ["every method", "row order"], "skipped"
+    )
+    assert "cms, which has no output 'logits'" in others["every method"].message
+    assert "legogcd" not in others["every method"].message
+
+
+def test_an_add_on_is_checked_on_the_method_and_settings_that_the_user_gives(register):
+    def report(self, setup):
+        raise InputError(f"{self.params.strength}, {type(setup.encoder.tail.blocks[0].attn.qkv).__name__}.")
+
+    class Params(Addon.Params):
+        strength: int = 1
+
+    register("addon", "mine")(addon(setup=report, Params=Params)[1])
+    first, *_ = gcdbench.check("mine", overrides=["strength=3", "addons=lora", "method=gcd"])
+    assert first.message.startswith("3, LowRankLinear.")
+
+
+def test_the_gpu_check_runs_only_where_there_is_one(monkeypatch, cli):
+    assert "no usable GPU" in cli("check", "classifier")[1]
+    assert "GPU" not in cli("check", "crop")[1]
+    monkeypatch.setattr(running, "_has_gpu", lambda: True)
+    said = cli("check", "classifier")[1]
+    assert ("passed  on the GPU" in said, "no usable GPU" in said) == (True, False)
+
+
+@pytest.mark.cuda
+def test_a_tensor_without_a_device_fails_on_the_gpu_alone(register):
+    register("addon", "faulty")(addon(lambda self, f, b: size(f - torch.ones(f.shape[1])))[1])
+    (failed,) = (result for result in gcdbench.check("faulty") if result.state == "failed")
+    assert (failed.check, "device=" in failed.message) == ("on the GPU", True)
 
 
 def test_the_command_and_the_helper_report_a_failure(register, cli):
