@@ -22,7 +22,7 @@ def assert_contract(
     Raises:
         AssertionError: If a check fails. The message says what to change.
 
-    Example:
+    Examples:
         >>> from gcdbench.testing import assert_contract
         >>> assert_contract("crop", overrides=["flip=false"])
     """

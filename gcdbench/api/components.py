@@ -44,7 +44,7 @@ def list_components(kind: str | None = None, *, plugins: Plugins = ()) -> list[C
     Returns:
         The components, ordered by kind and then by name.
 
-    Example:
+    Examples:
         >>> import gcdbench
         >>> [component.name for component in gcdbench.list_components("estimator")]
         ['cms', 'gcd', 'silhouette']
@@ -77,7 +77,7 @@ def new_component(kind: str, name: str, folder: str | Path = ".") -> tuple[Path,
     Returns:
         The paths of `NAME.py` and `NAME.yaml`.
 
-    Example:
+    Examples:
         >>> import gcdbench
         >>> [path.name for path in gcdbench.new_component("method", "my-idea")]
         ['my-idea.py', 'my-idea.yaml']
@@ -103,7 +103,7 @@ def check(
     Returns:
         The result of each check. A failed check raises nothing.
 
-    Example:
+    Examples:
         >>> import gcdbench
         >>> [(result.check, result.state) for result in gcdbench.check("crop")]
         [('shapes', 'passed'), ('repeatability', 'passed')]

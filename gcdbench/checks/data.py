@@ -96,8 +96,8 @@ def view_repeatability(subject: Subject) -> None:
             results.append(render(pictures, [views] * len(pictures), 28, 1))
     require(
         np.array_equal(*results),
-        "Two views with the same seed differ. Draw from the `random` argument, not from a new generator, and "
-        "keep no state between calls.",
+        "Two views with the same seed differ. Draw from the `random` argument or from a global generator, "
+        "which is seeded for each view. Do not create a generator, and keep no state between calls.",
     )
 
 

@@ -151,7 +151,7 @@ def score_order(subject: Subject) -> None:
     for situation, order in _orders(rows, labels).items():
         require(
             any(agree(order, seed) for seed in _SEEDS),
-            f"The scores change when {situation}. Find labelled rows by `labels >= 0`, not by their position.",
+            f"The scores change when {situation}. Find labelled rows by `labels >= 0`, not by position.",
         )
 
 

@@ -21,7 +21,6 @@ from gcdbench.checks.contract import (
 from gcdbench.checks.shapes import predict, shapes
 from gcdbench.components.network.tail import Encoded
 from gcdbench.core import registry
-from gcdbench.core.errors import TrainingError
 from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.stage import unwatched
@@ -156,7 +155,7 @@ def batches_without_labels(subject: Subject) -> None:
 def every_ffn_variant(subject: Subject) -> None:
     rig.trainer_or_skip(subject)
     for name in _built_ins("ffn"):
-        _require_finite(rig.first_step(rig.trainer_of(subject, {"ffn.name": name})), f"the FFN '{name}'")
+        _step_with(subject, "ffn", name, "Do not rely on what is inside a block's FFN.")
 
 
 def every_method(subject: Subject) -> None:
@@ -170,13 +169,11 @@ def every_method(subject: Subject) -> None:
             unsuitable.append(f"{name}, which has no output '{min(missing)}'")
             continue
         try:
-            values = rig.first_step(rig.trainer_of(subject, {"method.name": name}))
-        except TrainingError as error:
+            _step_with(subject, "method", name, "Do not rely on one method.")
+        except CheckFailedError as error:
             if method.uses_class_count or "class count" not in str(error):
                 raise
             unsuitable.append(f"{name}, which trains without the class count")
-        else:
-            _require_finite(values, f"the method '{name}'")
     if unsuitable:
         raise NotApplicableError(f"it works with all but {'; '.join(unsuitable)}")
 
@@ -250,10 +247,16 @@ def _built_ins(kind: str) -> list[str]:
     return [name for name in registry.names(kind) if (kind, name) not in registry.plugins()]
 
 
-def _require_finite(values: Mapping[str, Tensor], partner: str) -> None:
+def _step_with(subject: Subject, kind: str, name: str, advice: str) -> None:
+    """Takes one step with another FFN or method, which a failure then names."""
+    partner = f"With the {'FFN' if kind == 'ffn' else kind} '{name}'"
+    try:
+        values = rig.first_step(rig.trainer_of(subject, {f"{kind}.name": name}))
+    except Exception as error:
+        raise CheckFailedError(f"{partner}: {registry.blame(error)} {advice}") from error
     require(
         all(value.isfinite().all() for value in values.values()),
-        f"With {partner} the loss is not finite. {_FIND_NAN}",
+        f"{partner} the loss is not finite. {_FIND_NAN}",
     )
 
 
@@ -303,7 +306,7 @@ _FIRST = [
 ]
 _OF_A_LOSS = [
     Check("batches with no label", batches_without_labels, "Allow for a batch in which every label is -1."),
-    Check("every FFN variant", every_ffn_variant, "Do not rely on what is inside a block's FFN."),
+    Check("every FFN variant", every_ffn_variant),
 ]
 _LAST = [
     Check(
@@ -317,4 +320,4 @@ _LAST = [
 ]
 METHOD = [*_FIRST, *_OF_A_LOSS, *_LAST]
 FFN = [*_FIRST, *_LAST]
-ADDON = [*_FIRST, *_OF_A_LOSS, Check("every method", every_method, "Do not rely on one method."), *_LAST]
+ADDON = [*_FIRST, *_OF_A_LOSS, Check("every method", every_method), *_LAST]

@@ -135,7 +135,7 @@ def printable(text: str, *, keep: str = "") -> str:
         text: Any text, such as a class name or a message that quotes one.
         keep: The characters to leave as they are, such as the line breaks of a message.
 
-    Example:
+    Examples:
         >>> print(printable("robin\r"))
         robin\r
     """

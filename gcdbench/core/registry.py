@@ -55,7 +55,7 @@ def register(kind: str, name: str) -> Callable[[_C], _C]:
     Returns:
         The decorator, which returns the class unchanged.
 
-    Example:
+    Examples:
         >>> from gcdbench.extend import SimGCD, register
         >>> @register("method", "my-simgcd")
         ... class MySimGCD(SimGCD):
@@ -188,12 +188,3 @@ def _require_free(kind: str, name: str, new: Plugin) -> None:
         raise DuplicateError(
             f"{new.place}: the {kind} '{name}' is already registered by {by}. Rename one.", (kind, name)
         )
-
-
-class _plugins:
-    """Goes once tests/support.py calls `treat_as_built_in`."""
-
-    @staticmethod
-    def clear() -> None:
-        for key in list(state.plugins):
-            treat_as_built_in(*key)

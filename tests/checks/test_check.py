@@ -14,7 +14,7 @@ from torch import nn
 
 import gcdbench
 from gcdbench import InputError
-from gcdbench.checks import running
+from gcdbench.checks import running, training
 from gcdbench.components.evaluators.ss_kmeans import SemiSupervisedKMeans
 from gcdbench.core import registry
 from gcdbench.data.datasets.digits import Digits
@@ -287,14 +287,18 @@ FAULTS = {
         "epoch.random",
     ),
     "an add-on by position": (addon(lambda self, f, b: size(f[:5] - 1)), "row order", "not by position"),
-    "an add-on for one method": (("addon", OnlyForSimGCD), "every method", "one method"),
+    "an add-on for one method": (
+        ("addon", OnlyForSimGCD),
+        "every method",
+        "With the method 'gcd'.*one method",
+    ),
     "narrower features": (addon(change_features=lambda self, f: f[:, :4]), "shapes", "change_features"),
     "a gradient not returned": (addon(change_gradient=lambda *_: None), "shapes", "change_gradient.*None"),
     "labelled rows first": (("evaluator", LabelledFirst), "row order", "not the labelled ones first"),
     "unlabelled rows alone": (("evaluator", UnlabelledOnly), "shapes", "labelled ones too"),
     "an unseeded clusterer": (("evaluator", Unseeded), "repeatability", "`random` argument"),
     "renumbered classes": (("evaluator", Renumbers), "numbers", "names_known_classes = False"),
-    "an estimate by place": (("estimator", ByPlace), "row order", "not by their position"),
+    "an estimate by place": (("estimator", ByPlace), "row order", "not by position"),
     "an FFN across tokens": (("ffn", Mixing), "fast and full", "patch_inputs"),
     "an FFN that pools": (("ffn", Pools), "shapes", "Keep the shape"),
     "an unseeded view": (("augmentation", Flips), "repeatability", "`random` argument"),
@@ -310,7 +314,9 @@ FAULTS = {
         for name, fault in FAULTS.items()
     ],
 )
-def test_a_fault_fails_its_own_check_alone_with_advice(faulty, check, advice, register):
+def test_a_fault_fails_its_own_check_alone_with_advice(faulty, check, advice, register, monkeypatch):
+    # One partner of each kind is enough here. The built-ins' test meets them all.
+    monkeypatch.setattr(training, "_built_ins", {"ffn": ["moe"], "method": ["gcd"]}.get)
     register(faulty[0], "faulty")(faulty[1])
     (failed,) = (result for result in gcdbench.check("faulty") if result.state == "failed")
     assert failed.check.startswith(check)
