@@ -15,7 +15,7 @@ from gcdbench.components.readers import EmbeddingParams
 from gcdbench.components.upstream import Upstream, UpstreamData
 from gcdbench.config.parents import ChildParams
 from gcdbench.core.registry import ComponentSpec, register
-from gcdbench.core.settings import Location
+from gcdbench.core.settings import Location, NotInKey
 from gcdbench.data.augmentations.base import Augmentation
 from gcdbench.data.augmentations.crop import Crop
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
@@ -60,6 +60,7 @@ __all__ = [
     "Location",
     "MaskParams",
     "Method",
+    "NotInKey",
     "Picture",
     "Prototypes",
     "SPTNet",

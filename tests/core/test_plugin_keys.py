@@ -15,8 +15,7 @@ from support import tiny_config
 
 PLUGIN = """\
 import torch
-from gcdbench.core.settings import NotInKey
-from gcdbench.extend import EmbeddingParams, Evaluator, Field, Location, register
+from gcdbench.extend import EmbeddingParams, Evaluator, Field, Location, NotInKey, register
 from typing import Annotated
 
 @register("evaluator", "mine")

@@ -30,9 +30,8 @@ def tutorial():
 
 def test_no_example_needs_a_private_name():
     texts = [path.read_text() for path in (*EXAMPLES.glob("*.py"), *ROOT.glob("gcdbench/templates/*.py"))]
-    for node in (
-        node for text in (*texts, *code_blocks(TUTORIAL, "python")) for node in ast.walk(ast.parse(text))
-    ):
+    guides = [*code_blocks(TUTORIAL, "python"), *code_blocks("docs/guides/addon.md", "python")]
+    for node in (node for text in (*texts, *guides) for node in ast.walk(ast.parse(text))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("gcdbench"):
             module = (
                 gcdbench
@@ -44,6 +43,7 @@ def test_no_example_needs_a_private_name():
         assert not (isinstance(node, ast.Attribute) and re.fullmatch("_[^_].*", node.attr))
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_work_on_a_method_of_at_most_40_lines(tutorial, cli):
     assert len(Path("sinkhorn.py").read_text().splitlines()) <= 40
     for line in "".join(code_blocks(TUTORIAL, "sh")).splitlines():
@@ -86,11 +86,13 @@ class Scripted(SimGCD):
         own = Term(self.params.weight, encoded.features.new_tensor(double(SIZE)))
         return super().loss(encoded, batch) | {"own": own}
 
-settings = ["grid.method=[sinkhorn, scripted, packaged]", "seeds=0", "training.epochs=1"]
+gcdbench.load_plugins("extra.py")
+settings = ["grid.method=[sinkhorn, scripted, packaged]", "addons=extra", "seeds=0", "training.epochs=1"]
 settings += ["backbone.image_size=28", "dataset.images_per_class=4"]
 outcome = gcdbench.run_grid("sinkhorn.yaml", "out", overrides=settings)
 assert not outcome.failures, outcome.failures
 assert outcome.records[1].history[0]["own"] == 42
+assert all(record.history[0]["extra/agreement"] > 0 for record in outcome.records)
 assert not gcdbench.plan("sinkhorn.yaml", "out", overrides=settings).tasks
 """
 PROJECT = """
@@ -107,8 +109,10 @@ methods = "some_lab.packaged"
 """
 
 
-def test_a_file_a_scripts_class_and_an_installed_package_all_run_on_ray(tutorial):
+@pytest.mark.slow
+def test_a_file_a_scripts_class_an_installed_package_and_an_add_on_all_run_on_ray(tutorial):
     gcdbench.new_component("method", "packaged", "project/some_lab")
+    gcdbench.new_component("addon", "extra")
     Path("project/some_lab/__init__.py").touch()
     Path("project/pyproject.toml").write_text(PROJECT)
     offline = ["--no-index", "--no-deps", "--no-build-isolation"]
@@ -127,7 +131,8 @@ def test_a_file_a_scripts_class_and_an_installed_package_all_run_on_ray(tutorial
     assert set(pd.read_csv("out/leaderboard.csv")["method"]) == {"sinkhorn", "scripted", "packaged"}
 
 
-@pytest.mark.parametrize("kind", registry.KINDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", registry.ALL_KINDS)
 def test_a_new_component_passes_its_checks_and_runs_beside_its_baseline(kind, cli):
     status, said = cli("new", kind, "my-idea", "--out", "my folder")
     assert status == 0
@@ -137,10 +142,9 @@ def test_a_new_component_passes_its_checks_and_runs_beside_its_baseline(kind, cl
     overrides = [*tiny_overrides()[2:], "backbone.image_size=28"] if kind == "backbone" else tiny_overrides()
     outcome = gcdbench.run("my folder/my-idea.yaml", "out", overrides=overrides)
     assert not outcome.failures
-    assert {
-        getattr(spec, kind).name
-        for spec in map(gcdbench.RunSpec.parse, (each.spec for each in outcome.records))
-    } > {"my-idea"}
+    specs = [gcdbench.RunSpec.parse(each.spec) for each in outcome.records]
+    uses_it = [(kind, "my-idea") in [(its, own.name) for its, own in spec.components()] for spec in specs]
+    assert set(uses_it) == {False, True}
 
 
 @pytest.mark.parametrize(
@@ -176,6 +180,7 @@ def run_example(file, name, out, kind="method", **changes):
     return outcome.records
 
 
+@pytest.mark.slow
 def test_a_mean_teacher_is_evaluated_beside_its_student(out):
     axes = {"evaluator.embedding": ["features", "teacher"], "method.teacher_momentum": [0, 0.9]}
     records = run_example("mean_teacher.py", "mean-teacher", out, evaluator="kmeans", grid=axes)
@@ -185,12 +190,14 @@ def test_a_mean_teacher_is_evaluated_beside_its_student(out):
     assert [record.spec["evaluator"]["embedding"] for record in records[2:]] == ["teacher"] * 2
 
 
+@pytest.mark.slow
 def test_a_loss_on_patch_tokens_trains_them(out):
     axes = {"method.patch_weight": [0, 20]}
     without, strong = run_example("patch_loss.py", "patch-match", out, ffn="consensus", grid=axes)
     assert strong.history[-1]["patches"] < without.history[-1]["patches"]
 
 
+@pytest.mark.slow
 def test_weak_and_strong_views_each_get_a_bank(out):
     (record,) = run_example("weak_strong.py", "weak-strong", out, method__threshold=0)
     assert_contract("strong")
@@ -198,6 +205,7 @@ def test_weak_and_strong_views_each_get_a_bank(out):
     assert {entry.about.split()[0] for entry in gcdbench.list_cache()} == {"centre", "crop", "strong"}
 
 
+@pytest.mark.slow
 def test_a_top_2_ffn_adds_its_balance_loss(out):
     (record,) = run_example("top2_ffn.py", "top2", out, kind="ffn", ffn__balance_weight=1)
     assert record.history[0]["ffn_loss"] > 1.9  # about 1 for each of the two blocks
