@@ -9,5 +9,14 @@ grid:
     training: &rates
       - {backbone_lr_scale: 0.01, ffn_lr_scale: 0.01}
       - {backbone_lr_scale: 0.05, ffn_lr_scale: 0.05}
-  - {ffn.name: [consensus], ffn.init: [beside], training: *rates}
+  - ffn:    # narrow units beside the pretrained FFN, with everything else as under `slice`
+      - name: consensus
+        init: beside
+        beside_width: 0.02
+        rank: channel
+        schedule: literal
+        gate_limit: null
+        unit_lr_scale: ffn
+        gate_lr_scale: ffn
+    training: *rates
   - {method: [frozen]}

@@ -14,7 +14,7 @@ from gcdbench.config.spec import TrainingSpec
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.train.optimisers import learning_rate
 from gcdbench.extend import Inputs, SimGCD, Turn
-from support import Tiny, assert_identical, tiny_config, tiny_spec, tiny_trainer, weights_of
+from support import Tiny, assert_identical, code_blocks, tiny_config, tiny_spec, tiny_trainer, weights_of
 
 
 def moved_by_training(trainer):
@@ -172,3 +172,12 @@ def test_adamw_resumes_exactly(out):
     assert len(second.history) == 1
     second.train(None, unwatched)
     assert_identical(weights_of(second), weights_of(whole))
+
+
+def test_the_manuals_example_trains_its_prototypes_with_adam(out):
+    (block,) = code_blocks("docs/addons.md", "python")
+    exec(block, {"__name__": "example"})
+    trainer = tiny_trainer(out, method="adam-prototypes", training__head_lr_scale=0)
+    assert {name for name in moved_by_training(trainer) if name.startswith("method.")} == {
+        "method.prototypes.weight"
+    }
