@@ -44,9 +44,6 @@ class Optimisers:
             saved, self.steps_taken[name] = state[name]
             optimiser.load_state_dict(saved)
 
-    def start_epoch(self, epoch: int) -> None:
-        self.schedule(epoch, 1.0)
-
     def schedule(self, epoch: int, share_of_epoch: float) -> None:
         """Sets the model's learning rates for the step that ends at `share_of_epoch`."""
         lr = learning_rate(self.settings, epoch, share_of_epoch)
