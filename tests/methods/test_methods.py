@@ -45,7 +45,10 @@ def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out
         training__lr=0.01,
         **FOR_A_TINY_MODEL.get(name, {}),
     )
-    method, before, pulling = trainer.model.method, weights_of(trainer), set()
+    method = trainer.model.method
+    if hasattr(method, "head"):  # At its initial weights, so narrow a head saturates in the first step.
+        scramble(method.head)
+    before, pulling = weights_of(trainer), set()
     loss = method.loss
 
     def watched(encoded, batch):
@@ -99,9 +102,10 @@ def test_a_batch_of_one_unlabelled_crop_repeated_gives_finite_losses_and_weights
 @pytest.mark.parametrize("count", ["given", 4, 12, "estimate"])
 @pytest.mark.parametrize("name", [*METHODS, "frozen"])
 def test_a_handful_of_duplicates_with_lone_and_unlabelled_known_classes_gives_finite_scores(name, count, out):
-    # Three distinct pictures for up to twelve clusters, and three labels for four known classes.
-    pictures = np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
-    np.savez("few.npz", images=pictures[np.arange(12) % 3], labels=[0, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5])
+    # Three distinct centre crops for up to twelve clusters, and three labels for four known classes.
+    pictures = np.random.default_rng(0).integers(256, size=(3, 8, 24, 3), dtype=np.uint8)[np.arange(12) % 3]
+    pictures[:, 0, 0, 0] = np.arange(12)  # Identical files in different classes would be refused.
+    np.savez("few.npz", images=pictures, labels=[0, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5])
     changes = {"dataset": "table", "dataset__root": "few.npz", "dataset__known_classes": 4}
     outcome = gcdbench.run(tiny_config(method=name, num_classes=count, **changes), out)
     assert not outcome.failures
@@ -116,7 +120,6 @@ def test_a_handful_of_duplicates_with_lone_and_unlabelled_known_classes_gives_fi
             {"method": "selex", "training__epochs": 1},
             "the term 'supcon_level_1' or the term 'supcon_level_2'",
         ),
-        ({"method": "sptnet", "training__epochs": 1, "training__batch_size": 80}, "the prompt's turn"),
     ],
     ids=lambda value: value["method"] if isinstance(value, dict) else "",
 )
@@ -124,6 +127,14 @@ def test_a_short_run_says_what_it_never_reached(changes, missed, out):
     outcome = gcdbench.run(tiny_config(**changes), out)
     assert outcome.records[0].warnings["unreached"].startswith(f"Training never reached {missed}.")
     assert "unreached" in outcome.leaderboard["warnings"][0]
+
+
+def test_a_short_run_names_the_optimiser_that_never_stepped(out):
+    outcome = gcdbench.run(tiny_config(method="sptnet", training__epochs=1, training__batch_size=80), out)
+    assert (
+        outcome.records[0].warnings["idle-optimiser"].startswith("The optimiser 'prompt' never took a step")
+    )
+    assert "idle-optimiser" in outcome.leaderboard["warnings"][0]
 
 
 @pytest.mark.parametrize("name", METHODS)

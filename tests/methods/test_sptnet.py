@@ -116,7 +116,7 @@ def test_alone_it_trains_its_parent_first(out):
     )
     tasks = [task for task in gcdbench.plan(config, out).tasks if task.kind == "training"]
     assert [task.label for task in tasks] == ["simgcd standard seed=0, as a parent", "sptnet standard"]
-    assert tasks[1].needs == [tasks[0].key]
+    assert tasks[1].stages[tasks[1].key].needs == [tasks[0].key]
     (record,) = gcdbench.run(config, out).records
     assert (len(record.history), record.spec["method"]["parent"]["training"]["epochs"]) == (2, 3)
     assert tasks[0].key == tiny_run(out, training__epochs=3, training__views=2).training.key
