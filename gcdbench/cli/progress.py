@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 
 from gcdbench.api.watcher import Watcher
 from gcdbench.cli import output
+from gcdbench.core.files import printable
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tasks import Event, Task
 from gcdbench.store.records import OutputFolder
@@ -68,7 +69,7 @@ class ProgressDisplay(Watcher):
         )
         self._running: dict[str, tuple[TaskID, float]] = {}
         self._other: dict[str, TaskID] = {}
-        self._finished = 0
+        self._failure_logs: set[str] = set()
 
     def __enter__(self) -> Self:
         if output.console.is_terminal:
@@ -113,7 +114,7 @@ class ProgressDisplay(Watcher):
         task = self._tasks[event.task]
         if task.key not in self._running:
             self._running[task.key] = (
-                self._bars.add_task(f"  {task.label}", total=1, remark=""),
+                self._bars.add_task(f"  {printable(task.label)}", total=1, remark=""),
                 time.monotonic(),
             )
         (bar, started), now = self._running[task.key], time.monotonic()
@@ -127,18 +128,24 @@ class ProgressDisplay(Watcher):
         self._bars.remove_task(self._running.pop(task.key)[0])
         if event.traceback and self._has_plugins:  # the error is then most likely the user's to fix
             output.say(event.traceback.rstrip())
-        label = task.stages[event.stage].label if event.state == "failed" else task.label
+        label = task.label
+        if event.state == "failed":
+            label = task.stages[event.stage].label
+            self._failure_logs.add(event.log)
         if event.continues:
             output.say(f"failed: {label}")
         elif event.state in ("done", "failed"):
             self._bars.advance(self._totals[_heading(task)])
             self._finished += 1
-            remarks = [f"{now - started:.0f} s", str(self._time_left)]
-            if event.state == "done":
-                logs = dict.fromkeys(OutputFolder(task.out).log(each.log) for each in task.stages.values())
-                remarks += [f"see {log}" for log in logs if log.exists()]
+            remarks = [f"{now - started:.0f} s", str(self._time_left), *self._printed_output(task)]
             details = "; ".join(filter(None, remarks))
             output.say(f"[{self._finished}/{len(self._tasks)}] {event.state}: {label} ({details})")
+
+    def _printed_output(self, task: Task) -> list[str]:
+        """Points to the logs of a task that printed something. A failure names its own log at the end."""
+        names = {stage.log for stage in task.stages.values()} - self._failure_logs
+        logs = map(OutputFolder(task.out).log, sorted(names))
+        return [f"see {log}" for log in logs if log.exists()]
 
 
 def _heading(task: Task) -> str:

@@ -74,7 +74,7 @@ def make_plan(
     groups: defaultdict[str, _Missing] = defaultdict(list)
     for stage, run in missing:
         groups[stage.scheduled_with.key].append((stage, run))
-    warnings = [*_memory_warnings(runs, main_bytes, resources), *_run_warnings(runs)]
+    warnings = [*_memory_warnings(runs, main_bytes, resources), *_run_warnings(runs, to_run)]
     return Plan(
         out=out,
         notes=list(
@@ -231,10 +231,15 @@ def _memory_warnings(runs: Sequence[Evaluation], main_bytes: int, resources: Res
         )
 
 
-def _run_warnings(runs: Sequence[Evaluation]) -> Iterator[str]:
+def _run_warnings(runs: Sequence[Evaluation], to_run: set[str]) -> Iterator[str]:
     for split, name in {run.split: run.spec.dataset.name for run in runs}.items():
         yield from (f"{name}: {warning}" for warning in split.warnings().values())
     for run in runs:
         yield from run.training.warnings().values()
+    if again := {run.training.key for run in runs if run.key not in to_run} & to_run:
+        yield (
+            f"{len(again):,} of the trainings of finished runs will be repeated, because their files are "
+            "damaged, or because their weights were not kept and are now asked for."
+        )
     if not any(run.spec.trains for run in runs):
         yield "No method here trains, so ffn, augmentation, trained_blocks and training go unused."

@@ -1,17 +1,20 @@
 """The paths that keep a GPU busy, as far as a CPU can show them."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import gcdbench
 from gcdbench import TrainingError
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import unwatched
+from gcdbench.engine.train.loop import Trainer
 from gcdbench.engine.views import feeding
-from support import METHODS, VARIANTS, assert_identical, make, tiny_run, tiny_trainer, weights_of
+from support import METHODS, VARIANTS, assert_identical, make, tiny_config, tiny_run, tiny_trainer, weights_of
 
 aten = torch.ops.aten
 PAIRS = [*((method, "standard") for method in METHODS), *(("simgcd", ffn) for ffn in VARIANTS[1:])]
@@ -26,7 +29,7 @@ def views(out):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("room", [0, 10**9], ids=["from disk", "resident"])
-def test_a_shelf_gives_the_stored_rows(room, device, views, monkeypatch):
+def test_a_reader_gives_the_stored_rows(room, device, views, monkeypatch):
     monkeypatch.setattr(hardware, "room_for_a_bank", lambda: room)
     monkeypatch.setattr(feeding, "_CACHED_BYTES", 2000)
     picks = [(key, row) for row in (79, 0, 64, 63, 0) for key in views]
@@ -45,16 +48,53 @@ def test_a_shelf_gives_the_stored_rows(room, device, views, monkeypatch):
             reader.take(picks)
 
 
-def test_trials_that_share_a_gpu_share_its_room(monkeypatch):
+def test_reading_from_disk_opens_each_file_once_for_a_batch(views, monkeypatch):
+    opened, open_file = [], Path.open
+    monkeypatch.setattr(Path, "open", lambda path, *a, **k: opened.append(path) or open_file(path, *a, **k))
+    feeding.ArrayReader(views).take([(key, row) for row in range(20) for key in views])
+    assert opened == [view.path for view in views.values()]
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (60, 80))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+
+
+@pytest.mark.parametrize(
+    ("share", "step", "room"), [(1, 3, 18.5), (0.5, 3, 7.5), (0.1, 3, 0), (0, 3, 0), (1, None, 11.5)]
+)
+def test_a_bank_may_take_what_a_step_leaves_of_the_trials_share(share, step, room, two_gpus, monkeypatch):
+    """In GB, on a card of 24 of which 23 are free."""
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (23e9, 24e9))
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 0)
-    rooms = []
-    for share in (1, 0.25, 0):
-        with hardware.using(1, gpu=share):
-            rooms.append(hardware.room_for_a_bank())
-    assert rooms == [30, 10, 0]
+    with hardware.using(1, gpu=share, step_bytes=step and step * 1e9):
+        assert hardware.room_for_a_bank() == room * 1e9
+
+
+def test_the_prefetching_thread_uses_the_callers_gpu(two_gpus, monkeypatch):
+    current = threading.local()
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(current, "index", 0))
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: setattr(current, "index", index))
+    torch.cuda.set_device(1)
+    assert list(feeding.prefetched(torch.cuda.current_device() for _ in range(2))) == [1, 1]
+
+
+def test_a_bank_leaves_the_device_after_each_stage_and_when_a_step_needs_its_room(out, monkeypatch):
+    config, step, resident = tiny_config(num_classes="estimate", estimator__max_classes=8), Trainer.step, []
+    monkeypatch.setattr(hardware, "room_for_a_bank", lambda: 0 if hardware._step_bytes == np.inf else 10**9)
+    (expected,) = gcdbench.run(config, "with room").records
+    assert not feeding.release()
+
+    def step_without_room(self, batch):
+        resident.append(any(copy is not None for copy in feeding._on_gpu.values()))
+        if resident[-1]:
+            raise torch.OutOfMemoryError
+        return step(self, batch)
+
+    monkeypatch.setattr(Trainer, "step", step_without_room)
+    (record,) = gcdbench.run(config, out).records
+    assert (resident[:2], record.history) == ([True, False], expected.history)
 
 
 @pytest.mark.parametrize("views", [3, "live"])

@@ -1,11 +1,20 @@
+import gc
+import re
+import subprocess
+import weakref
+from importlib.metadata import version
+from pathlib import Path
+
 import pytest
 import torch
 
 import gcdbench
 from gcdbench import InputError
-from gcdbench.engine import hardware
+from gcdbench.engine import hardware, nvidia
+from gcdbench.engine.provenance import package_commit
 from gcdbench.engine.resources import Node, Resources
-from support import METHODS, VARIANTS, tiny_config, tiny_trainer
+from gcdbench.grid.planner import make_plan
+from support import METHODS, VARIANTS, tiny_config, tiny_run, tiny_spec, tiny_trainer
 
 
 @pytest.mark.parametrize(
@@ -55,6 +64,128 @@ def test_a_request_must_fit_one_node():
         Resources([node(4, gpus=1), node(8)], 6)
     with pytest.raises(InputError, match="no node of the cluster has a CPU"):
         Resources([])
+
+
+@pytest.mark.parametrize(
+    ("value", "cpus_asked", "expected"),
+    [("2", None, (2, 2, 32)), ("2,1", 8, (8, 2, 8)), ("16", 4, (4, 4, 16)), ("", None, (8, 8, 8))],
+)
+def test_omp_num_threads_limits_the_threads_of_a_trial(value, cpus_asked, expected, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", value)
+    resources = Resources([node(64)], cpus_asked)
+    size = resources.trial_size(10**9)
+    assert (size.cpus, size.threads, resources.trials_at_once(size)) == expected
+
+
+def test_a_wrong_omp_num_threads_is_explained(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "all")
+    with pytest.raises(InputError, match="OMP_NUM_THREADS: expected a number"):
+        Resources([node(4)])
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"MEM_PER_NODE": 600}, {"MEM_PER_CPU": 200, "CPUS_ON_NODE": 3}, {"MEM_PER_GPU": 300, "GPUS_ON_NODE": 2}],
+    ids=["--mem", "--mem-per-cpu", "--mem-per-gpu"],
+)
+def test_slurms_memory_limit_is_honoured(variables, monkeypatch):
+    monkeypatch.delenv("SLURM_MEM_PER_NODE", raising=False)
+    monkeypatch.delenv("SLURM_MEM_PER_CPU", raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert hardware.memory() == 600 * 2**20
+
+
+V100, A100 = "Tesla V100-SXM2-16GB", "NVIDIA A100-SXM4-40GB"
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    """Makes the machine's `nvidia-smi` list one card, beside a torch that has no kernels for a V100."""
+
+    def install(line):
+        program = tmp_path / "nvidia-smi"
+        program.write_text(f"#!/bin/sh\necho '{line}'\n")
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90", "compute_120"])
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("line", "seen_by_torch", "expected"),
+    [
+        (f"{A100}, 550.54.15, 40960, 8.0", [], "cannot use the NVIDIA A100.*driver 550.*/whl/cu126"),
+        (f"{V100}, 580.65.06, 16384, 7.0", [V100], "has no kernels for the Tesla V100.*/whl/cu126"),
+        (f"{V100}, 470.82.01, 16384", [], "Update the driver to 525"),
+        ("NVIDIA B200, 570.86.10, 183359, 10.0", [], "/whl/cu128"),
+        (f"{A100}, 580.65.06, 40960, 8.0", [A100], "^$"),
+        ("NVIDIA L40S, 580.65.06, [N/A], 8.9", ["NVIDIA L40S"], "^$"),
+        ("No devices were found", [], "^$"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_comes_with_the_line_that_fixes_it(
+    line, seen_by_torch, expected, nvidia_smi
+):
+    nvidia_smi(line)
+    assert re.search(expected, nvidia.fault(nvidia.cards(), seen_by_torch), re.DOTALL)
+
+
+def test_such_a_gpu_is_refused_unless_the_cpu_is_asked_for(nvidia_smi, out, monkeypatch):
+    nvidia_smi(f"{A100}, 550.54.15, 40960, 8.0")
+    with pytest.raises(InputError, match=r"(?s)pip install .*--gpus-per-trial 0"):
+        gcdbench.run(tiny_config(), out)
+    assert not out.exists()
+    assert gcdbench.plan(tiny_config(), out, gpus_per_trial=0).device == "CPU"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert gcdbench.plan(tiny_config(), out).device == "CPU"
+
+
+def test_the_plan_names_the_device_and_warns_where_a_step_cannot_fit_it(out):
+    def plan(share):
+        machine = node(32, gpus=2).model_copy(update={"gpu_name": A100, "gpu_memory": 40 * 10**9})
+        spec = tiny_spec(training__precision="auto", backbone__image_size=224, training__batch_size=1024)
+        return make_plan([spec], out, Resources([machine], None, share), fetch=False)
+
+    whole, quarter = plan(None), plan(0.25)
+    assert (whole.device, whole.precision, whole.threads, whole.trials_at_once) == (A100, "bf16", 16, 2)
+    assert (quarter.device, quarter.threads, quarter.trials_at_once) == (f"0.25 of {A100}", 4, 8)
+    assert whole.warnings == []
+    assert re.search(r"GPU memory, and a trial has 10\.0 GB.*--gpus-per-trial", quarter.warnings[0])
+
+
+@pytest.mark.parametrize("method", ["simgcd", "gcd"])
+def test_stages_that_estimate_the_class_count_form_no_reference_cycle(method, out):
+    gc.disable()
+    try:
+        run = tiny_run(out, method=method, num_classes="estimate")
+        source = weakref.ref(run.count.source.source)
+        del run
+        assert source() is None
+    finally:
+        gc.enable()
+
+
+def test_a_record_names_the_packages_version_and_commit(out):
+    (record,) = gcdbench.run(tiny_config(method="frozen"), out).records
+    assert record.libraries["gcdbench"] == version("gcdbench")
+    assert record.libraries.get("gcdbench_commit", "")[:40] == package_commit()[:40]
+
+
+def test_the_commit_of_a_checkout_says_whether_the_package_was_edited(tmp_path):
+    def git(*arguments):
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        return subprocess.check_output(["git", *author, *arguments], text=True).strip()
+
+    (package := tmp_path / "package").mkdir()
+    (package / "method.py").touch()
+    git("init", "-q"), git("add", "."), git("commit", "-qm", "First")
+    Path("notes.txt").touch()
+    assert package_commit(package) == git("rev-parse", "HEAD")
+    (package / "new_method.py").touch()
+    assert package_commit(package) == git("rev-parse", "HEAD") + "-dirty"
 
 
 def test_a_run_leaves_the_callers_threads_and_random_state(out):

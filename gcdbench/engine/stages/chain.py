@@ -82,7 +82,19 @@ def bind(
                 f"training.views: the grid needs more than {MOST_SHARED_STAGES:,} token bank views and other "
                 "cached arrays, which is the limit. Lower training.views, or split the config."
             )
-    return runs
+    # Runs with one key share one training, so they must agree on whether its weights are stored.
+    trainings = [each for run in runs for each in (run.training, run.training.parent) if each]
+    kept = {each.key for each in trainings if each.spec.training.keep_weights}
+    return [
+        chains[run.split].evaluation(_with_training(run.spec, keep_weights=True))
+        if run.training.key in kept and not run.spec.training.keep_weights
+        else run
+        for run in runs
+    ]
+
+
+def _with_training(spec: RunSpec, **changes: object) -> RunSpec:
+    return spec.model_copy(update={"training": spec.training.model_copy(update=changes)})
 
 
 @dataclass(frozen=True)
@@ -102,8 +114,9 @@ class _Chain:
 
     def training(self, spec: RunSpec) -> Training:
         if spec.training.precision == "auto":
-            settings = spec.training.model_copy(update={"precision": self.auto})
-            spec = spec.model_copy(update={"training": settings})
+            spec = _with_training(spec, precision=self.auto)
+        if spec.held_out:  # those images are embedded afterwards, by the stored model
+            spec = _with_training(spec, keep_weights=True)
         parent = None
         if isinstance(spec.method, ChildParams):
             named = spec.method.parent.run
@@ -124,8 +137,7 @@ class _Chain:
         frozen = spec.untrained()
         if spec.training.views != "live":
             # Zero views leave only the centre crops. The run's own backbone settings select its bank.
-            banked = frozen.training.model_copy(update={"views": 0})
-            frozen = frozen.model_copy(update={"backbone": spec.backbone, "training": banked})
+            frozen = _with_training(frozen, views=0).model_copy(update={"backbone": spec.backbone})
         return self.training(frozen)
 
     def named_parent(self, child: RunSpec, path: Path) -> Training:
@@ -153,6 +165,7 @@ class _Chain:
                     f"{wanted.get(name)}. {_UNSET_IT}"
                 )
         spec = child.parent(method=record.spec["method"], training=record.spec["training"])
+        spec = _with_training(spec, keep_weights=True)
         parent = replace(self, out=OutputFolder(file.parent.parent.parent)).training(spec)
         if parent.key != record.training or parent.state() != "done":
             raise InputError(f"method.parent.run: the weights of {path} are missing or outdated. {_UNSET_IT}")
