@@ -54,7 +54,7 @@ def config(*, short: bool) -> dict[str, object]:
         "dataset": {"name": "digits", "images_per_class": 8 if short else 40},
         "backbone": {"name": "dinov2-vits14", "image_size": 28, "trained_blocks": 2},
         "method": {"name": "simgcd", "hidden_width": 32},
-        "ffn": {"primitives": {"epochs": 2 if short else 60}},
+        "ffn": {"init": "slice", "primitives": {"epochs": 2 if short else 60}},
         "training": {"epochs": 6, "batch_size": 32, "views": 2 if short else 4},
         "seeds": [0] if short else [0, 1, 2],
         "grid": {"ffn": ["standard", "consensus"], "evaluator": ["classifier", "ss-kmeans"]},

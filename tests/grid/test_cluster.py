@@ -13,7 +13,7 @@ import pytest
 import gcdbench
 from gcdbench import InputError
 from gcdbench.api.watcher import Watcher
-from gcdbench.grid import worker as execution
+from gcdbench.grid import planner, worker
 from gcdbench.grid.ray.launch import (
     end_session,
     private_environment,
@@ -58,12 +58,43 @@ def cluster(monkeypatch):
                 end_session(process.pid)
 
 
-def test_a_grid_runs_on_two_nodes_and_finishes_after_one_is_removed(cluster, out, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
+def test_a_cluster_refuses_what_a_node_lacks_and_finishes_a_grid_after_losing_a_node(
+    cluster, out, monkeypatch
+):
+    """It is one test because a cluster is slow to start."""
+    with monkeypatch.context() as patch:
+        refuse_a_plugin_and_a_path_that_a_node_lacks(cluster, out, patch)
+    run_on_two_nodes_and_lose_one(cluster, out, monkeypatch)
+
+
+def refuse_a_plugin_and_a_path_that_a_node_lacks(cluster, out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "only_here", types.ModuleType("only_here"))
+    Path("mine.py").write_text("import only_here\n" + code_blocks("docs/tutorial.md", "python")[0])
+    with pytest.raises(InputError, match=r"does not load.*\n  on .*mine\.py, line 1: ModuleNotFoundError"):
+        gcdbench.run_grid(
+            CONFIG, out, address=cluster.address, plugins="mine.py", overrides=["method=sinkhorn"]
+        )
+
+    # The nodes share this disk, but /proc/self is another folder in every process.
+    Path("own cache").mkdir()
+    monkeypatch.setattr(planner, "cache_folder", lambda: Path("/proc/self/cwd/own cache"))
+    with pytest.raises(
+        InputError, match=r"cannot be seen:\n  /proc/self/cwd/own cache on .*\n.*own cache on "
+    ) as caught:
+        gcdbench.run_grid(CONFIG, out, address=cluster.address)
+    assert str(out) not in str(caught.value)
+    assert not list(Path("own cache").iterdir())
+
+
+def run_on_two_nodes_and_lose_one(cluster, out, monkeypatch):
     class Remover(Watcher):
         """Removes a node once both trainings are under way, one on each."""
 
         def planned(self, plan):
             self.trainings = {task.key for task in plan.tasks if task.kind == "training"}
+            assert (plan.threads, plan.trials_at_once) == (1, 2)  # the nodes' cores, not this machine's
             self.events, self.raylets = [], set()
             Path("mine.py").unlink()
 
@@ -81,37 +112,12 @@ def test_a_grid_runs_on_two_nodes_and_finishes_after_one_is_removed(cluster, out
     Path("mine.py").write_text(code_blocks("docs/tutorial.md", "python")[0])
     remover, mine = Remover(), {"plugins": "mine.py", "overrides": ["method=sinkhorn"]}
     with monkeypatch.context() as patch:
-        patch.setattr(execution, "execute", lambda *_: pytest.fail("a stage ran on the driver"))
+        patch.setattr(worker, "execute", lambda *_: pytest.fail("a stage ran on the driver"))
         outcome = gcdbench.run_grid(CONFIG, out, address=cluster.address, _watcher=remover, **mine)
     states = [event.state for event in remover.events]
     assert (outcome.failures, len(outcome.records), len(remover.raylets)) == ({}, 2, 2)
     assert (states.count("done"), states.count("lost")) == (3 + 2, 1)
     assert not list(out.glob(".tune-*"))
-
-    with pytest.raises(InputError, match=r"--cpus-per-trial: 2 is not possible here\. Give 0\.01 to 1\."):
-        gcdbench.run_grid(CONFIG, out, address=cluster.address, cpus_per_trial=2)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
-def test_a_plugin_or_a_path_that_a_node_lacks_fails_at_once(cluster, out, monkeypatch):
-    monkeypatch.setitem(sys.modules, "only_here", types.ModuleType("only_here"))
-    Path("mine.py").write_text("import only_here\n" + code_blocks("docs/tutorial.md", "python")[0])
-    with pytest.raises(InputError, match=r"does not load.*\n  on .*mine\.py, line 1: ModuleNotFoundError"):
-        gcdbench.run_grid(
-            CONFIG, out, address=cluster.address, plugins="mine.py", overrides=["method=sinkhorn"]
-        )
-
-    # The nodes share this disk, but /proc/self is another folder in every process.
-    from gcdbench.grid import planner as planning
-
-    Path("own cache").mkdir()
-    monkeypatch.setattr(planning, "cache_folder", lambda: Path("/proc/self/cwd/own cache"))
-    with pytest.raises(
-        InputError, match=r"cannot be seen:\n  /proc/self/cwd/own cache on .*\n.*own cache on "
-    ) as caught:
-        gcdbench.run_grid(CONFIG, out, address=cluster.address)
-    assert str(out) not in str(caught.value)
-    assert not list(Path("own cache").iterdir())
 
 
 @pytest.mark.parametrize("address", ["local", "ray://127.0.0.1:10001", "", "closed"])

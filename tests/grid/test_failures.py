@@ -28,18 +28,18 @@ from gcdbench.extend import EmbeddingParams, Evaluator, register
 @register("evaluator", "mine")
 class Mine(Evaluator):
     class Params(EmbeddingParams):
-        code: str = ""
+        does: str = ""
 
     def assign(self, rows, labels, clusters, random):
         answer = 42
-        eval(self.params.code)
+        eval(self.params.does)
 """
 
 
 def failing(code):
     """A config whose first run executes `code` in a plugin, and whose second is sound."""
     write("mine.py", PLUGIN)
-    grid = {"evaluator": [{"name": "mine", "code": code}, "kmeans"]}
+    grid = {"evaluator": [{"name": "mine", "does": code}, "kmeans"]}
     return write("c.yaml", json.dumps(tiny_config(method="frozen", plugins=["mine.py"], grid=grid)))
 
 

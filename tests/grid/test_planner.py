@@ -59,7 +59,9 @@ def test_a_record_has_its_peak_memory_and_the_time_of_each_kind_of_shared_stage(
     for kind in ("bank", "masks", "primitives", "centre"):
         assert record.timings[kind] > 0
     assert 10**8 < record.peak_memory["main"] < 10**11
-    about = [entry.about.split()[0] for entry in gcdbench.list_cache() if entry.folder.parent.name == "centre"]
+    about = [
+        entry.about.split()[0] for entry in gcdbench.list_cache() if entry.folder.parent.name == "centre"
+    ]
     assert about == ["centre"]
 
 
@@ -108,7 +110,10 @@ def test_a_grid_that_cannot_fit_is_refused_before_it_trains(out, monkeypatch):
 def test_weights_that_were_not_kept_are_made_again_when_they_are_asked_for(out):
     (first,) = gcdbench.run(tiny_config(training__keep_weights=False), out).records
     assert not gcdbench.plan(tiny_config(training__keep_weights=False), out).tasks
-    assert "1 of the trainings of finished runs will be repeated" in gcdbench.plan(tiny_config(), out).warnings[0]
+    assert (
+        "1 of the trainings of finished runs will be repeated"
+        in gcdbench.plan(tiny_config(), out).warnings[0]
+    )
     assert gcdbench.run(tiny_config(), out).records == [first]
     assert (out / "trainings" / first.training / "weights.safetensors").exists()
 
@@ -116,7 +121,9 @@ def test_weights_that_were_not_kept_are_made_again_when_they_are_asked_for(out):
 @pytest.mark.parametrize("axis", [{"method": ["simgcd", "sptnet"]}, {"held_out": [False, True]}], ids=str)
 def test_weights_that_another_stage_reads_are_kept_and_trained_once(axis, fake_cub, out, monkeypatch):
     made, make = [], Training.make
-    monkeypatch.setattr(Training, "make", lambda self, progress: made.append(self.key) or make(self, progress))
+    monkeypatch.setattr(
+        Training, "make", lambda self, progress: made.append(self.key) or make(self, progress)
+    )
     data = {"dataset": "cub", "dataset__root": fake_cub, "dataset__known_classes": 2}
     config = tiny_config(**data, training__views="live", training__keep_weights=False, grid=axis)
     outcome = gcdbench.run(config | {"training.epochs": 1, "training.batch_size": 8}, out)

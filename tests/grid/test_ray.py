@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,19 +16,21 @@ import pytest
 import gcdbench
 from gcdbench.api.watcher import Watcher
 from gcdbench.engine import hardware
-from gcdbench.grid.ray.launch import private_environment, private_home
+from gcdbench.grid.ray.launch import private_environment, private_home, trial_environment
 from support import ROOT
 
 CONFIG = {
     "dataset": {"name": "digits", "images_per_class": 4},
     "backbone": {"name": "dinov2-vits14", "image_size": 28, "trained_blocks": 2},
     "method": {"name": "simgcd", "hidden_width": 32},
-    "ffn": {"primitives": {"epochs": 2}},
+    "ffn": {"init": "slice", "primitives": {"epochs": 2}},
     "training": {"epochs": 2, "batch_size": 16, "views": 2},
     "grid": {"ffn": ["standard", "consensus"]},
 }
 
 TWELVE_AXES = CONFIG | {
+    "plugins": [str(Path(__file__).with_name("upstream_addon.py"))],
+    "addons": ["centred"],
     "grid": {
         "ffn": ["standard", "consensus"],
         "evaluator": ["classifier", "kmeans"],
@@ -39,7 +42,7 @@ TWELVE_AXES = CONFIG | {
             f"training.{name}": [0.05]
             for name in ("lr", "momentum", "weight_decay", "head_lr_scale", "final_lr_fraction")
         },
-    }
+    },
 }
 
 
@@ -85,6 +88,7 @@ class Inspector(Watcher):
             self.bootstrap = (self.home / "ray_bootstrap_config.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_a_grid_on_a_private_ray_equals_the_same_runs_in_process(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
     long = tmp_path / ("a long temporary folder " * 6)
@@ -95,7 +99,10 @@ def test_a_grid_on_a_private_ray_equals_the_same_runs_in_process(tmp_path, monke
     on_ray = gcdbench.run_grid(TWELVE_AXES, "with spaces", _watcher=seen)
 
     assert not on_ray.failures
-    assert len(seen.done) == len(set(seen.done)) == 3 + 1 + 2  # bank views, primitives, runs
+    assert len(seen.done) == len(set(seen.done)) == 3 + 2 + 2  # bank views, upstream models, trainings
+    logs = {path.stem: path.read_text() for path in Path("with spaces/logs").iterdir()}
+    assert "centred: epoch" not in logs.pop("ray")
+    assert logs == {each.hash: "centred: epoch 0\ncentred: epoch 1\n" for each in on_ray.records[::2]}
     assert (tmp_path / "with spaces" / "leaderboard.csv").exists()
     assert seen.listening
     assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in seen.listening)
@@ -113,27 +120,34 @@ def test_a_grid_on_a_private_ray_equals_the_same_runs_in_process(tmp_path, monke
     ]
 
 
-def test_a_lost_worker_is_retried_a_failure_leaves_the_rest_and_callbacks_see_it_all(out):
+FAULTY = """\
+import os, signal, sys
+from gcdbench.components.evaluators.classifier import Classifier
+from gcdbench.extend import register
+
+@register("evaluator", "faulty")
+class Faulty(Classifier):
+    class Params(Classifier.Params):
+        fault: str = "none"
+
+    def assign(self, *arguments):
+        print(os.getpid(), flush=True)
+        if self.params.fault == "exit":
+            sys.exit()
+        if self.params.fault == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().assign(*arguments)
+"""
+
+
+@pytest.mark.slow
+def test_a_run_that_exits_or_kills_its_process_fails_alone_and_callbacks_see_it_all(out):
     from ray.tune import Callback
     from ray.tune.logger import JsonLoggerCallback
 
-    class Killer(Watcher):
-        """Kills the endless run whenever it starts, and the next run once. Each has the machine to itself."""
-
-        def planned(self, plan):
-            self.lives, self.losses = {plan.tasks[0].key: 3, plan.tasks[1].key: 1}, 0
-
-        def happened(self, event):
-            self.losses += event.state == "lost"
-            if event.state == "running" and event.progress == 0 and self.lives.get(event.task):
-                self.lives[event.task] -= 1
-                for process in descendants(os.getpid()):
-                    if process.name().startswith("ray::ImplicitFu"):
-                        process.kill()
-
     class Tracker(Callback):
         def __init__(self):
-            self.losses, self.scores = [], []
+            self.losses, self.scores, self.ends = [], [], []
 
         def on_trial_result(self, iteration, trials, trial, result, **info):
             self.place = [str(Path.cwd()), str(Path.home())]
@@ -141,42 +155,51 @@ def test_a_lost_worker_is_retried_a_failure_leaves_the_rest_and_callbacks_see_it
                 self.losses.append(
                     [trial.config["training.epochs"], result["timesteps_total"], result["loss"]]
                 )
-            if "classifier/all" in result:
-                self.scores.append(result["classifier/all"])
+            if "faulty/all" in result:
+                self.scores.append(result["faulty/all"])
 
-    grid = [{"training.epochs": 10**6}, {"training.epochs": 3}, {"training.lr": 1e30}]
-    config = CONFIG | {"ffn": "standard", "training": {"epochs": 2, "batch_size": 16}, "grid": grid}
-    killer, tracker = Killer(), Tracker()
+        def on_trial_error(self, iteration, trials, trial, **info):
+            self.ends.append("error")
+
+        def on_trial_complete(self, iteration, trials, trial, **info):
+            self.ends.append("complete")
+
+    Path("faulty.py").write_text(FAULTY)
+    config = CONFIG | {"ffn": "standard", "training": {"epochs": 2, "batch_size": 16}, "evaluator": "faulty"}
+    tracker = Tracker()
     outcome = gcdbench.run_grid(
-        config,
+        config | {"grid": {"evaluator.fault": ["exit", "kill", "none"]}},
         out,
+        plugins="faulty.py",
         cpus_per_trial=hardware.cpus(),
         callbacks=[tracker, JsonLoggerCallback()],
-        _watcher=killer,
     )
-    diverged, killed = outcome.failures.values()
+    exited, killed = outcome.failures.values()
+    assert "tried to exit the process" in exited
     assert "Its process died 3 times" in killed
-    assert "not finite" in diverged
     (record,) = outcome.records
-    assert (killer.losses, len(outcome.leaderboard)) == (3, 1)
-    assert [(run.state, bool(run.log)) for run in gcdbench.status(out)] == [
+    runs = gcdbench.status(out)
+    assert [(run.state, bool(run.log)) for run in runs] == [
+        ("failed", True),
         ("failed", True),
         ("done", False),
-        ("failed", True),
     ]
+    logs = "".join((out / "logs" / f"{run.hash}.log").read_text() for run in runs)
+    assert len(set(re.findall(r"(?m)^\d+$", logs))) == 5  # no process is used again after a failure
 
-    assert [each[1:] for each in tracker.losses if each[0] == 3] == [
-        [e["epoch"] + 1, e["loss"]] for e in record.history
-    ]
-    assert any("classifier/all" in path.read_text() for path in out.glob("tune/*/*/*/result.json"))
+    assert tracker.ends == ["error"] * 4 + ["complete"]
+    assert tracker.losses == [[2, entry["epoch"] + 1, entry["loss"]] for entry in record.history]
+    assert any("faulty/all" in path.read_text() for path in out.glob("tune/*/*/*/result.json"))
     assert (tracker.scores, tracker.place) == ([record.scores.all], [str(Path.cwd()), str(Path.home())])
 
 
+@pytest.mark.slow
 def test_what_is_no_callback_is_refused_before_any_work(out):
     with pytest.raises(gcdbench.InputError, match=r"print is no instance of ray\.tune\.Callback"):
         gcdbench.run_grid(CONFIG, out, callbacks=[print])
 
 
+@pytest.mark.slow
 def test_the_short_form_of_the_fault_script():
     done = subprocess.run(
         [sys.executable, ROOT / "scripts/faults.py", "--kills", "2"], capture_output=True, text=True
@@ -185,19 +208,20 @@ def test_the_short_form_of_the_fault_script():
     assert done.stdout.count("killed ") == 2
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_never_shows_rays_logs(tmp_path):
     """The fault script sends SIGTERM and SIGKILL."""
     (tmp_path / "long.yaml").write_text(json.dumps(CONFIG))
     command = [sys.executable, "-m", "gcdbench", "grid", "long.yaml", "--set", "training.epochs=1000000"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
-            lines = [process.stdout.readline() for _ in range(3)]
+            lines = [process.stdout.readline() for _ in range(5)]
             started = descendants(process.pid)
             home = Path(started[0].environ()["HOME"])
         finally:
             process.send_signal(signal.SIGINT)
         rest = process.stdout.read()
-    assert [line.split()[0] for line in lines] == ["2", "Shared", "[1/6]"]
+    assert [line.split()[0] for line in lines] == ["2", "Shared", "Results", "Device:", "[1/6]"]
     assert len(started) > 3
     assert_all_end(started)
     assert not home.exists()
@@ -213,3 +237,10 @@ def test_rays_folder_stays_short_and_the_users_cluster_is_ignored(tmp_path, monk
         assert Path(environment["RAY_AUTH_TOKEN_PATH"]).stat().st_mode & 0o777 == 0o600
     assert len(environment["RAY_TMPDIR"]) <= 30
     assert "RAY_ADDRESS" not in environment
+
+
+def test_a_trials_threads_do_not_spin_unless_the_user_asks(monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    assert trial_environment(local=True)["OMP_WAIT_POLICY"] == "PASSIVE"
+    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
+    assert trial_environment(local=True)["OMP_WAIT_POLICY"] == "ACTIVE"
