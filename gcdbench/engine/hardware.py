@@ -167,7 +167,10 @@ def _sample_main_memory() -> int:
 def torch_stream(seed: int, *names: str | int) -> Iterator[None]:
     """Seeds torch's global generators with one named stream of a seed, and restores them afterwards."""
     with torch.random.fork_rng(devices=range(gpus())):
-        torch.manual_seed(stream_seed(seed, *names))
+        # `torch.manual_seed` is many times slower, since it stores a stack trace for each unused device.
+        torch.default_generator.manual_seed(number := stream_seed(seed, *names))
+        if gpus():
+            torch.cuda.manual_seed_all(number)
         yield
 
 

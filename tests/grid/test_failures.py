@@ -32,7 +32,7 @@ class Mine(Evaluator):
 
     def assign(self, rows, labels, clusters, random):
         answer = 42
-        eval(self.params.does)
+        eval(self.params.does, {"os": os, "sys": sys, "rows": rows})
 """
 
 

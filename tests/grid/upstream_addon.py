@@ -39,7 +39,7 @@ class Centred(Addon):
 
     def __init__(self, params, setup):
         super().__init__(params, setup)
-        self.register_buffer("mean", setup.upstream["centre"]()["mean"].detach())
+        self.register_buffer("mean", setup.upstream("centre")["mean"].detach())
 
     def before_epoch(self, epoch):
         print(f"centred: epoch {epoch.index}")
