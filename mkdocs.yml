@@ -56,6 +56,7 @@ nav:
           - grids.md
           - reference.md
           - long-grids.md
+          - gpus.md
           - selection.md
           - leaderboards.md
           - records.md
