@@ -23,23 +23,20 @@ from trees import write
 
 PLUGIN = """\
 import os, sys
-from gcdbench.extend import EmbeddingParams, Evaluator, register
+from gcdbench.extend import Evaluator, register
 
 @register("evaluator", "mine")
 class Mine(Evaluator):
-    class Params(EmbeddingParams):
-        does: str = ""
-
     def assign(self, rows, labels, clusters, random):
         answer = 42
-        eval(self.params.does, {"os": os, "sys": sys, "rows": rows})
+        CODE
 """
 
 
 def failing(code):
     """A config whose first run executes `code` in a plugin, and whose second is sound."""
-    write("mine.py", PLUGIN)
-    grid = {"evaluator": [{"name": "mine", "does": code}, "kmeans"]}
+    write("mine.py", PLUGIN.replace("CODE", code))
+    grid = {"evaluator": ["mine", "kmeans"]}
     return write("c.yaml", json.dumps(tiny_config(method="frozen", plugins=["mine.py"], grid=grid)))
 
 
@@ -52,7 +49,7 @@ def test_a_component_that_exits_fails_its_own_run_only(code, cli, out):
     real_exit = os._exit
     status, printed = cli("run", failing(code), "--out", out)
     assert (status, states(out)) == (1, ["failed", "done"])
-    assert re.search(r"Failed: .*evaluator=mine.*tried to exit the process.*mine\.py, line 11", printed)
+    assert re.search(r"Failed: .*evaluator=mine.*tried to exit the process.*mine\.py, line 8", printed)
     assert len(gcdbench.leaderboard(out).dropna(subset="all")) == 1
     assert os._exit is real_exit
 
@@ -70,12 +67,12 @@ def test_a_component_that_exits_while_the_grid_is_planned_is_bad_input(register,
 def test_run_shows_a_plugins_traceback_and_can_stop_at_the_first_failure(cli, out):
     status, printed = cli("run", failing("1 / 0"), "--out", out, "--fail-fast")
     assert (status, states(out)) == (1, ["failed", "missing"])
-    assert re.search(r'(?s)Traceback.*mine\.py", line 11, in assign\n +eval\(self', printed)
+    assert re.search(r'(?s)Traceback.*mine\.py", line 8, in assign\n +1 / 0', printed)
 
 
 def test_pdb_opens_in_the_frame_that_failed(cli, out, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("p answer + 1\nquit\n"))
-    status, printed = cli("run", failing("not Python!"), "--out", out, "--pdb")
+    status, printed = cli("run", failing("1 / 0"), "--out", out, "--pdb")
     assert (status, states(out), printed.count("Traceback")) == (1, ["failed", "missing"], 1)
     assert "(Pdb) 43" in printed
 
