@@ -1,6 +1,7 @@
 """Computes the stages of tasks in this process, which is either the caller's or a Ray trial's."""
 
 import traceback
+from bdb import BdbQuit
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -88,6 +89,8 @@ def execute(
                         log = folder.log(task.stages[key].log)
                         with logs.printing_to(log) if log_prints else nullcontext():
                             _make(stage, task, partial(_report, emit, task, stages, number))
+    except BdbQuit:  # the user quit at a breakpoint, and does not want to meet it again in the next run
+        raise KeyboardInterrupt from None
     except Exception as error:
         whole = "".join(traceback.format_exception(error))
         logs.append(folder.log(task.stages[key].log), whole)

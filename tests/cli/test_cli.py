@@ -72,6 +72,9 @@ def test_a_dry_run_shows_the_runs_and_the_banks_size_and_writes_nothing(cli, con
     assert "missing  simgcd consensus-no-dominant seed=1" in printed
     assert "4 runs: 0 done, 4 to run" in printed
     assert "174.1 kB" in printed
+    assert re.search(
+        r"Device: CPU, in float32, with \d+ threads? for each trial and \d+ trials? at once", printed
+    )
     assert "shared   token bank, view 3" in printed
     assert list(tmp_path.iterdir()) == [config]
 
@@ -156,8 +159,9 @@ def test_every_component_describes_itself_and_its_parameters():
         assert all(description for _, description in component.parameters.values()), component.name
 
 
+@pytest.mark.slow
 def test_a_table_survives_an_ascii_terminal(out):
-    gcdbench.run(tiny_config(seeds=[0, 1]), out)
+    gcdbench.run(tiny_config(method="frozen", seeds=[0, 1]), out)
     command, environment = (
         [sys.executable, "-m", "gcdbench", "leaderboard", out],
         os.environ | {"PYTHONIOENCODING": "ascii"},
@@ -167,9 +171,10 @@ def test_a_table_survives_an_ascii_terminal(out):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["--help"], ["leaderboard", "out"]])
 def test_help_and_leaderboard_import_neither_torch_nor_ray(arguments, out):
-    gcdbench.run(tiny_config(), out)
+    gcdbench.run(tiny_config(method="frozen"), out)
     command = [sys.executable, "-X", "importtime", "-m", "gcdbench", *arguments]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}

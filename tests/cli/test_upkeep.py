@@ -1,12 +1,10 @@
 """Failures, `status`, `cache`, signals, and commands that share a folder."""
 
 import json
+import multiprocessing
 import os
 import re
-import select
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -17,8 +15,11 @@ import torch
 import gcdbench
 from gcdbench.api.watcher import Watcher
 from gcdbench.components.evaluators.kmeans import KMeans
+from gcdbench.engine.stages.evaluation import Evaluation
+from gcdbench.engine.stages.training import Training
 from gcdbench.engine.train.loop import Trainer
-from support import ROOT, tiny_config
+from gcdbench.engine.views.bank import BankView
+from support import tiny_config
 from trees import write
 
 
@@ -124,46 +125,43 @@ def test_a_signal_says_how_to_go_on_and_never_exits_with_0(number, swallowed, cl
     )
 
 
-SHARER = """
-import json, sys, time
-import gcdbench, support
-from gcdbench.engine.views import bank
-from gcdbench.engine.stages import evaluation
-from gcdbench.engine.stages import training
+def share_the_grid(made, *, hangs):
+    """Runs in a forked process, and puts the key of each stage that it begins into the queue `made`."""
+    for stage in (BankView, Training, Evaluation):
 
-for stage in (bank.BankView, training.Training, evaluation.Evaluation):
-    def make(self, progress, original=stage.make):
-        print(self.key, flush=True)
-        time.sleep(1000 if sys.argv[1] == "hangs" else 0.1)
-        original(self, progress)
-    stage.make = make
-print("ready", flush=True)
-input()
-sys.exit(len(gcdbench.run(support.tiny_config(seeds=[0, 1, 2, 3]), "out").records) != 4)
-"""
+        def make(self, progress, original=stage.make):
+            made.put(self.key)
+            time.sleep(1000 if hangs else 0.1)
+            original(self, progress)
+
+        stage.make = make
+    assert len(gcdbench.run(tiny_config(seeds=[0, 1, 2, 3]), "out", cpus_per_trial=1).records) == 4
 
 
+@pytest.mark.slow
 def test_two_commands_share_the_work_and_a_dead_owners_lock_does_not_block():
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "CUDA_VISIBLE_DEVICES": ""}
+    forking = multiprocessing.get_context("fork")  # a fresh process would take seconds to import torch
+    begun, made = forking.Queue(), forking.Queue()
     doomed, *sharers = processes = [
-        subprocess.Popen([sys.executable, "-c", SHARER, role], env=environment, **options)
-        for role in ("hangs", "", "")
+        forking.Process(target=share_the_grid, args=[queue], kwargs={"hangs": queue is begun})
+        for queue in (begun, made, made)
     ]
     try:
-        assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
-        print(file=doomed.stdin, flush=True)
-        abandoned = doomed.stdout.readline().strip()
+        doomed.start()
+        abandoned = begun.get(timeout=120)
         for process in sharers:
-            print(file=process.stdin, flush=True)
+            process.start()
         # Either may take every free stage, so only the first to begin one is waited for.
-        assert select.select([process.stdout for process in sharers], [], [], 120)[0]
+        counts = Counter([made.get(timeout=120)])
         doomed.kill()
-        counts = Counter(key for process in sharers for key in process.stdout.read().split())
-        assert [process.wait() for process in sharers] == [0, 0]
+        for process in sharers:
+            process.join(120)
+        assert [process.exitcode for process in sharers] == [0, 0]
+        while not made.empty():
+            counts[made.get()] += 1
     finally:
-        for process in processes:
+        for process in (process for process in processes if process.pid):
             process.kill()
-            process.communicate()
+            process.join()
     assert (len(counts), set(counts.values()), abandoned in counts) == (4 + 4 + 4, {1}, True)
     assert Path("out/leaderboard.csv").read_text() == gcdbench.leaderboard("out").to_csv(index=False)

@@ -60,6 +60,7 @@ def test_cmss_sweep_starts_above_the_known_classes_and_stops_50_cuts_after_its_f
     assert list(scores_of("cms", rows, labels, 3, 120)) == list(range(4, 60))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*METHODS, "frozen"])
 def test_the_count_is_estimated_on_frozen_features_if_training_needs_it_and_else_after(method, out):
     grid = {"num_classes": ["given", "estimate"]}
@@ -101,9 +102,12 @@ def test_a_set_count_is_the_number_of_clusters_and_rows_give_its_origin_and_erro
     assert re.search(r"(?s)Classes +Error %.*13\.0 +30\.0", cli("leaderboard", out)[1])
 
 
+@pytest.mark.slow
 def test_variants_share_an_estimate_and_estimators_share_a_training(out):
     grid = [{"ffn": ["standard", "moe"]}, {"method": "gcd", "estimator": ["gcd", "cms"]}]
-    records = gcdbench.run(tiny_config(num_classes="estimate", grid=grid), out).records
+    records = gcdbench.run(
+        tiny_config(num_classes="estimate", estimator__max_classes=12, grid=grid), out
+    ).records
     assert (len(records), len(list((out / "estimates").glob("*.json")))) == (4, 3)
     assert records[2].training == records[3].training
 

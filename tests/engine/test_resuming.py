@@ -68,17 +68,25 @@ def contents(top):
     }
 
 
+@pytest.fixture(scope="module")
+def contents_by_config():
+    return {}
+
+
 @pytest.fixture
-def undisturbed(tmp_path, monkeypatch):
+def undisturbed(contents_by_config, tmp_path, monkeypatch):
     def run(config):
-        monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / "calm/cache"))
-        assert not gcdbench.run(config, "calm/out").failures
+        if (key := repr(config)) not in contents_by_config:
+            monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / "calm/cache"))
+            assert not gcdbench.run(config, "calm/out").failures
+            contents_by_config[key] = contents(tmp_path / "calm")
         monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / "rough/cache"))
-        return contents(tmp_path / "calm")
+        return contents_by_config[key]
 
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_run_stopped_at_every_checkpoint_equals_an_undisturbed_one_bit_for_bit(
     method, undisturbed, monkeypatch
@@ -138,7 +146,7 @@ def alter(path):
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize("damage", [cut, alter])
+@pytest.mark.parametrize("damage", [pytest.param(cut, marks=pytest.mark.slow), alter])
 @pytest.mark.parametrize(
     "pattern",
     [

@@ -88,6 +88,11 @@ def test_the_progress_bars_stop_for_a_breakpoint(out, monkeypatch):
     assert seen == [True]
 
 
+def test_quitting_at_a_breakpoint_stops_the_grid_and_fails_no_run(cli, out):
+    status, _ = cli("run", failing("import bdb; raise bdb.BdbQuit"), "--out", out)
+    assert (status, states(out)) == (130, ["missing", "missing"])
+
+
 def test_after_a_failure_that_breaks_cuda_no_other_run_is_blamed(out, monkeypatch):
     monkeypatch.setattr(hardware, "gpu_is_broken", lambda: True)
     (cause,) = gcdbench.run(failing("1 / 0"), out).failures.values()

@@ -13,7 +13,7 @@ from gcdbench import InputError
 from gcdbench.engine.stages import chain
 from gcdbench.engine.stages.training import Training
 from gcdbench.results.plans import plans_of
-from gcdbench.store.records import OutputFolder
+from gcdbench.store.records import OutputFolder, TrainingRecord
 from support import tiny_config
 from trees import write
 
@@ -58,7 +58,8 @@ def test_a_record_has_its_peak_memory_and_the_time_of_each_kind_of_shared_stage(
     (record,) = gcdbench.run(config, out, plugins=UPSTREAM_ADDON).records
     for kind in ("bank", "masks", "primitives", "centre"):
         assert record.timings[kind] > 0
-    assert 10**8 < record.peak_memory["main"] < 10**11
+    training = TrainingRecord.read(OutputFolder(out).training_record(record.training))
+    assert 10**8 < training.peak_memory["main"] < 10**11
     about = [
         entry.about.split()[0] for entry in gcdbench.list_cache() if entry.folder.parent.name == "centre"
     ]

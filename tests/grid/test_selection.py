@@ -56,6 +56,7 @@ def test_the_validation_split_is_the_labelled_images_with_some_classes_and_label
         assert split.known_names[known] == "abcdef"[labels[rows][members][0]]
 
 
+@pytest.mark.slow
 def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
     axes = {"method": ["frozen", "simgcd"], "ffn": ["standard", "moe"], "training.lr": RATES}
     outcome = gcdbench.run(config(axes, seeds=[0, 1]), out)
@@ -95,6 +96,7 @@ def test_a_choice_that_every_row_made_is_told_once_and_stays_out_of_labels_that_
     assert len(set(map(sheet.label, sheet.lines))) == len(sheet.lines)
 
 
+@pytest.mark.slow
 def test_neither_unlabelled_images_nor_their_classes_touch_the_choice(register, monkeypatch):
     @register("dataset", "spoilt")
     class Spoilt(Digits):

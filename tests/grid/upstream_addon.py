@@ -45,4 +45,4 @@ class Centred(Addon):
         print(f"centred: epoch {epoch.index}")
 
     def loss(self, encoded, outputs, batch):
-        return {"pull": Term((encoded.features - self.mean).square().mean(), 0.1)}
+        return {"pull": Term(0.1, (encoded.features - self.mean).square().mean())}
