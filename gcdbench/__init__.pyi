@@ -1,7 +1,7 @@
 from . import cluster, congcd, extend, losses, metrics, testing
 from .api.components import ComponentInfo, check, config_schema, list_components, new_component
 from .api.grids import make_specs, plan, run, run_grid
-from .api.images import discover, load_model, predict, prepare_data
+from .api.images import discover, load_model, predict, prepare_data, prepare_weights
 from .api.results import Report, leaderboard, list_cache, load_results, prune_cache, status, write_report
 from .checks.contract import CheckResult
 from .config.spec import RunSpec
@@ -52,6 +52,7 @@ __all__ = [
     "plan",
     "predict",
     "prepare_data",
+    "prepare_weights",
     "prune_cache",
     "register",
     "run",

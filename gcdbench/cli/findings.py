@@ -1,5 +1,6 @@
-"""What `data`, `discover` and `predict` print."""
+"""Prints the results of `data`, `weights`, `discover` and `predict`."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gcdbench.cli.output import counted, say, warn
@@ -9,7 +10,9 @@ from gcdbench.discovery.findings import Findings
 _NAMES_SHOWN = 5
 
 
-def show_data(name: str, report: DataReport) -> None:
+def show_data(name: str, report: DataReport, export: Path | None) -> None:
+    for line in report.summary:
+        say(line)
     known, names = len(report.known_classes), list(report.known_classes)
     say(f"{name}{f' in {report.folder}' if report.folder else ''}")
     say(f"  Known classes: {known}{f' of {report.classes}' if report.classes else ''}")
@@ -26,6 +29,15 @@ def show_data(name: str, report: DataReport) -> None:
         say("This is the reference split.")
     for note in report.notes:
         say(note)
+    if export:
+        say(f"Wrote {export}")
+
+
+def show_weights(files: Mapping[str, Sequence[Path]]) -> None:
+    for name, paths in files.items():
+        say(f"{name} is ready{''.join(f': {path}' for path in paths[:1])}")
+        for path in paths[1:]:
+            say(f"  and {path}")
 
 
 def show_discovery(found: Findings, folder: Path) -> None:
@@ -33,11 +45,13 @@ def show_discovery(found: Findings, folder: Path) -> None:
     _show_categories(found)
     if record.class_count.origin != "set":
         say(f"The count of {record.class_count.value} classes is a rough estimate. --classes sets it.")
+    if record.spec["evaluator"].get("balance") is False:
+        say("Cluster sizes were not evened out, as suits classes of very different sizes.")
     if record.scores:
         scores = ", ".join(
             f"{name.title()} {score:.1f}" for name, score in record.scores if score is not None
         )
-        say(f"Every image had a label, so some were hidden as a test. Accuracy on those: {scores}.")
+        say(f"The labels of some images were hidden as a test. Accuracy on those: {scores}.")
     for name, warning in record.warnings.items():
         if name not in DATA_WARNINGS:
             warn(warning)

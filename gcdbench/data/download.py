@@ -1,4 +1,4 @@
-"""Public archives into folders."""
+"""Downloads, checks and unpacks the public archives of datasets."""
 
 import hashlib
 import shutil
@@ -12,13 +12,14 @@ from gcdbench.core.files import require_writable
 from gcdbench.data.datasets.benchmark import Archive
 
 Downloading = Callable[[str, int, int | None], None]
-"""Told a file's name, the bytes so far and, if known, those in all."""
+"""Is called with a file's name, the bytes downloaded so far, and its size if that is known."""
 
 _SECONDS_OF_SILENCE, _RETRIES = 30, 2
+_GONE = (401, 403, 404, 410)
 
 
 def download(archive: Archive, folder: Path, progress: Downloading) -> Path:
-    """The checked file. One that is there is used, and one that was cut short is resumed."""
+    """Returns the archive after checking its MD5. An existing file is used, and a partial one resumed."""
     import gdown
 
     path = folder / archive.url.rpartition("/")[2]
@@ -37,10 +38,7 @@ def download(archive: Archive, folder: Path, progress: Downloading) -> Path:
                 progress=lambda done, total: progress(path.name, done, total),
             )
     except (OSError, gdown.DownloadError) as error:
-        raise InputError(
-            f"The download of {archive.url} failed ({_cause(error)}). Call the command again to resume it, "
-            f"or put that file in {folder} yourself."
-        ) from None
+        raise InputError(f"The download of {archive.url} failed {_explain(error, folder)}") from None
     with path.open("rb") as file:
         found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
     if found not in archive.md5:
@@ -52,7 +50,7 @@ def download(archive: Archive, folder: Path, progress: Downloading) -> Path:
 
 
 def unpack(path: Path) -> None:
-    """Beside the archive. Nothing appears until all of it is out, and nothing is replaced."""
+    """Unpacks an archive into its folder. Files appear only when all are out, and replace none."""
     import gdown
 
     with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=path.parent) as scratch:
@@ -72,7 +70,15 @@ def _move_in(source: Path, target: Path) -> None:
         shutil.move(source, target)
 
 
-def _cause(error: Exception) -> str:
-    if (response := getattr(error, "response", None)) is not None:
-        return f"HTTP {response.status_code}"
-    return getattr(error, "strerror", None) or type(error).__name__
+def _explain(error: Exception, folder: Path) -> str:
+    response = getattr(error, "response", None)
+    if response is None:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+    else:
+        cause = f"HTTP {response.status_code}"
+        if response.status_code in _GONE:
+            return (
+                f"({cause}): the server no longer offers it. Get that file elsewhere and put it in {folder}, "
+                "or give an unpacked copy as --root."
+            )
+    return f"({cause}). Call the command again to resume it, or put that file in {folder} yourself."

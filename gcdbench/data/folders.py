@@ -47,8 +47,13 @@ def is_own_table(path: Path) -> bool:
     out = OutputFolder(path.parent)
     if path.name in (out.leaderboard.name, "left-out.csv") and _holds_results(out):
         return True
+    return has_columns(path, ASSIGNMENT_COLUMNS) or has_columns(path, SPLIT_COLUMNS)
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Whether a file starts with exactly this CSV header."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return tuple(file.readline(100).strip().split(",")) in (ASSIGNMENT_COLUMNS, SPLIT_COLUMNS)
+        return file.readline(100).strip() == ",".join(columns)
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -51,7 +51,7 @@ class Picture:
         name: A name that is unique in its dataset. Output files list the image under it.
         source: The image's file, or its pixels as a uint8 array of shape `(H, W, 3)` or `(H, W)`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> Picture("grey", np.zeros((4, 6), dtype=np.uint8)).open().size
         (6, 4)

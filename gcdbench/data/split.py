@@ -253,7 +253,7 @@ def _given_classes(listing: Listing, labelled: Sequence[bool], params: DatasetPa
 
 def _known_classes(listing: Listing, present: Sequence[int], params: DatasetParams) -> Sequence[int]:
     if not present:
-        raise InputError("dataset: it lists no training image. Check that the copy is whole.")
+        raise InputError("dataset: it lists no training image. Check that the copy is complete.")
     if isinstance(params.known_classes, int):
         if params.known_classes > len(present):
             raise InputError(

@@ -1,19 +1,24 @@
-"""Makes sure of a copy of a dataset, and describes its split."""
+"""Downloads and checks a copy of a dataset, and describes or exports its split."""
+
+from pathlib import Path
 
 from gcdbench.core.errors import InputError
+from gcdbench.core.files import write_table
 from gcdbench.data.datasets.base import Dataset
 from gcdbench.data.datasets.benchmark import Benchmark
 from gcdbench.data.download import Downloading, download, unpack
+from gcdbench.data.folders import SPLIT_COLUMNS
 from gcdbench.data.images import require_readable
 from gcdbench.data.report import DataReport
-from gcdbench.data.split import load_split
+from gcdbench.data.split import Split
 
 
 def fetch(dataset: Dataset, progress: Downloading) -> None:
+    """Downloads and unpacks the public archives that a benchmark's folder lacks."""
     if not isinstance(dataset, Benchmark):
         return
     try:
-        # All archives first: with one of two unpacked, the next call would take the copy for whole.
+        # Download all archives first. With one of two unpacked, the next call would not fetch the other.
         paths = [download(archive, folder, progress) for archive, folder in dataset.downloads()]
     except InputError as error:
         raise InputError(f"{error}\n{dataset.origin}") from None
@@ -21,15 +26,15 @@ def fetch(dataset: Dataset, progress: Downloading) -> None:
         unpack(path)
 
 
-def survey(dataset: Dataset) -> DataReport:
-    """Decodes every image."""
-    split, held_out = load_split(dataset), None
+def survey(dataset: Dataset, split: Split) -> DataReport:
+    """Decodes every image of a dataset, and describes its split."""
+    held_out = None
     require_readable(split.visible.images.pictures)
     notes, changed = list(split.warnings().values()), dataset.params.changes_to_the_draw()
     is_reference = isinstance(dataset, Benchmark) and not (split.departure or changed)
     if isinstance(dataset, Benchmark):
         if changed and not split.departure:
-            notes.append(f"The copy is sound, but with {', '.join(changed)} set the split is your own.")
+            notes.append(f"The copy is complete, but with {', '.join(changed)} set the split is your own.")
         elif is_reference and not dataset.reference.classes_sha256:
             notes.append("No hash of this listing is known, so only its classes and its size were checked.")
         try:
@@ -50,4 +55,23 @@ def survey(dataset: Dataset) -> DataReport:
         held_out=held_out,
         is_reference=is_reference,
         notes=notes,
+        summary=split.summary,
     )
+
+
+def export_split(split: Split, file: Path) -> None:
+    """Writes each image's name, file, label and true class. A cell is empty where there is none."""
+    pictures, labels = split.visible.images.pictures, split.visible.labels.tolist()
+    truth = labels if split.truth is None else split.truth.tolist()
+    names = dict(enumerate(split.class_names))
+    rows = [
+        (
+            each.name,
+            str(each.source) if isinstance(each.source, Path) else "",
+            names.get(label),
+            names.get(true),
+        )
+        for each, label, true in zip(pictures, labels, truth, strict=True)
+    ]
+    # In the split's own order, which unlike that of the names says nothing of the classes.
+    write_table(file, SPLIT_COLUMNS, rows)

@@ -1,4 +1,4 @@
-"""Categories by name, for `discover` and `predict`."""
+"""The result of `discover` and `predict`, and the names of its categories."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Findings:
+    """The categories that `discover` or `predict` gave to some images.
+
+    Attributes:
+        assignments: One row for each image, sorted by path, with the columns `path`, `category`, `novel`
+            and `confidence`.
+        left_out: The images that could not be read, each with the reason.
+        record: The record of the run that found the categories.
+    """
+
     assignments: "pd.DataFrame"
-    """One row an image, by path: `path`, `category`, `novel` and `confidence`."""
     left_out: Mapping[str, str]
-    """Why each of the other images cannot be read."""
     record: RunRecord
-    """Of the run that the categories come from."""
 
 
 def write_assignments(assignments: "pd.DataFrame", path: Path) -> None:
@@ -29,7 +35,7 @@ def write_assignments(assignments: "pd.DataFrame", path: Path) -> None:
 
 
 def category_names(by_size: Sequence[int], known: Mapping[int, str]) -> dict[int, str]:
-    """Clusters that stand for no known class are numbered from the largest, under names that none has."""
+    """Names the clusters. Novel ones are numbered from the largest, skipping the names of known classes."""
     taken = {name.casefold() for name in known.values()}
     free = (name for number in itertools.count(1) if (name := f"novel-{number}") not in taken)
     return {cluster: known[cluster] if cluster in known else next(free) for cluster in by_size}

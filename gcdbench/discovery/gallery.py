@@ -1,4 +1,4 @@
-"""One self-contained page that shows the categories."""
+"""Draws the categories on one self-contained HTML page."""
 
 import base64
 import io
@@ -20,7 +20,7 @@ _LABELLED, _SUREST, _LEAST_SURE = 3, 10, 4
 
 
 def render_gallery(findings: Findings, table: pd.DataFrame, title: str) -> str:
-    """`table` is the assignments, with each row's `picture` and whether it is `labelled`."""
+    """Returns the page. `table` has the assignments' columns, and also `picture` and `labelled`."""
     categories = [_category(str(name), rows) for name, rows in table.groupby("category")]
     categories.sort(key=lambda each: (not each["novel"], each["novel"] and len(each["name"]), each["name"]))
     shown = [row.picture for each in categories for rows in each["groups"].values() for row in rows]

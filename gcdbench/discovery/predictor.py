@@ -1,4 +1,4 @@
-"""A finished run, read back from its output folder, that names the category of any image."""
+"""Reads a finished run back from its output folder, to assign any image to one of its categories."""
 
 import csv
 import warnings
@@ -28,10 +28,20 @@ from gcdbench.store.records import DiscoveryRecord, OutputFolder, RunRecord, Tra
 
 
 class Predictor:
+    """A finished run that can name the category of an image.
+
+    Args:
+        run: The folder that `discover` wrote, a run's folder, or its record.
+        weights: The backbone's weights on this machine, if they have moved since the run.
+    """
+
     def __init__(self, run: Path, weights: Path | None = None) -> None:
-        """`weights` is where the run's backbone is on this machine, if not where it was."""
         file, names = _find_record(run)
         self.record = RunRecord.read(file)
+        if self.record.imported:
+            raise InputError(
+                f"{file.parent} holds another program's results, and no model. Give another run."
+            )
         self.spec = _spec_for_this_machine(self.record, weights)
         self.evaluator: Evaluator = registry.build("evaluator", self.spec.evaluator)
         self._training = OutputFolder(file.parents[2]).training_record(self.record.training)
@@ -40,14 +50,15 @@ class Predictor:
                 f"{self._training} is missing. A run needs its whole output folder, so copy that."
             )
         self.record.require_files(file.parent)
-        TrainingRecord.read(self._training).require_files(self._training.parent)
+        self._trained = TrainingRecord.read(self._training)
+        self._trained.require_files(self._training.parent)
         self.labels, self.clusters = _read_assignments(file.with_name("assignments.csv"))
         self.rows = self.stored("outputs")[self.evaluator.output]
         self._known_count = self.record.counts["known_classes"] or 0
         self._known_names = names or self.record.known_names or list(map(str, range(self._known_count)))
 
     def of_training_images(self, pictures: Sequence[Picture]) -> pd.DataFrame:
-        """In the order of the run's own. A labelled image keeps its label."""
+        """Returns the categories of the run's own images, in their order. Labels are kept."""
         table = self._table(pictures, self.rows, self.clusters)
         labelled = (self.labels >= 0).numpy()
         table.loc[labelled, "category"] = [self._known_names[label] for label in self.labels[labelled]]
@@ -55,22 +66,35 @@ class Predictor:
         return table
 
     def of_new_images(self, pictures: Sequence[Picture], progress: Progress) -> pd.DataFrame:
+        """Returns the categories of any images, in their order."""
         backbone = registry.build("backbone", self.spec.backbone)
         source = LiveSource(Images(pictures, digests=()), backbone, augmentations=[])
         rows = self.model().embed(len(pictures), source.centre_crops, progress)[self.evaluator.output].cpu()
         return self._table(pictures, rows, self.evaluator.assign_new(rows, self.rows, self.clusters))
 
     def model(self) -> Model:
-        model = new_model(self.spec, len(self.rows), self._known_count, self.record.class_count.value)
+        """Builds the run's model, and loads its trained weights."""
+        self._require_trained_weights()
+        classes = self.record.class_count.value
+        model = new_model(self.spec, len(self.rows), self._known_count, classes, self._known_names)
         model.load(self.stored("weights"))
         return model
 
+    def _require_trained_weights(self) -> None:
+        if "weights.safetensors" not in self._trained.files:
+            raise InputError(
+                f"The run {self.record.hash} was made with training.keep_weights: false, so it has no "
+                "trained weights. Run it again with --set training.keep_weights=true."
+            )
+
     def require_backbone(self) -> None:
+        """Downloads the backbone's weights if need be, and checks that they are those of the run."""
+        self._require_trained_weights()
         backbone = registry.build("backbone", self.spec.backbone)
         try:
             backbone.prepare(download=True)
         except InputError as error:
-            raise InputError(f"{error} `predict` takes such a file as --weights.") from None
+            raise InputError(f"{error}\n`predict` takes the backbone's file as --weights.") from None
         if backbone.fingerprint() != (wanted := self.record.fingerprints["weights"]):
             raise InputError(
                 f"The backbone's weights are not those that the run was trained on (SHA-256 {wanted}). "
@@ -103,11 +127,12 @@ class Predictor:
         return category_names(sizes.argsort(descending=True, stable=True).tolist(), self._known)
 
     def stored(self, name: str) -> dict[str, Tensor]:
+        """Reads the training's `weights` or `outputs`."""
         return load_file(self._training.with_name(f"{name}.safetensors"))
 
 
 def _find_record(run: Path) -> tuple[Path, list[str]]:
-    """With the known classes' names, where `discover` has stored them."""
+    """Returns the path of a run's record, and the known classes' names if `discover` stored them."""
     folder = OutputFolder(run)
     if folder.discovery.is_file():
         found = DiscoveryRecord.read(folder.discovery)
@@ -130,16 +155,18 @@ def _find_record(run: Path) -> tuple[Path, list[str]]:
 def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:
     for kind in registry.KINDS:
         _require_plugin(kind, record.identity.get(kind, {}))
+    for addon in record.identity.get("addons", {}).values():
+        _require_plugin("addon", addon)
     values = dict(record.spec)
     if weights:
         values["backbone"] = values["backbone"] | {"weights": weights}
     if hardware.best_precision() == "float32":
         values["training"] = values["training"] | {"precision": "float32"}
-    return RunSpec.parse(values)
+    return RunSpec.from_record(values)
 
 
 def _require_plugin(kind: str, stored: Mapping[str, Any]) -> None:
-    """A record is data, so it never says which file to run."""
+    """The user must name the plugin again, because a record is data and must never choose code to run."""
     if "code" not in stored:
         return
     if (name := stored["name"]) not in registry.names(kind):

@@ -19,21 +19,48 @@ from gcdbench.store.records import RunRecord
 
 
 class TrainedModel(nn.Module):
-    """In evaluation mode, on the GPU if there is one. `spec` and `record` are its run's."""
+    """The network of a finished run, in evaluation mode and on the GPU if there is one.
+
+    `load_model` returns it.
+
+    Args:
+        model: The run's model, with its trained weights.
+        spec: The run's settings.
+        record: The run's record.
+
+    Attributes:
+        encoder: The backbone, with the run's FFN and trained blocks.
+        method: The method, with its heads.
+        addons: The run's add-ons, by name.
+    """
 
     def __init__(self, model: Model, spec: RunSpec, record: RunRecord) -> None:
         super().__init__()
         self.encoder, self.method, self._model = model.encoder, model.method, model
-        self.spec, self.record = spec, record
+        self.addons, self.spec, self.record = nn.ModuleDict(model.addons), spec, record
         self.requires_grad_(False).eval()
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        """The method's outputs, such as `features` and `logits`."""
+        """Computes the method's outputs.
+
+        Args:
+            pixels: Normalised images of shape `(B, 3, S, S)`, as `preprocess` makes them.
+
+        Returns:
+            The outputs by name, such as `features` of shape `(B, D)` and `logits` of shape `(B, classes)`.
+        """
         inputs = Inputs(pixels=pixels)
         return dict(self.method.predict(self._model.encode(inputs), inputs))
 
     def preprocess(self, images: Iterable[str | Path | Image.Image]) -> Tensor:
-        """Files or images as a batch of normalised centre crops."""
+        """Crops and normalises images as the run's evaluation did.
+
+        Args:
+            images: Image files or PIL images.
+
+        Returns:
+            A batch of shape `(B, 3, S, S)` on the model's device, where S is the run's image size.
+        """
         pictures = [
             Picture("", np.asarray(each.convert("RGB")) if isinstance(each, Image.Image) else absolute(each))
             for each in ([images] if isinstance(images, str | Path | Image.Image) else images)

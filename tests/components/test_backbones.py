@@ -52,11 +52,13 @@ def shallow(monkeypatch):
         ("dinov2-vitb14-reg", "facebook/dinov2-with-registers-base", 56, {}),
     ],
 )
+@pytest.mark.slow
 @torch.no_grad()
 def test_output_equals_the_transformers_library(name, repository, size, settings):
     backbone, ffn = build(name, size, **settings)
     pixels = torch.randn(2, 3, size, size)
-    expected = transformers.AutoModel.from_pretrained(repository).eval()(pixels).last_hidden_state
+    original = transformers.AutoModel.from_pretrained(repository, revision=backbone.published.revision)
+    expected = original.eval()(pixels).last_hidden_state
 
     assert expected.shape[1:] == (backbone.tokens, backbone.architecture.width)
     torch.testing.assert_close(backbone.load().forward_features(pixels), expected, atol=2e-4, rtol=1e-4)
@@ -64,6 +66,7 @@ def test_output_equals_the_transformers_library(name, repository, size, settings
     torch.testing.assert_close(encoded.features, expected[:, 0], atol=2e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_register_tokens_are_no_patches():
     backbone, ffn = build("dinov2-vits14-reg", 28)
     encoded = Encoder(backbone, ffn, frozenset({"patch_outputs"}), None)(
@@ -73,6 +76,7 @@ def test_register_tokens_are_no_patches():
 
 
 @pytest.mark.parametrize(("name", "width"), [("dino-vits16", 384), ("dino-vitb16", 768)])
+@pytest.mark.slow
 @torch.no_grad()
 def test_dinos_key_mapping_equals_the_transformers_library_on_random_weights(name, width):
     sizes = {"hidden_size": width, "num_attention_heads": width // 64, "intermediate_size": 4 * width}
@@ -128,15 +132,16 @@ def test_each_backbone_owns_its_normalisation():
         )
 
 
+@pytest.mark.slow
 def test_unpinned_weights_are_fetched_once_a_grid_and_then_enter_the_keys(shallow, monkeypatch, out):
     name, downloads = "vit_small_patch16_dinov3", []
 
-    def download(repository, file):
+    def download(repository, file, revision=None):
         downloads.append(repository)
         save_file(timm.create_model(name).state_dict(), "w.safetensors")
         return cached()
 
-    def cached(*arguments):
+    def cached(*arguments, **options):
         return str(Path("w.safetensors").absolute()) if downloads else None
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
@@ -166,6 +171,7 @@ def picture():
     return "black.png"
 
 
+@pytest.mark.slow
 def test_small_images_antialias_the_position_grid_and_change_nothing_else():
     default, plain = (
         build("dinov2-vits14", 112, **each)[0].load().state_dict() for each in ({}, {"antialias": False})
@@ -176,14 +182,15 @@ def test_small_images_antialias_the_position_grid_and_change_nothing_else():
     torch.testing.assert_close(default["pos_embed"][0, 1:], smooth.flatten(2)[0].T)
 
 
-@pytest.mark.parametrize("change", ["ls1.gamma is missing", "reg_token has no place"])
+@pytest.mark.parametrize("change", [r"not found:\n  blocks.3.ls1.gamma", r"not expected:\n  reg_token"])
+@pytest.mark.slow
 def test_weights_are_loaded_strictly(change, monkeypatch):
     weights = load_file(dinov2.DinoV2Small.published.path())
-    if "missing" in change:
+    if "ls1" in change:
         del weights["encoder.layer.3.layer_scale1.lambda1"]
     else:
         weights["embeddings.register_tokens"] = torch.zeros(1, 4, 384)
-    monkeypatch.setattr(pretrained, "load_file", lambda path: weights)
+    monkeypatch.setattr(pretrained, "read_tensors", lambda path: weights)
     with pytest.raises(InputError, match=change):
         build("dinov2-vits14", 28)[0].load()
 
@@ -191,25 +198,26 @@ def test_weights_are_loaded_strictly(change, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "size", "settings", "message"),
     [
-        ("dinov2-vits14", 320, {}, "320 is no multiple of the 14-pixel patches.*322"),
+        ("dinov2-vits14", 320, {}, "320 is not a multiple of the 14-pixel patches.*322"),
         (
             "dinov2-vitb14",
             28,
             {"weights": "small"},
-            r"another architecture.*\n.*\(1, 1, 384\), not \(1, 1, 768\)",
+            r"(?s)another architecture.*\(1, 1, 384\), not \(1, 1, 768\)",
         ),
-        ("dino-vits16", 32, {"weights": "small"}, r"another architecture.*\n.*\(384, 3, 14, 14\)"),
-        ("dinov2-vits14-reg", 28, {"weights": "small"}, "reg_token is missing"),
+        ("dino-vits16", 32, {"weights": "small"}, r"(?s)another architecture.*\(384, 3, 14, 14\)"),
+        ("dinov2-vits14-reg", 28, {"weights": "small"}, "not found:\n  reg_token"),
         ("dino-vits16", 32, {"weights": "none"}, "does not exist"),
-        ("dino-vits16", 32, {"weights": "w.pth"}, "is a pickle.*convert it"),
-        ("dino-vits16", 32, {"weights": "w.safetensors"}, "no whole safetensors file"),
+        ("dino-vits16", 32, {"weights": "w.pth"}, "is damaged, or is not a state dict"),
+        ("dino-vits16", 32, {"weights": "w.safetensors"}, "not a complete safetensors file"),
         ("timm", 32, {}, "backbone.model: is required"),
         ("timm", 32, {"model": "vit_tiny_patch16_244"}, "Did you mean 'vit_tiny_patch16_224'"),
-        ("timm", 32, {"model": "resnet18"}, "no plain ViT"),
+        ("timm", 32, {"model": "resnet18"}, "not a plain ViT"),
         ("timm", 32, {"model": "vit_base_patch16_rpn_224"}, "cannot be cut"),
         ("timm", 28, {"model": "eva02_tiny_patch14_224"}, "'moe' cannot be built.*not two plain layers"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_backbone_is_explained_when_planning(name, size, settings, message, out):
     Path("small").symlink_to(dinov2.DinoV2Small.published.path().parent)
     for file in ("w.pth", "w.safetensors"):
@@ -222,14 +230,15 @@ def test_a_wrong_backbone_is_explained_when_planning(name, size, settings, messa
 def test_an_altered_weight_file_is_refused(tmp_path, monkeypatch):
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     monkeypatch.setattr(
-        huggingface_hub, "try_to_load_from_cache", lambda *_: str(tmp_path / "model.safetensors")
+        huggingface_hub, "try_to_load_from_cache", lambda *_, **__: str(tmp_path / "model.safetensors")
     )
     with pytest.raises(InputError, match="is not the published facebook/dinov2-small"):
         dinov2.DinoV2Small.published.path()
 
 
+@pytest.mark.slow
 def test_offline_only_weights_that_are_not_cached_are_refused(monkeypatch, out):
-    def offline(*arguments):
+    def offline(*arguments, **options):
         raise ConnectionError
 
     path = dinov2.DinoV2Small.published.path()

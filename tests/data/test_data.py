@@ -10,6 +10,7 @@ from gcdbench.data.split import load_split
 from support import SHARED_DATA, build, needs_shared_data
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_frozen_kmeans_on_real_birds_scores_about_66(out):
     config = {

@@ -141,6 +141,8 @@ def test_a_dead_link_says_where_else_to_look(cli, cifar, server):
     assert status == 2
     assert "HTTP 404" in printed
     assert "cifar.html" in printed
+    assert "elsewhere" in printed
+    assert "again" not in printed
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import hashlib
 import struct
 import zlib
 from pathlib import Path
@@ -41,6 +42,43 @@ def png_claiming(width, height):
 )
 def test_grey_of_any_depth_keeps_its_shades_whatever_the_files_name(values, form):
     assert (pixels_of(encoded(Image.fromarray(values), form)) == RAMP[..., None]).all()
+
+
+@pytest.mark.parametrize("form", ["PNG", "TIFF"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_a_16_bit_file_that_uses_fewer_bits_keeps_its_contrast(bits, form):
+    shallow = Image.fromarray(RAMP.astype(np.uint16) << (bits - 8))
+    assert (pixels_of(encoded(shallow, form)) == RAMP[..., None]).all()
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_16_bit_colour_keeps_its_contrast(bits):
+    colours = np.stack([RAMP, RAMP // 2, 255 - RAMP], axis=-1)
+    rows = b"".join(b"\0" + row.tobytes() for row in (colours.astype(np.uint16) << (bits - 8)).astype(">u2"))
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", 16, 8, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    ]
+    png = b"".join(
+        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks
+    )
+    assert (pixels_of(b"\x89PNG\r\n\x1a\n" + png) == colours).all()
+
+
+def test_only_rescaled_files_get_new_keys_so_that_no_result_on_black_images_is_reused():
+    for scale, keeps_its_key in ((257, True), (16, False)):
+        path = write(f"{scale}.png", encoded(Image.fromarray(RAMP.astype(np.uint16) * scale))).absolute()
+        assert (Picture("", path).digest() == hashlib.sha256(path.read_bytes()).hexdigest()) == keeps_its_key
+
+
+@pytest.mark.parametrize("codec", [34712, 50002], ids=["JPEG 2000", "JPEG XL"])
+def test_a_tiff_with_an_unsupported_codec_is_not_called_damaged(codec):
+    tag = struct.pack("<HHI", 259, 3, 1)
+    content = encoded(noise(0), "TIFF").replace(tag + b"\1\0", tag + struct.pack("<H", codec))
+    (fault,) = find_faults([Picture("", write("a.tif", content).absolute())]).values()
+    assert "save it as" in fault
+    assert "damaged" not in fault
 
 
 def test_cmyk_keeps_its_colour():

@@ -3,19 +3,21 @@
 import csv
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import gcdbench
 from gcdbench import InputError
 from gcdbench.config.grid import GridSpec
 from gcdbench.core import registry
-from gcdbench.discovery.defaults import Machine, config_for
+from gcdbench.discovery.defaults import Machine, config_for, looks_balanced
 from gcdbench.discovery.findings import category_names
-from support import METHODS, Tiny, build, tiny_config
+from support import METHODS, Tiny, build, stored, tiny_config
 from trees import encoded, write
 
 KNOWN = ["007", "=1+1", "NA", "<b>é"]
@@ -48,12 +50,16 @@ def read(path):
         return {row.pop("path").lstrip("'"): row for row in csv.DictReader(file)}
 
 
+@pytest.mark.slow
 def test_discover_then_predict(cli, truth, tmp_path):
     write("photos/Unlabeled/broken.jpg", "no image")
     status, printed = cli("discover", "photos", "--out", "found", *FLAGS)
     assert status == 0
     assert "32 images in 4 known categories\n16 images in 2 novel categories" in printed
     assert "ccuracy" not in printed
+    understood = "007 (4), <b>é (4), =1+1 (4), NA (4).\n32 of 48 images have no label. No label is hidden"
+    assert printed.index(understood) < printed.index("1 run")
+    assert "evened out" not in printed
     assert "Unlabeled/broken.jpg: not a readable image" in printed
     assert list(read("found/left-out.csv")) == ["Unlabeled/broken.jpg"]
 
@@ -115,6 +121,7 @@ def test_with_every_image_labelled_some_labels_are_hidden_and_scored(cli, truth)
     assert list(gcdbench.predict("results/all", "new.npz").assignments.category) == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*METHODS, "frozen"])
 def test_predict_serves_every_method_and_evaluator_without_the_cache(method, truth, out, tmp_path):
     outputs = registry.get("method", method).outputs
@@ -133,12 +140,12 @@ def test_predict_serves_every_method_and_evaluator_without_the_cache(method, tru
     for record in records:
         folder = out / "runs" / record.hash
         with (folder / "assignments.csv").open(encoding="utf-8") as file:
-            stored = {row["image"].lstrip("'"): row for row in csv.DictReader(file)}
+            rows = {row["image"].lstrip("'"): row for row in csv.DictReader(file)}
         found = gcdbench.predict(folder, "photos").assignments
         assert (
-            len({(stored[row.path]["cluster"], row.category) for row in found.itertuples()})
+            len({(rows[row.path]["cluster"], row.category) for row in found.itertuples()})
             == (len(set(found.category)))
-            == len({row["cluster"] for row in stored.values()})
+            == len({row["cluster"] for row in rows.values()})
         )
         if record.spec["evaluator"]["name"] != "classifier" and method != "sptnet":
             assert all(
@@ -146,6 +153,109 @@ def test_predict_serves_every_method_and_evaluator_without_the_cache(method, tru
             )
     with pytest.raises(InputError, match=f"holds {len(records)} runs. Give one"):
         gcdbench.predict(out, "photos")
+
+
+def test_predict_replaces_its_own_output_and_reads_a_table_as_it_is_told(truth):
+    gcdbench.discover("photos", "found", classes=6, overrides=[*TINY, "training.epochs=1"])
+    for _ in range(2):
+        assert len(gcdbench.predict("found", "photos", "photos/predictions.csv").assignments) == 48
+    with pytest.raises(InputError, match="would be overwritten"):
+        gcdbench.predict("found", "photos", "found/assignments.csv")
+    write("t.csv", "фото\n2 é.png\n".encode("utf-16-le"))
+    settings = ["dataset.encoding=utf-16-le", "path_column=фото", "image_folder=photos/NA"]
+    assert list(gcdbench.predict("found", "t.csv", overrides=settings).assignments.category) == ["NA"]
+    # Predictions in the folder are not taken for its labels.
+    assert gcdbench.prepare_data("folder", "photos").labelled == 16
+
+
+def test_discover_reads_the_images_as_it_is_told_and_follows_their_present_names(truth):
+    Path("photos/Unlabeled").rename("photos/rest")
+    settings = [*TINY, "training.epochs=1", "dataset.unlabelled=rest"]
+    first = gcdbench.discover("photos", "found", classes=6, overrides=settings)
+    a, b = Path("photos/rest/4 é.png"), Path("photos/rest/5 é.png")
+    content = a.read_bytes()
+    a.write_bytes(b.read_bytes())
+    b.write_bytes(content)
+    second = gcdbench.discover("photos", "found", classes=6, overrides=settings)
+    before, after = first.assignments.set_index("path").category, read("found/assignments.csv")
+    assert second.record.hash == first.record.hash
+    assert before["rest/4 é.png"] == after["rest/5 é.png"]["category"] != after["rest/4 é.png"]["category"]
+
+
+def test_a_long_tail_keeps_its_small_novel_class_and_its_large_one_whole(cli):
+    sizes, random = [40, 8, 60, 6], np.random.default_rng(0)
+    labels = np.repeat(range(4), sizes)
+    pixels = (np.array(COLOURS)[labels, None, None] + random.normal(0, 10, (114, 20, 20, 3))).clip(0, 255)
+    np.savez("tail.npz", images=pixels.astype(np.uint8), labels=labels)
+    status, printed = cli("discover", "tail.npz", "--classes", 4, *FLAGS, "--set", "training.epochs=1")
+    assert (status, "not evened out" in printed) == (0, True)
+    assert sorted(
+        Counter(row["category"] for row in read("results/tail/assignments.csv").values()).values()
+    ) == sorted(sizes)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([15] * 25, True),
+        ([11, 19, 14, 16, 12], True),
+        ([1, 3], True),
+        ([7], True),
+        ([20, 4], False),
+        ([90, 40, 20, 9], False),
+    ],
+)
+def test_balancing_is_chosen_from_the_labelled_images_alone(sizes, expected):
+    labels = np.repeat(range(len(sizes)), sizes)
+    assert looks_balanced(labels) == looks_balanced(np.append(labels, [-1] * 500)) == expected
+
+
+ADDON = """
+import torch
+from gcdbench.extend import Addon, register
+
+@register("addon", "shift")
+class Shift(Addon):
+    "Moves the features by a learnt amount that starts from the first class's name."
+
+    uses_class_names = True
+
+    def __init__(self, params, setup):
+        super().__init__(params, setup)
+        self.length = len(setup.known_names[0])
+        self.shift = torch.nn.Parameter(torch.ones(setup.width))
+
+    def change_features(self, features):
+        return features + self.length * self.shift
+"""
+
+
+def test_a_run_with_add_ons_that_read_class_names_gives_its_own_features_again(truth, out):
+    config = tiny_config(dataset="folder", dataset__root="photos", num_classes=6, addons=["lora", "shift"])
+    with registry.isolated():
+        (record,) = gcdbench.run(config, out, plugins=[write("shift.py", ADDON)]).records
+    with pytest.raises(InputError, match="addon 'shift' is a plugin. Give its file as --plugin"):
+        gcdbench.load_model(out)
+    model = gcdbench.load_model(out, plugins=["shift.py"])
+    with (out / "runs" / record.hash / "assignments.csv").open(encoding="utf-8") as file:
+        images = [f"photos/{row['image'].lstrip(chr(39))}" for row in csv.DictReader(file)]
+    expected = stored(out, record, "outputs")["features"]
+    torch.testing.assert_close(model(model.preprocess(images))["features"], expected, atol=0.02, rtol=0.01)
+    assert not any(weight.requires_grad for weight in model.addons.parameters())
+    assert len(gcdbench.predict(out, "photos").assignments) == 48
+
+
+def test_a_run_without_weights_says_how_to_get_them(truth):
+    settings = [*TINY, "training.epochs=1"]
+    found = gcdbench.discover(
+        "photos", "found", classes=6, overrides=[*settings, "training.keep_weights=false"]
+    )
+    assert len(found.assignments) == 48
+    for use in (lambda: gcdbench.predict("found", "photos"), lambda: gcdbench.load_model("found")):
+        with pytest.raises(InputError, match="no trained weights.*training.keep_weights=true"):
+            use()
+    gcdbench.discover("photos", "found", classes=6, overrides=[*settings, "training.keep_weights=true"])
+    assert len(gcdbench.predict("found", "photos").assignments) == 48
 
 
 def test_predict_refuses_another_backbone(truth, monkeypatch):
@@ -167,10 +277,17 @@ def test_predict_refuses_another_backbone(truth, monkeypatch):
         ("predict photos photos", "holds no finished run"),
         ("predict photos mine/assignments.csv --out mine/assignments.csv", "is the input"),
         ("predict photos photos --out mine", "is a folder"),
+        ("predict mine photos --out mine/assignments.csv", "belongs to the input"),
+        ("predict mine photos/NA --out new.xlsx", "cannot write a .xlsx file"),
+        ("predict mine photos --out photos/no-suffix", "belongs to the input"),
+        ("predict mine photos --set encoding=gbk", "is not one"),
+        ("discover mine/leaderboard.csv --out mine", "is the input"),
     ],
 )
 def test_bad_input_is_explained_and_nothing_is_written(arguments, message, cli, truth, tmp_path):
     write("mine/assignments.csv", "my own work")
+    write("mine/leaderboard.csv", "path,label")
+    write("photos/no-suffix", "notes")
     before = sorted(tmp_path.rglob("*"))
     status, printed = cli(*arguments.split())
     assert status == 2

@@ -1,4 +1,4 @@
-"""The commands that work on datasets and on users' own images."""
+"""The commands for datasets, pretrained weights and users' own images."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,31 +15,63 @@ from gcdbench.core.errors import InputError
 
 @app.command()
 def data(
-    name: Annotated[str, typer.Argument(help="A dataset, such as cub.")],
-    root: Annotated[Path | None, typer.Option(metavar="DIR", help="Where it is, or is to go.")] = None,
+    name: Annotated[str, typer.Argument(help="A dataset such as cub, or a config whose dataset is meant.")],
+    root: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The dataset's folder or table. Downloads go there.")
+    ] = None,
     overrides: Overrides = None,
     plugins: Plugins = None,
-    download: Annotated[bool, typer.Option(help="Download what is public, if DIR lacks it.")] = True,
+    download: Annotated[bool, typer.Option(help="Download the public files that DIR lacks.")] = True,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the split to a CSV file, for another program.")
+    ] = None,
 ) -> None:
     """Download a dataset where that is possible, check the copy and show its split."""
-    with _as_typed({"dataset.root": "--root"}), cli.progress.ProgressDisplay() as display:
+    with (
+        _as_typed({"dataset.root": "--root", "--out": "--export"}),
+        cli.progress.ProgressDisplay() as display,
+    ):
         report = gcdbench.prepare_data(
-            name, root, overrides=overrides or (), plugins=plugins or (), download=download, _watcher=display
+            name,
+            root,
+            overrides=overrides or (),
+            plugins=plugins or (),
+            download=download,
+            export=export,
+            _watcher=display,
         )
-    cli.findings.show_data(name, report)
+    cli.findings.show_data(name, report, export)
+
+
+@app.command()
+def weights(
+    name: Annotated[str, typer.Argument(help="A backbone such as dinov2-vitb14, or a config.")],
+    overrides: Overrides = None,
+    plugins: Plugins = None,
+) -> None:
+    """Download and check pretrained weights without training, such as on a login node."""
+    cli.findings.show_weights(
+        gcdbench.prepare_weights(name, overrides=overrides or (), plugins=plugins or ())
+    )
 
 
 @app.command()
 def discover(
     images: Annotated[
-        Path, typer.Argument(help="A folder of class folders and `unlabelled`, a CSV or an .npz.")
+        Path,
+        typer.Argument(help="A folder of class folders and `unlabelled`, a table of labels or an .npz file."),
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The output folder.", show_default="results/IMAGES")
     ] = None,
     classes: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Known and novel classes together.", show_default="estimated"),
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="The number of known and novel classes together.",
+            show_default="estimated",
+        ),
     ] = None,
     overrides: Overrides = None,
     plugins: Plugins = None,
@@ -64,10 +96,16 @@ def discover(
 @app.command()
 def predict(
     run: Annotated[Path, typer.Argument(help="The folder that `discover` wrote, or a run as DIR/runs/HASH.")],
-    images: Annotated[Path, typer.Argument(help="An image, a folder of images, a CSV or an .npz.")],
+    images: Annotated[Path, typer.Argument(help="An image, a folder of images, a table or an .npz file.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write.")] = Path("predictions.csv"),
     weights: Annotated[
         Path | None, typer.Option(help="The run's backbone weights, if they have moved.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Say how to read a table, such as dataset.encoding=gbk."
+        ),
     ] = None,
     plugins: Plugins = None,
 ) -> None:
@@ -76,15 +114,25 @@ def predict(
         _as_typed({"dataset.root": "IMAGES", "backbone.weights": "--weights"}),
         cli.progress.ProgressDisplay() as display,
     ):
-        found = gcdbench.predict(run, images, out, weights=weights, plugins=plugins or (), _watcher=display)
+        found = gcdbench.predict(
+            run,
+            images,
+            out,
+            weights=weights,
+            overrides=overrides or (),
+            plugins=plugins or (),
+            _watcher=display,
+        )
     cli.findings.show_prediction(found, out)
 
 
 @contextmanager
 def _as_typed(arguments: Mapping[str, str]) -> Iterator[None]:
-    """In a command without a config, an error names the argument that stands for the setting."""
+    """Makes errors name the argument that the user typed, in place of the setting that it stands for."""
     try:
         yield
     except InputError as error:
         setting, colon, rest = str(error).partition(": ")
+        if setting == "--out":  # the advice names this option too
+            rest = rest.replace(setting, arguments.get(setting, setting))
         raise InputError(arguments.get(setting, setting) + colon + rest) from None

@@ -1,1 +1,1 @@
-"""Pretrained vision transformers."""
+"""The built-in backbones, which are pretrained vision transformers."""

@@ -1,4 +1,4 @@
-"""What a backbone declares and gives."""
+"""The base class of backbones, their common settings, and the description of their architecture."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -19,26 +19,52 @@ _LARGEST_IMAGE = 2048
 
 @dataclass(frozen=True)
 class Architecture:
+    """The sizes of a ViT, which gcdbench needs before it loads the model.
+
+    Attributes:
+        patch_size: The side of a patch, in pixels.
+        width: The size D of a token.
+        depth: The number of blocks.
+        prefix_tokens: The number of tokens before the patches: the class token and any registers.
+        mean: The mean of each colour channel, for normalising pixels from 0 to 1.
+        std: The standard deviation of each colour channel.
+        obstacle_to_variants: Why the model's FFN cannot be replaced by a variant. Empty if it can.
+    """
+
     patch_size: int
     width: int
     depth: int
     prefix_tokens: int = 1
-    """The class token and any registers, which are not patches."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     obstacle_to_variants: str = ""
-    """Why no FFN variant can be built into it."""
 
 
 class BackboneParams(ComponentSpec):
+    """The settings that every backbone has. A backbone's own `Params` extends this class."""
+
     image_size: int = Field(
-        224, ge=1, le=_LARGEST_IMAGE, description="side of a view in pixels; a multiple of the patch size"
+        224,
+        ge=1,
+        le=_LARGEST_IMAGE,
+        description="The side of a view in pixels. It must be a multiple of the patch size.",
     )
-    trained_blocks: int = Field(1, ge=0, description="how many of the last blocks are trained")
+    trained_blocks: int = Field(
+        1, ge=0, description="The number of blocks that train, counted from the last."
+    )
 
 
 class Backbone(Component, ABC):
-    """A pretrained timm ViT. Making one is cheap: weights are read by `load` alone."""
+    """The base class of backbones, which are pretrained timm ViTs.
+
+    Creating one must be cheap, because configs are validated that way. Only `load` reads the weights.
+
+    Args:
+        params: The backbone's settings, an instance of its `Params`.
+
+    Attributes:
+        architecture: The model's sizes and normalisation.
+    """
 
     kind = "backbone"
     Params: ClassVar[type[BackboneParams]] = BackboneParams
@@ -51,7 +77,7 @@ class Backbone(Component, ABC):
         if params.image_size % patch:
             nearest = max(1, round(params.image_size / patch)) * patch
             raise InputError(
-                f"backbone.image_size: {params.image_size} is no multiple of the {patch}-pixel patches of "
+                f"backbone.image_size: {params.image_size} is not a multiple of the {patch}-pixel patches of "
                 f"'{params.name}'. The nearest valid value is {nearest}."
             )
         if params.trained_blocks > depth:
@@ -62,33 +88,61 @@ class Backbone(Component, ABC):
 
     @classmethod
     def recipe(cls, params: BackboneParams) -> Mapping[str, Any]:
-        """Defaults for the rest of a spec."""
+        """Sets defaults for other sections of a config.
+
+        Args:
+            params: The backbone's settings.
+
+        Returns:
+            The defaults by section, such as `{"training": {"backbone_lr_scale": 0.1}}`.
+        """
         return {}
 
     @property
     def cut(self) -> int:
-        """How many blocks the frozen prefix has. The last block is always left to the tail."""
+        """The number of frozen blocks whose output a token bank stores. The last block is never one."""
         return self.architecture.depth - max(1, self.params.trained_blocks)
 
     @property
     def patches(self) -> int:
+        """The number of patches in a view."""
         return (self.params.image_size // self.architecture.patch_size) ** 2
 
     @property
     def tokens(self) -> int:
+        """The number of tokens in a view, with the class token and any registers."""
         return self.architecture.prefix_tokens + self.patches
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hash of the weights. It may change once, when `prepare` first downloads them."""
+        """Identifies the weights. It is part of every run's hash.
+
+        Returns:
+            A hash of their content. It may change once, when `prepare` first downloads them.
+        """
 
     def prepare(self, *, download: bool) -> None:
-        """Make sure that `load` will work on this machine, or raise `InputError`."""
+        """Checks that `load` will work on this machine. It is called once, before any run starts.
+
+        Args:
+            download: Whether missing weights may be downloaded. It is false in a dry run.
+
+        Raises:
+            InputError: If the weights are missing or do not fit the model.
+        """
 
     def files(self) -> list[Path]:
-        """What `load` reads, as far as it is on this machine."""
+        """Lists the files that `load` reads, so that every node of a cluster can be checked for them.
+
+        Returns:
+            Those that are on this machine.
+        """
         return []
 
     @abstractmethod
     def load(self) -> "VisionTransformer":
-        """A new copy of the pretrained model, for the image size of the parameters."""
+        """Builds the model and loads its pretrained weights.
+
+        Returns:
+            A new copy on every call, for images of `params.image_size` pixels.
+        """

@@ -1,4 +1,4 @@
-"""ViT checkpoints in the terms of timm, from those of `transformers`, Meta's code or timm itself."""
+"""Finds a ViT in a checkpoint from timm, `transformers`, Meta's code or a training script."""
 
 import math
 import re
@@ -8,8 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gcdbench.core.errors import InputError, first_few
+
+_FIRST_LAYER = re.compile(r"(.*\.)??(?:patch_embed\.proj|embeddings\.patch_embeddings\.projection)\.weight")
+_WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _RENAMES = (
-    (r"^((module|teacher|backbone|model|vit|dinov2|dinov2_with_registers)\.)+", ""),
+    (r"^blocks\.\d+\.(\d+)\.", r"blocks.\1."),  # DINOv2's training code groups its blocks in chunks
     (r"^embeddings\.cls_token", "cls_token"),
     (r"^(embeddings\.)?register_tokens", "reg_token"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
@@ -24,10 +28,42 @@ _RENAMES = (
     (r"\.output\.dense", ".mlp.fc2"),
     (r"^layernorm\.", "norm."),
 )
-_BESIDE_THE_BACKBONE = re.compile(r"(embeddings\.)?mask_token|(head|head_dist|classifier|pooler)\..*")
+_BESIDE_THE_BACKBONE = re.compile(
+    r"(embeddings\.)?mask_token|(head|head_dist|dino_head|ibot_head|classifier|pooler)\..*"
+)
+
+
+def find_backbone(tensors: Mapping[str, Tensor], prefix: str | None) -> dict[str, Tensor]:
+    """Returns the tensors of the ViT in a checkpoint, without the prefix that nesting gave their names.
+
+    A ViT is recognised by its patch embedding. If there is none, all tensors are returned.
+
+    Args:
+        tensors: Every tensor in the checkpoint.
+        prefix: The start of the wanted ViT's names, for a checkpoint that holds several.
+    """
+    tensors = {_WRAPPERS.sub("", name): tensor for name, tensor in tensors.items()}
+    starts = sorted({match[1] or "" for name in tensors if (match := _FIRST_LAYER.fullmatch(name))})
+    networks: dict[str, dict[str, Tensor]] = {start: {} for start in starts}
+    for name, tensor in tensors.items():
+        if (start := max(filter(name.startswith, starts), key=len, default=None)) is not None:
+            networks[start][name.removeprefix(start)] = tensor
+    if not networks:
+        return tensors
+    if prefix is None:
+        # DINO and its successors evaluate their teacher.
+        chosen = [start for start in starts if "teacher" in start.split(".")] or starts
+    else:
+        start = _WRAPPERS.sub("", f"{prefix.removesuffix('.')}.").removeprefix(".")
+        chosen = [start] if start in starts else [each for each in starts if each.startswith(start)]
+    if len(chosen) != 1:
+        listed = first_few(repr(start.removesuffix(".")) for start in starts)
+        raise InputError(f"backbone.weights_prefix: set it to one of the checkpoint's networks:\n{listed}")
+    return networks[chosen[0]]
 
 
 def to_timm_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Renames a ViT's tensors as timm names them, and drops its heads."""
     renamed = {}
     for name, tensor in weights.items():
         for pattern, replacement in _RENAMES:
@@ -41,7 +77,7 @@ def to_timm_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def fit_positions(state: Mapping[str, Tensor], model: Any, *, antialias: bool) -> dict[str, Tensor]:
-    """Resample the position grid to the model's. What cannot be fitted is left for `misfits` to name."""
+    """Resamples the position embeddings to the model's grid. Those of an unknown shape are left as is."""
     from timm.layers import resample_abs_pos_embed
 
     fitted, positions = dict(state), state.get("pos_embed")
@@ -58,16 +94,18 @@ def fit_positions(state: Mapping[str, Tensor], model: Any, *, antialias: bool) -
     return fitted
 
 
-def misfits(state: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[str]:
-    return [
-        *(
+def describe_mismatch(state: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str:
+    """Sets the names and shapes in a checkpoint beside the model's. It is empty if they all match."""
+    lists = {
+        "Other shapes": [
             f"{name} has the shape {tuple(state[name].shape)}, not {tuple(tensor.shape)}"
             for name, tensor in wanted.items()
             if name in state and state[name].shape != tensor.shape
-        ),
-        *(f"{name} is missing" for name in wanted if name not in state),
-        *(f"{name} has no place in the model" for name in state if name not in wanted),
-    ]
+        ],
+        "Found, but not expected": [name for name in state if name not in wanted],
+        "Expected, but not found": [name for name in wanted if name not in state],
+    }
+    return "\n".join(f"{heading}:\n{first_few(names, 4)}" for heading, names in lists.items() if names)
 
 
 def _is_square(count: int) -> bool:

@@ -12,20 +12,26 @@ from gcdbench.core.registry import register
 
 
 def gentle_rates(params: BackboneParams) -> dict[str, Any]:
-    """Departs from the papers, whose one rate for all weights collapses two trained blocks of DINOv2.
+    """Returns lower learning rates than the papers', whose single one collapses two trained blocks of DINOv2.
 
-    An FFN variant disturbs the pretrained features, and needs the higher of the two rates to mend them.
+    `backbone_lr_scale` covers the pretrained weights, and by default also an FFN variant's gate and its
+    `fitted` units. `ffn_lr_scale` covers a plugin FFN's new weights, and the units and gate that start as
+    `slice` or `copy`. Units that start `beside` the pretrained FFN have their own `ffn.unit_lr_scale`.
     """
     pretrained = 0.1 if params.trained_blocks <= 1 else 0.01
     return {"training": {"backbone_lr_scale": pretrained, "ffn_lr_scale": 0.1}}
 
 
 class DinoV2(Pretrained):
+    """The position grid is resampled as in `transformers`, without the offset of 0.1 in Meta's code."""
+
     citation = "Oquab et al., DINOv2: Learning Robust Visual Features without Supervision, TMLR 2024"
 
     class Params(PretrainedParams):
         antialias: bool = Field(
-            False, description=f"smooth the position grid when it shrinks; on below {PAPERS_SIZE} pixels"
+            False,
+            description="Whether to smooth the position embeddings when they shrink. By default it is on "
+            f"below {PAPERS_SIZE} pixels.",
         )
 
     @classmethod
@@ -49,7 +55,9 @@ class DinoV2Small(DinoV2):
     architecture = Architecture(patch_size=14, width=384, depth=12)
     timm_name = "vit_small_patch14_dinov2"
     published = HubWeights(
-        "facebook/dinov2-small", "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
+        "facebook/dinov2-small",
+        sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
     )
 
 
@@ -60,7 +68,9 @@ class DinoV2Base(DinoV2):
     architecture = Architecture(patch_size=14, width=768, depth=12)
     timm_name = "vit_base_patch14_dinov2"
     published = HubWeights(
-        "facebook/dinov2-base", "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841"
+        "facebook/dinov2-base",
+        sha256="d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+        revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
     )
 
 
@@ -72,7 +82,8 @@ class DinoV2SmallWithRegisters(DinoV2WithRegisters):
     timm_name = "vit_small_patch14_reg4_dinov2"
     published = HubWeights(
         "facebook/dinov2-with-registers-small",
-        "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
+        sha256="78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7",
+        revision="0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
     )
 
 
@@ -84,5 +95,6 @@ class DinoV2BaseWithRegisters(DinoV2WithRegisters):
     timm_name = "vit_base_patch14_reg4_dinov2"
     published = HubWeights(
         "facebook/dinov2-with-registers-base",
-        "7a6f7b3b9fa4b8732e707476a03cd6cdce210048582f21aafb7991c17d98e362",
+        sha256="7a6f7b3b9fa4b8732e707476a03cd6cdce210048582f21aafb7991c17d98e362",
+        revision="a1d738ccfa7ae170945f210395d99dde8adb1805",
     )

@@ -1,4 +1,4 @@
-"""A timm architecture with weights from the hub or from `backbone.weights`."""
+"""The base class of the built-in backbones: a timm model, with weights from the hub or from a file."""
 
 from abc import ABC
 from pathlib import Path
@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from gcdbench.components.backbones.base import Backbone, BackboneParams
-from gcdbench.components.backbones.checkpoints import fit_positions, misfits, to_timm_names
-from gcdbench.components.backbones.weights import HubWeights, LocalWeights
-from gcdbench.core.errors import InputError, first_few
-from gcdbench.core.settings import Location, NotInKey
+from gcdbench.components.backbones.checkpoints import (
+    describe_mismatch,
+    find_backbone,
+    fit_positions,
+    to_timm_names,
+)
+from gcdbench.components.backbones.weights import HubWeights, LocalWeights, read_tensors
+from gcdbench.core.errors import InputError
+from gcdbench.core.settings import AddedLater, Location, NotInKey
 
 if TYPE_CHECKING:
     from timm.models.vision_transformer import VisionTransformer
@@ -25,12 +28,20 @@ PAPERS_SIZE = 224
 class PretrainedParams(BackboneParams):
     weights: Annotated[Location | None, NotInKey()] = Field(
         None,
-        description="a .safetensors file, or a folder with model.safetensors; unset for the published ones",
+        description="A .safetensors, .pth or .pt file, or a folder with model.safetensors. By default the "
+        "published weights are downloaded.",
     )
-    antialias: bool = Field(True, description="smooth the position grid when it is resampled")
+    weights_prefix: Annotated[str | None, AddedLater(None)] = Field(
+        None,
+        description="Which network to take from a checkpoint that holds several, such as `student`. By "
+        "default the only one, or the teacher.",
+    )
+    antialias: bool = Field(True, description="Whether to smooth the position embeddings when they shrink.")
 
 
 class Pretrained(Backbone, ABC):
+    """A backbone that timm builds under `timm_name`, with the `published` weights or the user's."""
+
     Params: ClassVar[type[BackboneParams]] = PretrainedParams
     timm_name: str
     published: HubWeights
@@ -47,12 +58,12 @@ class Pretrained(Backbone, ABC):
     def prepare(self, *, download: bool) -> None:
         if isinstance(self.weights, HubWeights) and self.weights.sha256:
             if download:
-                self.weights.path()  # known to fit, which spares the import of timm
-        elif download or self.weights.at_hand():
+                self.weights.path()  # a pinned file is known to fit, so timm need not be imported
+        elif download or self.weights.on_disk():
             self.load()
 
     def files(self) -> list[Path]:
-        return [path] if (path := self.weights.at_hand()) else []
+        return [path] if (path := self.weights.on_disk()) else []
 
     def load(self) -> "VisionTransformer":
         model = self.unloaded()
@@ -60,27 +71,26 @@ class Pretrained(Backbone, ABC):
         return model.eval()
 
     def state_for(self, model: Any) -> dict[str, Tensor]:
-        try:
-            stored = {name: tensor.float() for name, tensor in load_file(self.weights.path()).items()}
-        except SafetensorError as error:
+        """Reads the weights under the model's names, and refuses them unless all of them fit."""
+        found = find_backbone(read_tensors(self.weights.path()), self.params.weights_prefix)
+        stored = to_timm_names({name: tensor.detach().float() for name, tensor in found.items()})
+        state = fit_positions(stored, model, antialias=self.params.antialias)
+        if mismatch := describe_mismatch(state, model.state_dict()):
             raise InputError(
-                f"backbone.weights: {self.weights.path()} is no whole safetensors file ({error}). Get it "
-                "again."
-            ) from None
-        state = fit_positions(to_timm_names(stored), model, antialias=self.params.antialias)
-        if wrong := misfits(state, model.state_dict()):
-            raise InputError(
-                f"backbone.weights: {self.weights} is of another architecture than '{self.params.name}' "
-                f"({self.timm_name}). Choose the backbone that it was trained as.\n{first_few(wrong, 3)}"
+                f"backbone.weights: {self.weights} does not fit '{self.params.name}' ({self.timm_name}). It "
+                "has another architecture, or other names than those of timm, transformers and Meta's code. "
+                f"Choose the backbone that it was trained as, or rename its tensors.\n{mismatch}"
             )
-        return {name: value.clone() for name, value in state.items()}
+        return {name: value.clone(memory_format=torch.contiguous_format) for name, value in state.items()}
 
     def unloaded(self) -> Any:
+        """Builds the model without its weights."""
         return skeleton(self.timm_name, self.params.image_size)
 
 
 def skeleton(timm_name: str, image_size: int | None, device: str = "meta") -> Any:
-    import timm  # takes seconds, which validating a config should not
+    """Builds a timm model. On the meta device its weights take no memory or time."""
+    import timm  # this takes seconds, so it is not done when a config is validated
 
     with torch.device(device), torch.random.fork_rng(devices=[]):
         return timm.create_model(timm_name, img_size=image_size, num_classes=0)

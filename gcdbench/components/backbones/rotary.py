@@ -1,4 +1,4 @@
-"""timm's ViTs with rotary positions, such as DINOv3 and EVA-02, in the shape of its plain ones."""
+"""Gives timm's ViTs with rotary positions, such as DINOv3 and EVA-02, the blocks of a plain ViT."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 def as_plain_vit(model: Any) -> Any:
-    """At one image size the rotations are constants, so each block can keep its own."""
+    """Stores the rotations in the blocks, which is possible because the image size is fixed."""
     size = model.patch_embed.img_size
     with torch.no_grad():
         _, rotations = model._pos_embed(model.patch_embed(torch.zeros(1, 3, *size)))

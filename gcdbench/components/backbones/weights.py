@@ -1,45 +1,65 @@
-"""Where pretrained weights come from: the Hugging Face hub, or a user's file. Only safetensors are read."""
+"""Locates pretrained weights on the Hugging Face hub or in a user's file, and reads their tensors."""
 
+import argparse
+import pickle
+import re
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 
 from gcdbench.core.errors import InputError
 from gcdbench.core.keys import file_digest
 
 _FILE = "model.safetensors"
-_PICKLES = (".pth", ".pt", ".bin", ".ckpt", ".pkl", ".tar")
+_TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pkl", ".tar")
 
 
 @dataclass(frozen=True)
 class HubWeights:
+    """The `model.safetensors` of a repository on the hub.
+
+    Attributes:
+        repository: The repository's name.
+        sha256: The file's hash. With it, the runs' hashes are known before any download.
+        revision: The commit that has this file, so that a later upload cannot take its place.
+    """
+
     repository: str
     sha256: str | None = None
-    """With it, keys are known before any download, and a changed upload cannot move scores."""
+    revision: str | None = None
 
     def __str__(self) -> str:
         return self.repository
 
     def fingerprint(self) -> str:
-        return self.sha256 or (file_digest(path) if (path := self.at_hand()) else f"{self}, not downloaded")
+        return self.sha256 or (file_digest(path) if (path := self.on_disk()) else f"{self}, not downloaded")
 
-    def at_hand(self) -> Path | None:
-        """Asks no server."""
+    def on_disk(self) -> Path | None:
+        """Returns the file if the hub's cache has it. No server is contacted."""
         from huggingface_hub import try_to_load_from_cache
 
-        found = try_to_load_from_cache(self.repository, _FILE)
-        return Path(found) if isinstance(found, str) else None
+        if isinstance(found := try_to_load_from_cache(self.repository, _FILE, revision=self.revision), str):
+            return Path(found)
+        # A cache that was filled from another commit will do, if it has the very same file.
+        found = self.revision and try_to_load_from_cache(self.repository, _FILE)
+        return Path(found) if isinstance(found, str) and file_digest(Path(found)) == self.sha256 else None
 
     def path(self) -> Path:
-        """The checked file, downloaded if the hub's cache lacks it."""
+        """Returns the file after checking its hash. It is downloaded if the hub's cache lacks it."""
         from huggingface_hub import hf_hub_download
 
         try:
-            path = self.at_hand() or Path(hf_hub_download(self.repository, _FILE))
+            path = self.on_disk() or Path(hf_hub_download(self.repository, _FILE, revision=self.revision))
         except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's
             raise InputError(
-                f"backbone: the weights of {self} are not cached, and the download failed "
-                f"({type(error).__name__}). Connect to huggingface.co once, set HF_HOME to a cache that has "
-                f"them, or set backbone.weights to a copy of their {_FILE}."
+                f"backbone: the weights of {self} are not cached. {self._advice(error)}"
             ) from None
         if self.sha256 not in (None, file_digest(path)):
             raise InputError(
@@ -48,9 +68,26 @@ class HubWeights:
             )
         return path
 
+    def _advice(self, error: BaseException) -> str:
+        # The client wraps some HTTP errors in one about its cache.
+        responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+        status = next((response.status_code for response in responses if response is not None), None)
+        copy = f"set backbone.weights to a copy of their {_FILE}"
+        if status in (401, 403, 404):
+            return (
+                f"The hub refuses them (HTTP {status}). See https://huggingface.co/{self}: a gated model "
+                f"needs its terms accepted and HF_TOKEN set. Otherwise {copy}, or to the authors' checkpoint."
+            )
+        return (
+            f"The download failed ({type(error).__name__}). Run `gcdbench weights` where huggingface.co can "
+            f"be reached, set HF_HOME to a cache that has them, or {copy}."
+        )
+
 
 @dataclass(frozen=True)
 class LocalWeights:
+    """A user's checkpoint, or a folder that holds `model.safetensors`."""
+
     location: Path
 
     def __str__(self) -> str:
@@ -59,20 +96,56 @@ class LocalWeights:
     def fingerprint(self) -> str:
         return file_digest(self.path())
 
-    def at_hand(self) -> Path:
+    def on_disk(self) -> Path:
         return self.path()
 
     def path(self) -> Path:
         path = self.location / _FILE if self.location.is_dir() else self.location
         if not path.is_file():
             raise InputError(
-                f"backbone.weights: {path} does not exist. Give a .safetensors file, or a folder with "
-                f"{_FILE}."
-            )
-        if path.suffix in _PICKLES:
-            raise InputError(
-                f"backbone.weights: {path} is a pickle, which can run code and is never opened. If you "
-                "trust it, convert it: safetensors.torch.save_file(torch.load(PATH, weights_only=True), "
-                "'w.safetensors')."
+                f"backbone.weights: {path} does not exist. Give a .safetensors, .pth or .pt file, or a "
+                f"folder with {_FILE}."
             )
         return path
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Returns every tensor in a checkpoint. The keys of nested dictionaries are joined with dots."""
+    if path.suffix.lower() in _TORCH_SUFFIXES:
+        return _read_torch_file(path)
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise InputError(
+            f"backbone.weights: {path} is not a complete safetensors file ({error}). Get it again, or give "
+            "it the extension .pth if torch.save wrote it."
+        ) from None
+
+
+def _read_torch_file(path: Path) -> dict[str, Tensor]:
+    try:
+        # Training scripts store their arguments beside the weights, and a Namespace holds only data.
+        with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings(action="ignore"):
+            return dict(_tensors_in(torch.load(path, map_location="cpu", weights_only=True)))
+    except Exception as error:  # a damaged file raises nearly every kind
+        refused = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL ([\w.]+)", str(error))
+        if refused:
+            raise InputError(
+                f"backbone.weights: {path} holds a Python object ({refused[1]}), and loading that could run "
+                "code. If you trust the file, save the network alone, where KEY is its entry, such as "
+                "'teacher' or 'model':\n"
+                f"  torch.save(torch.load({str(path)!r}, 'cpu', weights_only=False)[KEY], 'weights.pth')\n"
+                "If the file is a whole module, put .state_dict() in place of [KEY]."
+            ) from None
+        raise InputError(
+            f"backbone.weights: {path} is damaged, or is not a state dict that torch.save wrote "
+            f"({type(error).__name__}). Get it again, or save the network's state_dict()."
+        ) from None
+
+
+def _tensors_in(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield name.removesuffix("."), value
+    elif isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _tensors_in(inner, f"{name}{key}.")

@@ -38,10 +38,10 @@ class Aircraft(Benchmark):
             raise self.no_held_out(f"{path} is missing. Restore it from the archive.")
         variants = read_pairs(path)
         indices = {name: index for index, name in enumerate(self.reference.class_names)}
-        if strangers := set(variants.values()) - indices.keys():
+        if unknown := set(variants.values()) - indices.keys():
             raise InputError(
-                f"{path} names {min(strangers)!r}, which is none of the 100 variants. Restore it from the "
-                "archive."
+                f"{path} names {min(unknown)!r}, which is not one of the 100 variants. Restore it from "
+                "the archive."
             )
         return Listing(
             pictures=[Picture(f"{image}.jpg", self.folder / "images" / f"{image}.jpg") for image in variants],

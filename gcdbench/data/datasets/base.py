@@ -35,7 +35,7 @@ class Listing:
         notes: Sentences that tell the user how the files were read. They are shown before any work.
         warnings: Doubts about the data, by a short name. They are stored with every run.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> pictures = [Picture(name, Path(name)) for name in ("a.jpg", "b.jpg")]
         >>> Listing(pictures, classes=[0, 1], class_names={0: "robin", 1: "wren"}).name_of(1)

@@ -1,4 +1,4 @@
-"""What the field's seven benchmarks share: a reference split, a layout to find, and a way to get them."""
+"""The base class of the seven benchmarks: their reference splits, folder layouts and downloads."""
 
 import hashlib
 import json
@@ -24,25 +24,27 @@ MAX_CLASSES = "Keep only this many classes, counted from the first. By default a
 
 @dataclass(frozen=True)
 class Archive:
+    """A public download, with every MD5 that has been published for it."""
+
     url: str
     md5: tuple[str, ...]
-    """Every published value."""
 
 
 @dataclass(frozen=True)
 class Reference:
-    """What the loader of Vaze et al. lists. A hash is None where it is not known, or would add nothing."""
+    """Describes the training set of the loader of Vaze et al. A hash is None if it is unknown or needless."""
 
     source: str
     indices: str
     known: list[int]
     class_names: list[str]
     images: list[int]
-    """The fewest and the most."""
+    """The lowest and the highest number of images that a true copy can have."""
     classes_sha256: str | None
     files_sha256: str | None
 
     def departure(self, listing: Listing) -> str:
+        """Says how a copy differs from the reference, or returns an empty string if it does not."""
         (fewest, most), count = self.images, len(listing.pictures)
         if not fewest <= count <= most:
             expected = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
@@ -58,29 +60,33 @@ class Reference:
 
 
 class BenchmarkParams(DatasetParams):
-    root: Location = Field(description="the dataset's folder, or one a level above or below it")
+    root: Location = Field(description="The dataset's folder, or one a level above or below it.")
     max_classes: Annotated[int | None, AddedLater(None)] = Field(None, ge=2, description=MAX_CLASSES)
 
 
 class Benchmark(Dataset, ABC):
+    """A public dataset with the split of the GCD papers."""
+
     Params: ClassVar[type[DatasetParams]] = BenchmarkParams
     key: ClassVar[str]
-    """The name of its bundled split."""
+    """The name of its file in `splits/`."""
     own_folders: ClassVar[Sequence[str]]
-    """The names in its layouts, through which a root may be searched."""
+    """The names of the folders in its layouts. The search for the dataset may pass through these."""
     tree: ClassVar[str]
+    """The expected layout, as error messages show it."""
     origin: ClassVar[str]
-    """Where to get it, and on what terms."""
+    """A sentence on where to get the dataset, and on what terms."""
     archives: ClassVar[Sequence[Archive]] = ()
 
     params: BenchmarkParams
 
     @abstractmethod
     def holds(self, folder: Path) -> bool:
-        """Whether this is the top of one of its layouts, whole or not."""
+        """Whether a folder is the top of one of the dataset's layouts, even if files are missing."""
 
     @abstractmethod
-    def read(self, *, training: bool) -> Listing: ...
+    def read(self, *, training: bool) -> Listing:
+        """Lists the training or the test images, in the order of the reference loader."""
 
     def listing(self) -> Listing:
         listing = self._first_classes(self.read(training=True))
@@ -104,7 +110,7 @@ class Benchmark(Dataset, ABC):
         return find_folder(root, self.holds, self.own_folders) if root.is_dir() else None
 
     def downloads(self) -> list[tuple[Archive, Path]]:
-        """What the copy lacks that is public, and where to unpack it."""
+        """Returns the public archives that the copy lacks, each with the folder to unpack it in."""
         return [] if self.find() else [(archive, self.params.root) for archive in self.archives]
 
     @cached_property
@@ -138,7 +144,7 @@ class Benchmark(Dataset, ABC):
 
 
 def read_pairs(path: Path) -> dict[str, str]:
-    """Lines of an image's number and a value, in their order."""
+    """Reads a list in which each line has an image's number and a value. The order is kept."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:

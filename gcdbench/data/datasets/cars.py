@@ -1,4 +1,4 @@
-"""Stanford Cars, whose official links are dead, in the forms that go round."""
+"""Stanford Cars, in the layouts of the copies that are in use since its official links died."""
 
 import csv
 import re
@@ -154,5 +154,5 @@ def _require_same_classes(table: Path, listed: Mapping[str, int], listing: Listi
     if wrong := [each.name for each, index in pairs if listed.get(Path(each.name).name, index) != index]:
         raise InputError(
             f"{table} does not match the folders: it gives {len(wrong)} images another class. "
-            f"Get a whole copy, or delete that file to trust the folders.\n{first_few(wrong)}"
+            f"Get a complete copy, or delete that file to trust the folders.\n{first_few(wrong)}"
         )

@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100: the two official forms, and re-packs as class folders."""
+"""CIFAR-10 and CIFAR-100: the two official forms, and copies with one folder for each class."""
 
 import hashlib
 import io
@@ -31,7 +31,7 @@ class Cifar(Benchmark, ABC):
     """The MD5 of each pickle, as torchvision records it. The last holds the test images."""
     label_key: ClassVar[str]
     label_bytes: ClassVar[int]
-    """Before each image of the binary form. The class is the last."""
+    """The number of bytes before each image in the binary form. The last of them is the class."""
 
     def holds(self, folder: Path) -> bool:
         first = next(iter(self.batches))
@@ -61,7 +61,7 @@ class Cifar(Benchmark, ABC):
         content, width = np.fromfile(path, np.uint8), self.label_bytes + _IMAGE_BYTES
         labels = content[self.label_bytes - 1 :: width]
         if not len(content) or len(content) % width or labels.max() >= len(self.reference.class_names):
-            raise InputError(f"{path} is cut short, or no batch of {self.key}. Restore it from the archive.")
+            raise InputError(f"{path} is not a complete batch of {self.key}. Restore it from the archive.")
         return content.reshape(-1, width)[:, self.label_bytes :], labels.tolist()
 
     def _pickled(self, path: Path) -> Batch:
@@ -69,7 +69,7 @@ class Cifar(Benchmark, ABC):
         if hashlib.md5(content, usedforsecurity=False).hexdigest() != expected:
             raise InputError(
                 f"{path} is not the official file (MD5 {expected}), and a pickle can run code, so it was "
-                f"not opened. Download it anew with `gcdbench data {self.key} --root NEW_DIR`, or use the "
+                f"not opened. Download it again with `gcdbench data {self.key} --root NEW_DIR`, or use the "
                 "binary form."
             )
         batch = _ArraysOnly(io.BytesIO(content), encoding="latin-1").load()
@@ -77,13 +77,13 @@ class Cifar(Benchmark, ABC):
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """A second guard behind the checksum."""
+    """Refuses to load anything but arrays, as a second guard after the checksum."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
             return np.empty(0).__reduce__()[0] if name == "_reconstruct" else getattr(np, name)
         raise InputError(
-            f"A CIFAR batch asks for {module}.{name}, and may hold only arrays. Download it anew."
+            f"A CIFAR batch asks for {module}.{name}, and may hold only arrays. Download it again."
         )
 
 

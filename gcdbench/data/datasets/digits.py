@@ -24,7 +24,9 @@ class Digits(Dataset):
     recipe: ClassVar[Mapping[str, Any]] = {"augmentation": {"flip": False}}  # mirrored, a 2 looks like a 5
 
     class Params(DatasetParams):
-        images_per_class: int | None = Field(None, ge=2, description="keep only the first so many of a digit")
+        images_per_class: int | None = Field(
+            None, ge=2, description="Keep only this many images of each digit. By default all are kept."
+        )
 
     params: Params
 
@@ -41,7 +43,7 @@ class Digits(Dataset):
 
 
 def read_digits() -> tuple[NDArray[Any], NDArray[Any]]:
-    """From scikit-learn's file where it can be found, since importing the library takes a second."""
+    """Reads scikit-learn's data file directly if it can, because importing the library takes a second."""
     file = Path(str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")))
     if file.is_file():
         table = np.loadtxt(file, delimiter=",", dtype=np.int64)

@@ -48,7 +48,7 @@ class Herbarium(Benchmark):
 
     @cached_property
     def _class_names(self) -> list[str]:
-        """Sorted as strings. From the bundled list, so that a stray or missing folder shifts nothing."""
+        """The names sorted as strings. With the bundled list, a stray or missing folder shifts no index."""
         found, standard = _categories(self.folder, _TRAINING).keys(), self.reference.class_names
         return standard if found <= set(standard) or found >= set(standard) else sorted(found)
 

@@ -63,7 +63,7 @@ class ImageNet100(Benchmark):
         )
 
     def _validation_ids(self) -> dict[str, str]:
-        """Each validation image's WordNet id, by the stem of its name."""
+        """Returns each validation image's WordNet id, by its file name without the extension."""
         from scipy.io import loadmat
 
         for top in (self.folder, *self.folder.parents[:3]):
