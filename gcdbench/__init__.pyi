@@ -3,6 +3,7 @@ from .api.components import ComponentInfo, check, config_schema, list_components
 from .api.grids import make_specs, plan, run, run_grid
 from .api.images import discover, load_model, predict, prepare_data, prepare_weights
 from .api.results import Report, leaderboard, list_cache, load_results, prune_cache, status, write_report
+from .api.scoring import score
 from .checks.contract import CheckResult
 from .config.spec import RunSpec
 from .core.errors import InputError, PluginWarning, TrainingError
@@ -57,6 +58,7 @@ __all__ = [
     "register",
     "run",
     "run_grid",
+    "score",
     "status",
     "testing",
     "write_report",

@@ -1,27 +1,30 @@
 """Run records with chosen scores, for tests of what is made from records."""
 
+from functools import reduce
+
 from gcdbench import RunRecord
 from gcdbench.core.keys import key_of
-from gcdbench.store.records import ClassCount, OutputFolder, Scores
+from gcdbench.results.plans import write_plan
+from gcdbench.store.records import AskedRow, AskedRun, ClassCount, OutputFolder, Scores, row_settings
 from support import tiny_spec
 
 NASTY = ["<script>x</script>", "=cmd", "a_b% & $c$ #{d} ^~", r"\input{x} | *e* [f](g) `h`"]
 CUB = {"dataset.name": "cub", "backbone.name": "dino-vitb16"}
 
 
-def store(folder, score, split="a", edit=None, seconds=None, **changes):
-    """`edit` sets dotted keys of the identity, to values that no spec would allow."""
+def store(folder, score, split="a", edit=None, seconds=None, fields=None, **changes):
+    """`edit` sets dotted keys of the identity, to values that no spec would allow, and `fields` the rest."""
     identity = tiny_spec(**changes).identity()
     for path, value in (edit or {}).items():
-        section, key = path.split(".")
-        identity[section][key] = value
+        *sections, key = path.split(".")
+        reduce(lambda values, name: values.setdefault(name, {}), sections, identity)[key] = value
     record = RunRecord(
         hash=key_of([identity, split]),
         training=key_of(identity),
         spec=identity,
         identity=identity,
         fingerprints={"data": "d", "split": split},
-        counts={},
+        counts={"unlabelled": 1200},
         scores=Scores(all=score, known=score + 10, novel=None),
         class_count=ClassCount(value=10, origin="given", error=0),
         metrics={"nmi": score / 2},
@@ -32,7 +35,7 @@ def store(folder, score, split="a", edit=None, seconds=None, **changes):
         timings={} if seconds is None else {"training": seconds},
         libraries={},
         hardware={},
-    )
+    ).model_copy(update=fields)
     record.write(OutputFolder(folder).record(record.hash))
     return record
 
@@ -41,3 +44,30 @@ def store_seeds(folder, scores, **changes):
     return [
         store(folder, score, seed=seed, **changes) for seed, score in enumerate(scores) if score is not None
     ]
+
+
+def ask(folder, records, *, failed=(), baseline=()):
+    """Stores a plan for some records. Those in `failed` are deleted, as if they had never finished."""
+    out, runs, rows = OutputFolder(folder), [], {}
+    for record in [*records, *failed]:
+        row = key_of(row_settings(record.identity, record.fingerprints))
+        runs.append(AskedRun(hash=record.hash, label="a run", row=row, training=record.training))
+        rows[row] = AskedRow(identity=record.identity, fingerprints=record.fingerprints, spec=record.spec)
+    for record in failed:
+        out.record(record.hash).unlink()
+    write_plan(out, runs, rows, baseline)
+
+
+def addon(name, **params):
+    """The `edit` that gives a record an add-on."""
+    return {f"addons.{name}.{key}": value for key, value in {"name": name, "version": 1, **params}.items()}
+
+
+def plugin(name, *bases, code="1"):
+    """The arguments of `store` for a plugin method that extends some others."""
+    return {"edit": {"method.name": name, "method.code": code}, "fields": {"extends": list(bases)}}
+
+
+def chosen(*paths, candidates=2):
+    """The `edit` that makes a record the winner of a `select`."""
+    return {"selection.over": list(paths), "selection.candidates": candidates}

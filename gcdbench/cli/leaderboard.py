@@ -1,30 +1,40 @@
-"""Prints a leaderboard in the terminal."""
+"""Prints a leaderboard, and the warnings of its runs."""
 
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
-
 from gcdbench.cli.output import console, say, warn
+from gcdbench.data.report import DATA_WARNINGS
+from gcdbench.store.records import RunRecord
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_LEAST_WIDTH = 100
+
 
 def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
     from gcdbench.results.render.table import DisplayTable
+    from gcdbench.results.render.terminal import as_lines
 
-    sheet = DisplayTable.of(leaderboard, wide=False)
-    # Laid out here, since rich's tables take seconds for a large grid, and cut cells short to fit.
-    columns = []
-    for column, cells in zip(sheet.columns, zip(*sheet.cells, strict=True), strict=True):
-        texts = [column.heading, *(" ".join(cell.text.split()) for cell in cells)]
-        width = max(map(cell_len, texts))
-        padded = [(" " * (width - cell_len(text)), text) for text in texts]
-        columns.append([gap + text if column.is_number else text + gap for gap, text in padded])
-    heading, *rows = map("  ".join, zip(*columns, strict=True))
-    say(f"\n{sheet.shared}")
-    console.print(heading, style="bold", soft_wrap=True)
-    rule = ("-" if console.options.ascii_only else "─") * cell_len(heading)
-    say("\n".join([rule, *map(str.rstrip, rows), "", *sheet.notes]))
+    lines = as_lines(DisplayTable(leaderboard), max(_LEAST_WIDTH, console.width))
+    say("")
+    for is_heading, group in itertools.groupby(lines, key=lambda line: line[1]):
+        text = "\n".join(line for line, _ in group)
+        text = text.replace("─", "-") if console.options.ascii_only else text
+        console.print(text, style="bold" if is_heading else None, soft_wrap=True)
     for path in leaderboard.attrs["damaged"]:
         warn(f"{path} is damaged, and was left out. The grid that made it will rebuild it.")
+
+
+def show_run_warnings(records: Iterable[RunRecord], labels: Mapping[str, str]) -> None:
+    """Prints each kind of warning once. Those about the data are left out, as the plan has shown them."""
+    kinds = defaultdict(list)
+    for record in records:
+        for name in sorted(record.warnings.keys() - set(DATA_WARNINGS)):
+            kinds[name].append(record)
+    for name, (first, *others) in kinds.items():
+        more = f" and {len(others):,} more run{'s' * (len(others) > 1)}" if others else ""
+        warn(f"{labels[first.hash]}{more}: {first.warnings[name]}")

@@ -10,7 +10,6 @@ from rich.text import Text
 
 from gcdbench import cli
 from gcdbench.core.files import printable
-from gcdbench.data.report import DATA_WARNINGS
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tracker import Outcome
 from gcdbench.store.records import OutputFolder
@@ -63,10 +62,7 @@ def show_outcome(outcome: Outcome, labels: Mapping[str, str], folder: Path) -> N
     if outcome.leaderboard is not None:
         cli.leaderboard.show_leaderboard(outcome.leaderboard)
         say(f"Wrote {OutputFolder(folder).leaderboard}")
-    for record in outcome.records:
-        for name, warning in record.warnings.items():
-            if name not in DATA_WARNINGS:
-                warn(f"{labels[record.hash]}: {warning}")
+    cli.leaderboard.show_run_warnings(outcome.records, labels)
     for label, cause in outcome.failures.items():
         complain("Failed", f"{label}: {cause}")
     if outcome.failures:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from gcdbench.core.settings import flatten
+from gcdbench.core.settings import flatten, within
 
 Flat = Mapping[str, Any]
 """Settings by their dotted keys."""
@@ -39,7 +39,17 @@ _DISPLAY_NAMES = {
     "dinov2-vits14": "DINOv2 ViT-S/14",
     "dinov2-vitb14": "DINOv2 ViT-B/14",
 }
-_SYMBOLS = {"ffn.eta": "η", "num_classes": "classes"}
+_SYMBOLS = {
+    "ffn.eta": "η",
+    "ffn.beside_width": "unit width",
+    "ffn.rank": "ranking",
+    "num_classes": "classes",
+}
+_SET_BY_INIT = tuple(
+    f"ffn.{name}"
+    for name in ("rank", "schedule", "gate_limit", "unit_lr_scale", "gate_lr_scale", "beside_width", "fit")
+)
+"""`ffn.init` sets their defaults, so a label names them only where they differ under one `init`."""
 _IN_EVERY_LABEL = ("method.name", "method.imported", "ffn.name", "addons", "extends")
 _FILE_CONTENTS = {"dataset": ("fingerprint.data", "fingerprint.split"), "backbone": ("fingerprint.weights",)}
 """The sections whose files enter a key through a fingerprint, in place of a setting."""
@@ -61,11 +71,19 @@ class Label:
     """Tells apart runs that have the same settings."""
 
     def __str__(self) -> str:
-        """The label in the words of a config, such as `simgcd consensus K=4 + lora rank=8 seed=0`."""
+        return self.text()
+
+    def text(self, *, brief: bool = False) -> str:
+        """The label in the words of a config, such as `simgcd consensus K=4 + lora rank=8 seed=0`.
+
+        A `brief` label names a component without its kind: `kmeans` for `evaluator=kmeans`.
+        """
         words = {"": [self.method, self.ffn]} | {addon: ["+", addon] for addon in self.addons}
         last: list[str] = []
         for (path, value), key in zip(self.settings, self._keys(), strict=True):
-            (last if path == "seed" else words[_addon_of(path)]).append(f"{key}={value}")
+            (last if path == "seed" else words[_addon_of(path)]).append(
+                value if brief and path.endswith(".name") else f"{key}={value}"
+            )
         return " ".join(filter(None, [*itertools.chain(*words.values()), *last, self.note]))
 
     def parts(self) -> tuple[str, ...]:
@@ -80,7 +98,7 @@ class Label:
         for (path, value), key in zip(self.settings, self._keys(), strict=True):
             section = next((each for each in names if each and path.startswith(f"{each}.")), "")
             is_name = path.endswith(".name")
-            settings[section].append(display_name(value) if is_name else f"{_SYMBOLS.get(path, key)}={value}")
+            settings[section].append(display_name(value) if is_name else f"{symbol(path, key)}={value}")
         settings[""] += [self.note.strip("()")] if self.note else []
         return tuple(
             f"{name} ({', '.join(settings[section])})" if settings[section] else name
@@ -106,21 +124,25 @@ def label_runs(runs: Mapping[_Key, tuple[Mapping[str, Any], Mapping[str, Any]]])
     return dict(zip(runs, map(str, label_rows(rows)), strict=True))
 
 
-def label_rows(rows: Sequence[Flat], groups: Sequence[Hashable] | None = None) -> list[Label]:
+def label_rows(
+    rows: Sequence[Flat], groups: Sequence[Hashable] | None = None, always: Iterable[str] = ()
+) -> list[Label]:
     """Labels the result of `readable_settings`.
 
     Labels are unique within each of `groups`, which has an entry for every row. A setting that differs only
-    from one group to the next is left out.
+    from one group to the next is left out. The settings in `always` are shown wherever a row has them.
     """
     groups = groups or [None] * len(rows)
     shown = [_shown(row) for row in rows]
     families = [_named_after(row) or row["method.name"] for row in rows]
     rivals: defaultdict[tuple[str, Hashable], list[Flat]] = defaultdict(list)
+    by_group: defaultdict[Hashable, list[Flat]] = defaultdict(list)
     for row, family, group in zip(shown, families, groups, strict=True):
         rivals[family, group].append(row)
+        by_group[group].append(row)
     telling: defaultdict[str, set[str]] = defaultdict(set)
     for (family, _), members in rivals.items():
-        telling[family].update(varying(members, owner_of))
+        telling[family].update(varying(members, owner_of), _added_later(members))
 
     def label(place: int, paths: set[str]) -> Label:
         row = rows[place]
@@ -138,7 +160,12 @@ def label_rows(rows: Sequence[Flat], groups: Sequence[Hashable] | None = None) -
             places[groups[place], each].append(place)
         return [each for each in places.values() if len(each) > 1]
 
-    paths = [telling[family] - set(_IN_EVERY_LABEL) for family in families]
+    # A method's recipe does not set the FFN's or an add-on's settings, so those count across methods too.
+    extra = {*always, *({"ffn.init"} & set(varying(rows)))}
+    for members in by_group.values():
+        added = [{key: row[key] for key in row if key.startswith(("ffn.", "addons."))} for row in members]
+        extra |= set(varying(added, owner_of)) - {"ffn.blocks"}
+    paths = [(telling[family] | extra) - set(_IN_EVERY_LABEL) for family in families]
     labels = [label(place, own) for place, own in enumerate(paths)]
     for places in twins():
         # Some of them have a setting that the others lack, or chose their settings in validation.
@@ -192,6 +219,12 @@ def readable_settings(runs: Sequence[tuple[Flat, Flat]]) -> list[dict[str, Any]]
             for (key, owner), value in old_values.items()
             if key not in identity and owner == owner_of(identity, key)
         }
+        # A list of files has a hash for each.
+        added |= {
+            key: [PurePath(str(path)).name for path in spec[key]]
+            for key, value in identity.items()
+            if isinstance(value, list) and "content:" in str(value) and key in spec
+        }
         addons = [value for key, value in identity.items() if _addon_of(key) and key.endswith(".name")]
         rows.append(({**identity, **added, "addons": " ".join(addons)}, files))
     names = {
@@ -232,6 +265,8 @@ def owner_of(row: Flat, key: str) -> object:
     section = key.partition(".")[0]
     if section == "training":
         return "training.epochs" in row
+    if section == "ffn" and within(key, _SET_BY_INIT):
+        return row.get("ffn.name"), row.get("ffn.init")
     name = f"addons.{_addon_of(key)}.name" if section == "addons" else f"{section}.name"
     return None if key == name else row.get(name)
 
@@ -242,9 +277,9 @@ def short_name(path: str) -> str:
     return section if rest in ("", "name") else path if rest in ("version", "code") else rest
 
 
-def symbol(path: str) -> str:
-    """A setting's name in a paper, such as η for `ffn.eta`."""
-    return _SYMBOLS.get(path) or short_name(path)
+def symbol(path: str, key: str = "") -> str:
+    """A setting's name in a paper, such as η for `ffn.eta`. `key` is its name in a label, if it has one."""
+    return _SYMBOLS.get(path) or re.sub(r"[._]", " ", key or short_name(path))
 
 
 def display_name(name: str) -> str:
@@ -265,6 +300,14 @@ def natural_order(value: object) -> list[Any]:
 
 def _addon_of(path: str) -> str:
     return path.split(".")[1] if path.startswith("addons.") else ""
+
+
+def _added_later(rows: Sequence[Flat]) -> set[str]:
+    """The settings that only some rows of one component have. The others are from before it was added."""
+    keys = {key for row in rows for key in row if key.startswith(("ffn.", "training."))}
+    owners = {(key, owner_of(row, key)) for row in rows for key in keys & row.keys()}
+    lacking = {(key, owner_of(row, key)) for row in rows for key in keys - row.keys()}
+    return {key for key, _ in owners & lacking} - {"training.bank_seed"}
 
 
 def _named_after(row: Flat) -> str:

@@ -9,23 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from gcdbench.config.expansion import Point
+from gcdbench.config.labels import varying
+from gcdbench.config.protocol import Protocol
 from gcdbench.config.spec import RunSpec, distinct, spec_key
 from gcdbench.config.validation import Selection, Validation
 from gcdbench.core.errors import InputError, suggest
-from gcdbench.core.settings import Seed, flatten, varying, within
-
-_PROTOCOL = (
-    "dataset",
-    "backbone.name",
-    "backbone.model",
-    "backbone.weights",
-    "backbone.image_size",
-    "training.views",
-    "num_classes",
-    "held_out",
-    "seeds",
-)
-"""These settings define the problem, so scores under different values of them cannot be compared."""
+from gcdbench.core.settings import Seed, flatten, within
 
 _one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | None) else [value])
 
@@ -108,7 +97,7 @@ def candidate_groups(points: Sequence[Point], axes: Collection[str], select: Sel
     By default each combination of components chooses its own hyperparameters. If the grid varies nothing
     but components, those compete.
     """
-    free = {axis for axis in axes if not within(axis, _PROTOCOL)}
+    free = {axis for axis in axes if not (Protocol.is_set_by(axis) or axis in ("held_out", "seeds"))}
     if select.over:
         choices = [{axis for typed in select.over for axis in _named(typed, axes, free)}]
     else:

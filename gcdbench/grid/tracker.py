@@ -9,7 +9,6 @@ from gcdbench.core.errors import DamagedError
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tasks import Event
 from gcdbench.results.plans import write_plan
-from gcdbench.store.integrity import lock_of
 from gcdbench.store.records import AskedRun, FailureRecord, OutputFolder, RunRecord
 
 if TYPE_CHECKING:
@@ -90,14 +89,6 @@ class RunTracker:
 
     def write_leaderboard(self) -> "pd.DataFrame | None":
         """Writes and returns the table over every record in the folder, if there is one."""
-        from gcdbench.results.leaderboard import Leaderboard, write_csv
-        from gcdbench.results.runs import Runs
+        from gcdbench.results.leaderboard import update_csv
 
-        # Without the lock, a command that shares the folder could write an older table over this one.
-        with lock_of(self.folder.leaderboard):
-            runs = Runs.read([self.plan.out])
-            if (table := Leaderboard(runs).table if runs.records else None) is None:
-                self.folder.leaderboard.unlink(missing_ok=True)
-            else:
-                write_csv(table, self.folder.leaderboard)
-        return table
+        return update_csv(self.folder)

@@ -1,4 +1,4 @@
-"""What all figures share: their style, and the ways that they are stored."""
+"""The style that all figures share, and how they are saved."""
 
 import base64
 import io
@@ -13,31 +13,39 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gcdbench.core.files import atomic
-from gcdbench.core.settings import short_name
+from gcdbench.config.labels import symbol
+from gcdbench.core.files import atomic, printable
 from gcdbench.results.rows import Row
 
+COLUMN_WIDTH = 3.25
+"""In inches: one column of a two-column paper. Every figure has this width, so its text needs no scaling."""
 _STYLE = {
-    "text.parse_math": False,  # a dollar in a name is a dollar
-    "font.size": 9,
+    "text.parse_math": False,  # a dollar sign in a name must not start a formula
+    "font.size": 7,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.titlesize": 10,
+    "axes.titlesize": 7.5,
+    "axes.linewidth": 0.6,
+    "xtick.labelsize": 6.5,
+    "ytick.labelsize": 6.5,
+    "legend.fontsize": 6.5,
     "legend.frameon": False,
-    "savefig.dpi": 130,
+    "lines.linewidth": 1,
+    "lines.markersize": 3.5,
+    "savefig.dpi": 240,
     "pdf.fonttype": 42,
 }
 
 
 class Plot(NamedTuple):
     name: str
-    """Of its file."""
+    """The name of its file, without an extension."""
     title: str
     caption: str
     figure: Figure
 
-    def stored(self, folder: Path, suffix: str) -> str:
-        """Writes its file, and gives it as a PNG in base64."""
+    def save(self, folder: Path, suffix: str) -> str:
+        """Writes the figure's file, and returns the figure as a PNG in base64."""
         picture = io.BytesIO()
         self.figure.savefig(picture, format="png")
         with atomic(folder / f"{self.name}.{suffix}") as partial:
@@ -55,13 +63,25 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
-    figure = Figure((width, height), layout="constrained")
+def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, Any]:
+    """Makes a figure that is one column wide, with a two-dimensional array of axes."""
+    figure = Figure((COLUMN_WIDTH, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def wrapped(text: str, width: int = 40) -> str:
-    return "\n".join(textwrap.wrap(text, width, max_lines=3, placeholder=" ..."))
+def legend_below(ax: Axes) -> None:
+    """Puts a panel's legend under the whole figure, and makes the figure taller by as much."""
+    handles, labels = ax.get_legend_handles_labels()
+    if labels and isinstance(figure := ax.figure, Figure):
+        columns = max(1, min(len(labels), 50 // (8 + max(map(len, labels)))))
+        figure.set_figheight(
+            figure.get_figheight() + 0.14 * sum(1 + each.count("\n") for each in labels) / columns
+        )
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def wrapped(text: str, width: int = 48) -> str:
+    return "\n".join(textwrap.wrap(printable(text), width, max_lines=3, placeholder=" ..."))
 
 
 def cut_note(shown: Sized, whole: Sized, what: str) -> str:
@@ -69,7 +89,7 @@ def cut_note(shown: Sized, whole: Sized, what: str) -> str:
 
 
 def mark_choices(ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:
-    """Where rows chose different settings in validation, these may be all that sets them apart."""
+    """Writes beside each point what validation chose, where that differs and so may explain a gap."""
     chosen = {
         row: {
             path: str(row.settings[path])
@@ -80,11 +100,10 @@ def mark_choices(ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:
     }
     if len({repr(values) for values in chosen.values() if values}) < 2:
         return
-    style: dict[str, Any] = {"size": 7, "color": "dimgrey", "ha": "center"}
-    backing = {"color": "white", "alpha": 0.8, "pad": 0}
+    style: dict[str, Any] = {"size": 5.5, "color": "dimgrey", "ha": "center"}
     for row, point in points.items():
         values = list(chosen[row].values())
         text = values[0] if len(set(values)) == 1 else " / ".join(values)
-        ax.annotate(text, point, (0, 7), textcoords="offset points", bbox=backing, **style)
-    names = dict.fromkeys(" / ".join(map(short_name, values)) for values in chosen.values() if values)
-    ax.figure.suptitle(f"In grey, as validation chose: {'; '.join(names)}", **style)
+        ax.annotate(text, point, (0, 4), textcoords="offset points", **style).set_in_layout(False)
+    names = dict.fromkeys(" / ".join(map(symbol, values)) for values in chosen.values() if values)
+    ax.figure.suptitle(wrapped(f"In grey, as validation chose: {'; '.join(names)}", 72), **style)

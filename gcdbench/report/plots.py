@@ -1,99 +1,120 @@
-"""The figures that need only the records."""
+"""The figures that need only the records: differences, training curves and diagnostics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
-from gcdbench.report.figures import Plot, cut_note, mark_choices, panels, wrapped
+from gcdbench.config.labels import Label, label_rows
+from gcdbench.report.figures import Plot, cut_note, legend_below, mark_choices, panels, wrapped
 from gcdbench.results.leaderboard import Leaderboard, difference_column
-from gcdbench.results.render.table import DisplayTable, is_missing
+from gcdbench.results.marks import may_be_best
+from gcdbench.results.render.numbers import is_significant
 from gcdbench.results.rows import Row
-from gcdbench.results.significance import ALPHA
 from gcdbench.store.records import SUBSETS, RunRecord
 
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_CURVES = 40, 10
+FLAG, FLAG_NOTE = "†", " A row with † has a warning, which the leaderboard gives."
 
 
 class Plots:
     def __init__(self, board: Leaderboard) -> None:
-        self.board, self.sheet = board, DisplayTable.of(board.table, wide=True)
-        self.lines = dict(zip(board.rows, self.sheet.lines, strict=True))
+        self.board, self.lines = board, board.lines
+        self.rows = [row for row in board.rows if board.counts(row) and row.records]
+        # A figure mixes protocols, so its labels must tell those apart too.
+        everything = sorted({*board.rows, *(own.row for own in board.baselines.values())}, key=_counted_first)
+        groups = [bool(row.replaced) for row in everything]
+        self.labels = dict(
+            zip(everything, label_rows([row.settings for row in everything], groups), strict=True)
+        )
+
+    def name(self, row: Row, label: Label | None = None) -> str:
+        """Gives a row's name in a figure, such as `SimGCD + ConGCD (η=2.0)`."""
+        return " + ".join((label or self.labels[row]).parts()) + (
+            "" if may_be_best(row.warnings) else FLAG
+        )
 
     def differences(self) -> Iterator[Plot]:
-        rows = [row for row, line in self.lines.items() if not is_missing(line["delta"])]
+        rows = [row for row in self.rows if self.lines[row]["delta"] is not None]
         if not (shown := rows[:_MOST_ROWS]):
             return
-        figure, (axes,) = panels(1, 3, 10, 1.1 + 0.36 * len(shown), sharey=True)
+        figure, (axes,) = panels(1, 3, 0.75 + 0.27 * len(shown), sharey=True)
         for ax, subset in zip(axes, SUBSETS, strict=True):
-            for place, row in enumerate(shown):
-                line = self.lines[row]
-                delta, low, high, p = (
-                    line[difference_column(name, subset)]
-                    for name in ("delta", "delta_low", "delta_high", "p_holm")
+            for place, line in enumerate(self.lines[row] for row in shown):
+                delta, low, high = (
+                    line[difference_column(name, subset)] for name in ("delta", "delta_low", "delta_high")
                 )
                 ax.plot([low, high], [place, place], color="C0")
-                ax.plot(delta, place, "o", color="C0", markerfacecolor="C0" if p < ALPHA else "white")
-            ax.axvline(0, color="grey", linewidth=0.8)
-            ax.set(title=subset.title(), xlabel="points over the baseline", ylim=(len(shown) - 0.5, -0.5))
+                ax.plot(
+                    [delta],
+                    [place],
+                    "o",
+                    color="C0",
+                    markerfacecolor="C0" if is_significant(line, subset) else "white",
+                )
+            ax.axvline(0, color="grey", linewidth=0.6)
+            ax.set(title=subset.title(), ylim=(len(shown) - 0.5, -0.7))
+            ax.xaxis.set_major_locator(MaxNLocator(2))
+        axes[1].set_xlabel("Δ accuracy (points)")
         self._name_rows(axes[0], shown, "delta")
         caption = (
-            "Seed-paired means with their 95% intervals, which are not corrected for the number of rows. A "
-            f"filled point is significant after Holm's correction.{cut_note(shown, rows, 'rows')}"
+            "Each row's paired difference from its baseline, with its 95% interval. The intervals are not "
+            "corrected for the number of rows. A filled point is significant after Holm's correction."
         )
-        yield Plot("differences", "Differences from the baseline", caption, figure)
+        yield Plot("differences", "Differences from the baseline", caption + self.notes(shown, rows), figure)
 
     def curves(self) -> Iterator[Plot]:
-        trained = [row for row in self.board.rows if row.trains and row.settings["training.epochs"]]
-        # Rows that differ only in the evaluator have one training.
+        trained = [row for row in self.rows if row.trains and row.settings["training.epochs"]]
+        # Rows that differ only in the evaluator share one training.
         distinct = list({row.records[0].training: row for row in reversed(trained)}.values())[::-1]
-        shown = {row: [self.history(record) for record in row.records] for row in distinct[:10]}
-        if not shown:
-            return
+        shown = {row: [self.history(record) for record in row.records] for row in distinct[:_MOST_CURVES]}
         names = [
             name
             for name in ("loss", "all")
             if any(name in entry for runs in shown.values() for entry in runs[0])
         ]
-        figure, (axes,) = panels(1, len(names), 3.5 + 3.5 * len(names), 3.5)
-        for ax, name in zip(axes, names, strict=True):
+        if not names:
+            return
+        figure, grid = panels(len(names), 1, 0.4 + 1.5 * len(names), sharex=True)
+        for ax, name in zip(grid[:, 0], names, strict=True):
             for number, (row, runs) in enumerate(shown.items()):
-                for seed, history in enumerate(runs):
+                label = wrapped(
+                    self.name(row, self.labels[row].without(lambda path: path.startswith("evaluator.")))
+                )
+                for place, history in enumerate(runs):
                     points = [(entry["epoch"] + 1, entry[name]) for entry in history if name in entry]
-                    label = wrapped(self.sheet.label(self.lines[row], ["evaluator"])) if seed == 0 else None
-                    ax.plot(
-                        *zip(*points, strict=True),
-                        color=f"C{number}",
-                        linewidth=1,
-                        marker=".",
-                        markersize=3,
-                        label=label,
-                    )
-            ax.set(xlabel="epoch", ylabel="All (%)" if name == "all" else name)
-            ax.xaxis.get_major_locator().set_params(integer=True)
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
-        caption = "A line for each seed. Losses do not compare across methods."
-        caption += cut_note(shown, distinct, "trainings")
-        yield Plot("curves", "Training curves", caption, figure)
+                    style: dict[str, Any] = {
+                        "color": f"C{number}",
+                        "linewidth": 0.7,
+                        "marker": ".",
+                        "markersize": 2,
+                    }
+                    ax.plot(*zip(*points, strict=True), label=None if place else label, **style)
+            ax.set(ylabel="All (%)" if name == "all" else name)
+        grid[-1, 0].set(xlabel="epoch")
+        grid[-1, 0].xaxis.get_major_locator().set_params(integer=True)
+        legend_below(grid[0, 0])
+        caption = "Each seed has a line. The losses of different methods are not comparable."
+        yield Plot("curves", "Training curves", caption + cut_note(shown, distinct, "trainings"), figure)
 
     def spectra(self) -> Iterator[Plot]:
-        rows = [row for row, line in self.lines.items() if not is_missing(line["entropy"])]
+        rows = [row for row in self.rows if self.lines[row]["entropy"] is not None]
         if not (shown := rows[:_MOST_ROWS]):
             return
-        figure, (axes,) = panels(1, 2, 9, 1.1 + 0.36 * len(shown), sharey=True)
-        for ax, (name, title) in zip(
-            axes, {"entropy": "von Neumann entropy", "log_rank": "log rank"}.items(), strict=True
-        ):
-            means, deviations = (
-                [self.lines[row][column] for row in shown] for column in (name, f"{name}_sd")
-            )
-            ax.errorbar(means, range(len(shown)), xerr=deviations, fmt="o", capsize=2)
-            ax.set(title=title, ylim=(len(shown) - 0.5, -0.5))
+        figure, (axes,) = panels(1, 2, 0.65 + 0.27 * len(shown), sharey=True)
+        for ax, name in zip(axes, ("entropy", "log_rank"), strict=True):
+            means, deviations = self.means(shown, name)
+            ax.errorbar(means, range(len(shown)), xerr=deviations, fmt="o", capsize=1.5)
+            ax.set(title=name.replace("_", " ").capitalize(), ylim=(len(shown) - 0.5, -0.7))
+            ax.xaxis.set_major_locator(MaxNLocator(3))
         self._name_rows(axes[0], shown, "entropy")
-        caption = "Of the unit-length features. The rank counts the eigenvalues that hold 99% of their sum."
-        caption += cut_note(shown, rows, "rows")
-        yield Plot("entropy", "Entropy and rank (the paper's Figure 4)", caption, figure)
+        caption = (
+            "The von Neumann entropy of the unit-length features, and the logarithm of the number of "
+            "eigenvalues that hold 99% of their sum, as in Figure 4 of the ConGCD paper."
+        )
+        yield Plot("entropy", "Entropy and rank of the features", caption + self.notes(shown, rows), figure)
 
     def scheduler(self, record: RunRecord) -> Iterator[Plot]:
         last = (self.history(record) or [{}])[-1]
@@ -105,24 +126,37 @@ class Plots:
         }
         if not (found := {name: blocks for name, blocks in found.items() if blocks}):
             return
-        figure, (axes,) = panels(1, len(found), 5 * len(found), 2.8)
-        for ax, (name, blocks) in zip(axes, found.items(), strict=True):
+        figure, grid = panels(len(found), 1, 1.3 * len(found))
+        for ax, (name, blocks) in zip(grid[:, 0], found.items(), strict=True):
             for number, (key, values) in enumerate(sorted(blocks.items(), reverse=True)):
                 width, units = 0.8 / len(blocks), np.arange(1, len(values) + 1)
-                ax.bar(
-                    units + (number + 0.5) * width - 0.4,
-                    values,
-                    width,
-                    label=f"block {key.removeprefix(name).strip('[]')}",
-                )
-            ax.set(xlabel="unit", ylabel="weight G" if name == "gate" else "ratio R / N", xticks=units)
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
-        caption = "Means over the last epoch, for the class token. Any dominant units come first."
+                label = f"block {key.removeprefix(name).strip('[]')}"
+                ax.bar(units + (number + 0.5) * width - 0.4, values, width, label=label)
+            ax.set(xlabel="unit", ylabel="weight G" if name == "gate" else "ratio R / N")
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        legend_below(grid[0, 0])
+        caption = "These are means over the last epoch, for the class token. Any dominant units come first."
         yield Plot("scheduler", "The scheduler's weights and ratios", caption, figure)
+
+    def means(self, rows: Sequence[Row], column: str) -> tuple[Any, Any]:
+        """Returns the rows' means and deviations as arrays, with NaN where there is none."""
+        means, deviations = (
+            np.array([self.lines[row][name] for row in rows], float) for name in (column, f"{column}_sd")
+        )
+        return means, deviations
+
+    def notes(self, shown: Sequence[Row], rows: Sequence[Row]) -> str:
+        return FLAG_NOTE * (not all(may_be_best(row.warnings) for row in shown)) + cut_note(
+            shown, rows, "rows"
+        )
 
     def history(self, record: RunRecord) -> list[dict[str, Any]]:
         return RunRecord.read(self.board.runs.folders[record.hash] / "record.json").history
 
     def _name_rows(self, ax: Axes, rows: list[Row], column: str) -> None:
-        ax.set_yticks(range(len(rows)), [wrapped(self.sheet.label(self.lines[row])) for row in rows])
+        ax.set_yticks(range(len(rows)), [wrapped(self.name(row), 24) for row in rows])
         mark_choices(ax, {row: (self.lines[row][column], place) for place, row in enumerate(rows)})
+
+
+def _counted_first(row: Row) -> tuple[bool, str]:
+    return bool(row.replaced), row.key

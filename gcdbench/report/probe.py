@@ -1,4 +1,4 @@
-"""Looks inside a finished run's network, on some of its images."""
+"""Runs a finished run's network on a few of its images, and records what happens inside."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from timm.layers import Attention
+from torch import Tensor, nn
 
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.ffn.base import FFN
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.spectrum import eigenvalues
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError
@@ -26,7 +28,7 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Sample:
-    """A run's split, and the first few of its unlabelled images. Their order says nothing of class."""
+    """A run's split and its first few unlabelled images. Their order is independent of their classes."""
 
     split: Split
     rows: Array
@@ -51,15 +53,15 @@ class Sample:
 
 @dataclass(frozen=True)
 class Probe:
-    """Maps are (images, side, side), and None or empty where the network has no such thing."""
+    """Each map has shape (images, side, side). It is None or empty if the network has no such part."""
 
     features: Array
-    """Of every image."""
+    """The features of every image of the run, with shape (N, D)."""
     eigenvalues: Array
     clusters: Array
     attention: Array | None
     masks: Array | None
-    """With K as the last axis."""
+    """Shape (images, side, side, K)."""
     received: dict[str, Array]
 
 
@@ -75,10 +77,14 @@ def probe(predictor: Predictor, sample: Sample) -> Probe:
         return values.unflatten(1, (side, side)).cpu().numpy()
 
     batch = pixels(sample.split.visible.images, sample.rows, [[None]] * len(sample.rows), backbone)
-    if last.has_plain_attention and first:
+    # An add-on such as LoRA wraps the attention's linear layers, which `class_attention` allows for.
+    is_wrapped = type(last.attn) is Attention and isinstance(last.attn.q_norm, nn.Identity)
+    if first and (last.has_plain_attention or is_wrapped):
         encoder.tail.reads |= {"attention"}
+    last.ffn_reads |= {"patch_inputs"}  # under `rank: within-token` training does not need them
     received: dict[str, Tensor] = {}
-    last.ffn.register_forward_pre_hook(lambda ffn, given: received.update(ffn.received(*given)))
+    for ffn in (module for module in last.modules() if isinstance(module, FFN)):
+        ffn.register_forward_pre_hook(lambda ffn, given: received.update(ffn.received(*given)))
     tokens: list[Tensor] = []
     encoder.prefix.register_forward_hook(lambda prefix, given, output: tokens.append(output))
     attention = model.encode(Inputs(pixels=batch)).attention

@@ -3,194 +3,209 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from gcdbench.core.registry import KINDS
-from gcdbench.core.settings import short_name
-from gcdbench.report.figures import Plot, cut_note, mark_choices, panels, wrapped
-from gcdbench.report.plots import Plots
-from gcdbench.results.render.table import Line
-from gcdbench.results.rows import SHORT_NAMES, Row
+from gcdbench.config.labels import Label, addition_name, display_name, natural_order, symbol
+from gcdbench.config.protocol import Protocol
+from gcdbench.core.settings import within
+from gcdbench.report.figures import Plot, cut_note, legend_below, mark_choices, panels, wrapped
+from gcdbench.report.plots import FLAG, Plots
+from gcdbench.results.marks import may_be_best
+from gcdbench.results.render.numbers import points
+from gcdbench.results.rows import Row, column_of
 from gcdbench.store.records import SUBSETS
 
 _MOST_SERIES, _MOST_MAPS = 8, 4
+_COMPONENTS = ("method.name", "ffn.name", "addons")
+_LOG_SCALE_RATIO = 20
+
+Series = tuple[str, list[Row]]
+"""The name of some rows that differ only along an axis, and those rows."""
 
 
 class Sweeps:
     def __init__(self, plots: Plots) -> None:
-        self.board, self.sheet, self.lines = plots.board, plots.sheet, plots.lines
-        self.scored = [row for row in self.board.rows if row.scores("all")]
+        self.plots, self.board = plots, plots.board
+        self.rows = [row for row in plots.rows if row.scores("all")]
+        paths = (path for row in self.rows for path, _ in plots.labels[row].settings)
+        self.paths = list(dict.fromkeys([*_COMPONENTS, *paths]))
 
     def axes(self) -> Iterator[Plot]:
-        for axis in self.sheet.settings:
-            if not (found := self._groups([axis])):
+        for axis in self.paths:
+            if not (found := self._series([axis])):
                 continue
-            series, numeric = (
-                found[:_MOST_SERIES],
-                all(_is_number(self.lines[row][axis]) for _, rows in found for row in rows),
-            )
-            ticks = self._ticks(axis, [rows for _, rows in series])
-            order = sorted(
-                set(ticks.values()),
-                key=lambda tick: (not _is_number(tick), tick if _is_number(tick) else str(tick)),
-            )
-            figure, (axes,) = panels(
-                1, 3, 10, 3.2 if numeric else 1.6 + 0.36 * len(order), sharey=not numeric
-            )
-            points: dict[Row, tuple[float, float]] = {}
-            for ax, subset in zip(axes, SUBSETS, strict=True):
-                for number, (label, rows) in enumerate(series):
-                    rows = sorted(rows, key=lambda row: order.index(ticks[row]))
-                    places = np.array([order.index(ticks[row]) for row in rows]) + 0.3 * (
-                        number + 0.5 - len(series) / 2
-                    ) / len(series)
-                    means, deviations = (
-                        [self.lines[row][name] for row in rows] for name in (subset, f"{subset}_sd")
-                    )
-                    style: dict[str, Any] = {
-                        "color": f"C{number}",
-                        "marker": "o",
-                        "capsize": 2,
-                        "label": wrapped(label),
-                    }
-                    if numeric:
-                        ax.errorbar(places, means, yerr=deviations, **style)
-                    else:
-                        ax.errorbar(means, places, xerr=deviations, linestyle="", **style)
-                    if subset == "all":
-                        x, y = (places, means) if numeric else (means, places)
-                        points |= zip(rows, zip(x, y, strict=True), strict=True)
-                    if (level := self._baseline_level(rows, subset)) is not None:
-                        (ax.axhline if numeric else ax.axvline)(
-                            level, color=f"C{number}", linestyle="--", linewidth=0.8
-                        )
-                if numeric:
-                    ax.set(
-                        title=subset.title(),
-                        xlabel=axis,
-                        xticks=range(len(order)),
-                        xticklabels=[f"{tick:g}" for tick in order],
-                    )
-                    axes[0].set_ylabel("accuracy (%)")
-                else:
-                    ax.set(title=subset.title(), xlabel="accuracy (%)", ylim=(len(order) - 0.5, -0.5))
-                    ax.set_yticks(range(len(order)), [wrapped(str(tick)) for tick in order])
-            mark_choices(axes[0], points)
-            handles, labels = axes[0].get_legend_handles_labels()
-            if any(labels):
-                figure.legend(handles, labels, loc="outside lower center", ncols=min(3, len(series)))
-            caption = "Means with the sample deviation over seeds. Any dashed line is the baseline."
-            caption += cut_note(series, found, "series")
-            yield Plot(
-                f"axis-{re.sub(r'[^A-Za-z0-9_.]', '-', axis)}", f"Accuracy against {axis}", caption, figure
-            )
+            series = found[:_MOST_SERIES]
+            rows = [row for _, own in series for row in own]
+            is_numeric = len({_number(row, axis) for row in rows} - {None}) > 1
+            figure = self._curves(axis, series) if is_numeric else self._categories(axis, series)
+            caption = "Means with their standard deviation over seeds. A dashed line is a baseline."
+            caption += self.plots.notes(rows, rows) + cut_note(series, found, "series")
+            name = re.sub(r"[^A-Za-z0-9_.]", "-", column_of(axis))
+            yield Plot(f"axis-{name}", f"Accuracy against {_axis_name(axis)}", caption, figure)
 
     def heat_maps(self) -> Iterator[Plot]:
         def values(rows: Sequence[Row], axis: str) -> list[float]:
-            return sorted({self.lines[row][axis] for row in rows})
+            return sorted({row.settings[axis] for row in rows})
 
         groups = [
             (label, rows)
-            for label, rows in self._groups(["r", "eta"])
-            if len(values(rows, "r")) > 1 < len(values(rows, "eta"))
+            for label, rows in self._series(["ffn.r", "ffn.eta"])
+            if len(values(rows, "ffn.r")) > 1 < len(values(rows, "ffn.eta"))
         ]
         if not (shown := groups[:_MOST_MAPS]):
             return
-        figure, (axes,) = panels(1, len(shown), 4 * len(shown), 3.3)
-        for ax, (label, rows) in zip(axes, shown, strict=True):
-            ratios, etas = values(rows, "r"), values(rows, "eta")
-            table = np.full((len(ratios), len(etas)), np.nan)
-            points: dict[Row, tuple[float, float]] = {}
+        figure, grid = panels(len(shown), 1, 2.3 * len(shown))
+        for ax, (label, rows) in zip(grid[:, 0], shown, strict=True):
+            ratios, etas = values(rows, "ffn.r"), values(rows, "ffn.eta")
+            table, places = np.full((len(ratios), len(etas)), np.nan), dict[Row, tuple[float, float]]()
             for row in rows:
-                line = self.lines[row]
-                x, y = points[row] = etas.index(line["eta"]), ratios.index(line["r"])
-                table[y, x] = line["all"]
-                ax.text(
-                    x,
-                    y,
-                    f"{line['all']:.1f}",
-                    ha="center",
-                    va="center",
-                    bbox={"color": "white", "alpha": 0.8, "pad": 1},
-                )
-            figure.colorbar(ax.imshow(table, origin="lower", aspect="auto"), label="All (%)")
-            mark_choices(ax, points)
-            ax.set(title=wrapped(label), xlabel="eta", ylabel="r")
+                x, y = places[row] = etas.index(row.settings["ffn.eta"]), ratios.index(row.settings["ffn.r"])
+                table[y, x] = self.board.lines[row]["all"]
+                text = points(table[y, x]) + ("" if may_be_best(row.warnings) else FLAG)
+                ax.text(x, y, text, ha="center", va="top", bbox={"color": "white", "alpha": 0.8, "pad": 1})
+            figure.colorbar(
+                ax.imshow(table, origin="lower", aspect="auto", cmap="Blues", alpha=0.6), label="All (%)"
+            )
+            mark_choices(ax, places)
+            ax.set(title=wrapped(label), xlabel="η", ylabel="r")
             ax.set(xticks=range(len(etas)), xticklabels=etas, yticks=range(len(ratios)), yticklabels=ratios)
-        yield Plot(
-            "r-by-eta",
-            "All by r and eta",
-            f"Means over seeds. Any empty cell was not run.{cut_note(shown, groups, 'maps')}",
-            figure,
+        caption = f"Means over seeds. An empty cell was not run.{cut_note(shown, groups, 'maps')}"
+        yield Plot("r-by-eta", "All by r and η", caption, figure)
+
+    def _curves(self, axis: str, series: Sequence[Series]) -> Figure:
+        """Draws a numeric axis to scale. A value that is no number, such as `live`, is a level line."""
+        figure, grid = panels(3, 1, 3.7, sharex=True)
+        places = {row: x for _, rows in series for row in rows if (x := _number(row, axis)) is not None}
+        for ax, subset in zip(grid[:, 0], SUBSETS, strict=True):
+            for number, (label, rows) in enumerate(series):
+                own, colour = sorted(set(rows) & places.keys(), key=places.__getitem__), f"C{number}"
+                means, deviations = self.plots.means(own, subset)
+                name = wrapped(label) if len(series) > 1 else None
+                ax.errorbar(
+                    [places[row] for row in own],
+                    means,
+                    deviations,
+                    color=colour,
+                    marker="o",
+                    capsize=1.5,
+                    label=name,
+                )
+                for row in rows:
+                    if (mean := self.board.lines[row][subset]) is None:
+                        continue
+                    if row not in places:
+                        level = wrapped(f"{name or ''} {symbol(axis)}={row.settings[axis]}".strip())
+                        ax.axhline(mean, color=colour, linestyle=":", label=level)
+                    elif not may_be_best(row.warnings):
+                        ax.annotate(FLAG, (places[row], mean), (3, 0), textcoords="offset points")
+                self._draw_baseline(ax, rows, subset, colour, horizontal=True)
+            ax.set(ylabel=f"{subset.title()} (%)")
+        ticks, last = sorted(set(places.values())), grid[-1, 0]
+        if ticks[0] > 0 and ticks[-1] / ticks[0] >= _LOG_SCALE_RATIO:
+            last.set_xscale("log")
+            last.minorticks_off()
+        shown = ticks[:: 1 + len(ticks) // 10]
+        last.set(
+            xlabel=_axis_name(axis).removeprefix("the "),
+            xticks=shown,
+            xticklabels=[f"{tick:g}" for tick in shown],
+        )
+        grid[0, 0].set_title(wrapped(series[0][0]) if len(series) == 1 else "")
+        mark_choices(grid[0, 0], {row: (x, self.board.lines[row]["all"]) for row, x in places.items()})
+        legend_below(grid[0, 0])
+        return figure
+
+    def _categories(self, axis: str, series: Sequence[Series]) -> Figure:
+        ticks = {row: self._tick(row, axis) for _, rows in series for row in rows}
+        order = sorted(set(ticks.values()), key=natural_order)
+        figure, (axes,) = panels(1, 3, 0.8 + (0.24 + 0.04 * len(series)) * len(order), sharey=True)
+        places: dict[Row, float] = {}
+        for ax, subset in zip(axes, SUBSETS, strict=True):
+            for number, (label, rows) in enumerate(series):
+                shift, colour = 0.6 * (number + 0.5 - len(series) / 2) / len(series), f"C{number}"
+                places |= {row: order.index(ticks[row]) + shift for row in rows}
+                means, deviations = self.plots.means(rows, subset)
+                style: dict[str, Any] = {"color": colour, "fmt": "o", "capsize": 1.5, "label": wrapped(label)}
+                ax.errorbar(means, [places[row] for row in rows], xerr=deviations, **style)
+                self._draw_baseline(ax, rows, subset, colour, horizontal=False)
+            ax.set(title=subset.title(), ylim=(len(order) - 0.5, -0.7))
+            ax.xaxis.set_major_locator(MaxNLocator(2))
+        axes[0].set_yticks(range(len(order)), [wrapped(tick, 22) for tick in order])
+        axes[1].set_xlabel("accuracy (%)")
+        mark_choices(axes[0], {row: (self.board.lines[row]["all"], y) for row, y in places.items()})
+        legend_below(axes[0])
+        return figure
+
+    def _series(self, axes: Sequence[str]) -> list[Series]:
+        """Groups the rows that differ only along these axes. A component's own settings go with it."""
+        free = [axis.removesuffix(".name") for axis in axes]
+        parts = {part for axis in axes for part in Protocol.parts_set_by(axis)}
+        groups: defaultdict[str, list[Row]] = defaultdict(list)
+        for row in self.rows:
+            if all(axis in row.settings and axis not in {*row.tuned, *row.pooled} for axis in axes):
+                fixed = [
+                    row.settings.get(path) for path in self.paths if not within(path, [*free, *row.tuned])
+                ]
+                protocol = [value for part, value in row.protocol._asdict().items() if part not in parts]
+                groups[repr([fixed, protocol])].append(row)
+        return [
+            (self._series_name(self.plots.labels[rows[0]], free), rows)
+            for rows in groups.values()
+            if len({repr([row.settings[axis] for axis in axes]) for row in rows}) > 1
+        ]
+
+    @staticmethod
+    def _series_name(label: Label, free: Sequence[str]) -> str:
+        label = replace(
+            label.without(lambda path: within(path, free)),
+            ffn="" if "ffn" in free else label.ffn,
+            addons=() if "addons" in free else label.addons,
+        )
+        if "method" in free:
+            label = replace(label, method="any method", extends="")
+        return " + ".join(label.parts())
+
+    def _tick(self, row: Row, axis: str) -> str:
+        """Names a row's value on the axis, with the settings of the component that the value names."""
+        value, section = str(row.settings[axis]), axis.removesuffix(".name")
+        if axis == "addons":
+            name = " ".join(f"+ {addition_name(each)}" for each in value.split()) or "none"
+        else:
+            name = display_name(value)
+        own = [
+            f"{symbol(path)}={text}"
+            for path, text in self.plots.labels[row].settings
+            if path.startswith(f"{section}.") and path != axis
+        ]
+        return (
+            name + (f" ({', '.join(own)})" if own else "") + ("" if may_be_best(row.warnings) else FLAG)
         )
 
-    def _groups(self, axes: Sequence[str]) -> list[tuple[str, list[Row]]]:
-        """The rows that differ in nothing but these columns, with a name for each group of several."""
-        rows = [
-            row
-            for row in self.scored
-            if all(self.lines[row][axis] is not None and _path(axis) not in row.tuned for axis in axes)
-        ]
-        free = [*axes, *(name for axis in axes if axis in KINDS for name in self._following(axis, rows))]
-        groups: defaultdict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            fixed = [
-                self.lines[row][name]
-                for name in self.sheet.settings
-                if name not in free and _path(name) not in row.tuned
-            ]
-            groups[repr(fixed)].append(row)
-        return [
-            (self.sheet.label(self.lines[group[0]], [*free, *group[0].tuned]), group)
-            for group in groups.values()
-            if len({repr([self.lines[row][axis] for axis in axes]) for row in group}) > 1
-        ]
-
-    def _following(self, kind: str, rows: Sequence[Row]) -> list[str]:
-        """A component's own settings, and those that its recipe fixes."""
-        components = len({self.lines[row][kind] for row in rows})
-        return [
-            name
-            for name in self.sheet.settings
-            if _path(name).startswith(f"{kind}.")
-            or (
-                kind == "method"
-                and len({(self.lines[row][kind], str(self.lines[row][name])) for row in rows}) == components
-            )
-        ]
-
-    def _ticks(self, axis: str, groups: Sequence[Sequence[Row]]) -> dict[Row, Any]:
-        """A row's value, with any settings that tell apart one group's rows of that value."""
-        apart: defaultdict[str, set[str]] = defaultdict(set)
-        for group in groups:
-            first: dict[str, Line] = {}
-            for row in group:
-                line = self.lines[row]
-                twin = first.setdefault(str(line[axis]), line)
-                apart[str(line[axis])] |= {
-                    name
-                    for name in self.sheet.settings
-                    if _path(name) not in row.tuned and str(line[name]) != str(twin[name])
-                }
-
-        def tick(line: Line) -> Any:
-            names = [name for name in self.sheet.settings if name in apart[str(line[axis])]]
-            if _is_number(line[axis]) and not names:
-                return line[axis]
-            return " ".join([str(line[axis]), *(f"{short_name(name)}={line[name]}" for name in names)])
-
-        return {row: tick(self.lines[row]) for group in groups for row in group}
-
-    def _baseline_level(self, rows: Sequence[Row], subset: str) -> float | None:
+    def _draw_baseline(
+        self, ax: Axes, rows: Sequence[Row], subset: str, colour: str, *, horizontal: bool
+    ) -> None:
         baselines = {self.board.baselines[row].row for row in rows if row in self.board.baselines}
-        return baselines.pop().mean(subset) if len(baselines) == 1 else None
+        baselines = baselines & set(rows) or baselines
+        if len(baselines) == 1 and (level := baselines.pop().mean(subset)) is not None:
+            (ax.axhline if horizontal else ax.axvline)(level, color=colour, linestyle="--", linewidth=0.7)
 
 
-def _path(column: str) -> str:
-    return SHORT_NAMES.get(column, column)
+def _number(row: Row, axis: str) -> float | None:
+    """A row's place on a numeric axis. The given class count stands at the true number of classes."""
+    value = (
+        row.records[0].class_count.value
+        if (axis, row.settings[axis]) == ("num_classes", "given")
+        else row.settings[axis]
+    )
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _axis_name(axis: str) -> str:
+    names = {"ffn.name": "the FFN", "addons": "the add-ons", "num_classes": "the number of classes"}
+    return names.get(axis) or symbol(axis)

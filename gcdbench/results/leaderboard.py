@@ -1,26 +1,35 @@
-"""Run records into one row a configuration, over its seeds."""
+"""Builds the leaderboard: one row for each configuration, ranked and compared with its baseline."""
 
-import itertools
+import bisect
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gcdbench.core.files import csv_cell, write_text
-from gcdbench.core.settings import varying
+from gcdbench.config.labels import Label, label_rows, natural_order, varying
+from gcdbench.config.protocol import Protocol
+from gcdbench.core.errors import InputError
+from gcdbench.core.files import write_table
 from gcdbench.results.baselines import find_baselines
-from gcdbench.results.rows import SHORT_NAMES, Row, rows_of
-from gcdbench.results.runs import Runs
-from gcdbench.results.significance import compare
-from gcdbench.store.records import SUBSETS
+from gcdbench.results.conditions import as_text, listed, read_conditions, satisfies, setting_named
+from gcdbench.results.headings import headings_of
+from gcdbench.results.pooling import pool_rows
+from gcdbench.results.rows import SHORT_NAMES, Row
+from gcdbench.results.runs import Runs, training_seconds
+from gcdbench.results.significance import compare, paired
+from gcdbench.store.integrity import lock_of
+from gcdbench.store.records import SUBSETS, OutputFolder
 
 FORMAT = 1
 DIAGNOSTICS = ("entropy", "log_rank")
 _DIFFERENCE = ("delta", "delta_low", "delta_high", "p_holm")
+_HAVE_OTHER_COLUMNS = {*SHORT_NAMES.values(), "selection.over", "selection.candidates", "addons", "extends"}
 
 
 def difference_column(name: str, subset: str) -> str:
@@ -28,103 +37,251 @@ def difference_column(name: str, subset: str) -> str:
 
 
 class Leaderboard:
-    def __init__(self, runs: Runs, baseline: Iterable[str] = ()) -> None:
-        self.runs, self.rows = runs, rows_of(runs.records.values())
-        self.baselines = find_baselines(self.rows, baseline)
+    """The rows of some runs. The options are those of `gcdbench.leaderboard`."""
+
+    def __init__(
+        self,
+        runs: Runs,
+        baseline: Iterable[str] = (),
+        *,
+        where: Iterable[str] = (),
+        pool: Iterable[str] = (),
+        include_replaced: bool = False,
+    ) -> None:
+        self.runs, self.include_replaced = runs, include_replaced
+        rows, shown = _chosen_rows(runs.rows, where, pool)
+        # A baseline may be a row that `where` hides, so that filtering never loses a difference.
+        baselines, unpaired = find_baselines(list(filter(self.counts, rows)), baseline)
+        self.baselines = {row: baselines[row] for row in shown if row in baselines}
+        self.unpaired = {row: unpaired[row] for row in shown if row in unpaired}
+
+        groups = _by_protocol(shown)
+        self.headings = headings_of(groups)
+        self.groups = {protocol: groups[protocol] for protocol in self.headings}
+        """The rows of each protocol. A row without views, such as `frozen`, may be in several."""
+        self.home = _homes(self.groups)
+        """The protocol under which each row is listed."""
+        self.names = self._names(rows)
+        self.rows = [row for protocol in self.groups for row in self._in_order(protocol)]
+
+    def counts(self, row: Row) -> bool:
+        """Tells whether a row takes part in ranks, pairs and papers' tables."""
+        return self.include_replaced or not row.replaced
+
+    def labels(self, rows: Sequence[Row], always: Iterable[str] = ()) -> dict[Row, Label]:
+        """Labels rows by what tells them apart within their protocols."""
+        # Rows that count come first, so that they get the labels without a number.
+        ordered = sorted(rows, key=lambda row: bool(row.replaced))
+        groups = [(self.home.get(row, row.protocol), bool(row.replaced)) for row in ordered]
+        labels = label_rows([row.settings for row in ordered], groups, always)
+        return {
+            row: replace(label, note=f"{label.note} (replaced)".strip()) if row.replaced else label
+            for row, label in zip(ordered, labels, strict=True)
+        }
 
     @cached_property
-    def table(self) -> pd.DataFrame:
-        """In the order of `rows`. Damaged records are left out, and listed in `attrs`."""
-        metrics = list(dict.fromkeys(name for row in self.rows for name in row.records[0].metrics))
-        chosen = {path for row in self.rows for path in row.settings.get("selection.over", ())}
-        told = {*SHORT_NAMES.values(), "selection.over", "selection.candidates"}
-        others = sorted({*varying(row.settings for row in self.rows), *chosen} - told)
+    def lines(self) -> dict[Row, dict[str, Any]]:
+        """Each row's cells by their column. Every format shows these rounded values, so all agree."""
+        records = [row.records[0] for row in self.rows if row.records]
+        metrics = list(dict.fromkeys(name for record in records for name in record.metrics))
+        others = {
+            path for row in self.rows for path in (*row.settings.get("selection.over", ()), *row.pooled)
+        }
+        others |= {path for row in self.rows for path, _ in self.names[row].settings}
+        others |= set(varying(row.settings for row in self.rows))
+        # Its default has changed, so a reader could not otherwise tell how old rows started their units.
+        others |= {"ffn.init" for row in self.rows if "ffn.init" in row.settings}
+        columns = sorted(others - _HAVE_OTHER_COLUMNS)
         ranks, differences = self._ranks(), self._differences()
-        cells = [
-            {column: row.settings.get(name) for column, name in SHORT_NAMES.items()}
+        return {
+            row: {column: row.settings.get(path) for column, path in SHORT_NAMES.items()}
             | {"select": _how_chosen(row.settings)}
-            | {name: row.settings.get(name) for name in others}
+            | {path: row.settings.get(path) for path in columns}
             | {"seeds": len(row.records)}
             | {
-                name: each
+                column: value
                 for subset in SUBSETS
-                for name, each in _spread(subset, row.scores(subset).values()).items()
+                for column, value in _spread(subset, row.scores(subset).values()).items()
             }
             | {"rank": ranks.get(row)}
             | differences[row]
-            | self._summary(row, metrics)
+            | _summary(row, metrics)
+            | self._description(row)
             for row in self.rows
+        }
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The lines as a table. The records that were left out as damaged are listed in its `attrs`."""
+        # Objects first, because a column of whole numbers with gaps would otherwise turn into floats.
+        table = pd.DataFrame(list(self.lines.values()), dtype=object)
+        means = [
+            column.removesuffix("_sd") for column in table if column.endswith("_sd") and "." not in column
         ]
-        # As objects first, or a column of whole numbers with gaps would turn into fractions.
-        table = pd.DataFrame(cells, dtype=object)
-        measured = (*SUBSETS, "class_count", "class_count_error", *metrics, *DIAGNOSTICS)
-        fractions = [
-            *(column for name in measured for column in (name, f"{name}_sd")),
-            *(difference_column(name, subset) for name in _DIFFERENCE for subset in SUBSETS),
-            "seconds",
+        floats = [*means, *(f"{name}_sd" for name in means), "seconds"]
+        floats += [difference_column(name, subset) for name in _DIFFERENCE for subset in SUBSETS]
+        whole = [
+            name
+            for name in ("seeds", "seeds_asked", "trained_parameters", "format")
+            if table[name].notna().all()
         ]
-        whole = ("seeds", "seeds_asked", "trained_parameters", "format")
-        table = table.astype(dict.fromkeys(fractions, float) | dict.fromkeys(whole, int))
+        table = table.astype(dict.fromkeys(floats, float) | dict.fromkeys(whole, int))
         table.attrs["damaged"] = self.runs.damaged
         return table
 
+    def _names(self, rows: Sequence[Row]) -> dict[Row, Label]:
+        """The evaluator is part of a score, so it is named unless all rows have the same."""
+        evaluators = {row.settings["evaluator.name"] for row in self.home} - {"imported"}
+        labels = self.labels(rows, ["evaluator.name"] if len(evaluators) > 1 else [])
+        has_variants = any(label.ffn not in ("", "standard") for label in labels.values())
+        return {
+            row: replace(
+                label,
+                ffn=label.ffn if has_variants else "",
+                settings=tuple(pair for pair in label.settings if pair != ("evaluator.name", "imported")),
+            )
+            for row, label in labels.items()
+        }
+
+    def _in_order(self, protocol: Protocol) -> list[Row]:
+        """From the best to the worst, with each add-on under the row that it was added to."""
+
+        def place(row: Row) -> tuple[Any, ...]:
+            score = -round(row.mean("all") or 0, 9)
+            return not self.counts(row), not row.records, score, natural_order(self.names[row]), row.key
+
+        rows = sorted((row for row in self.groups[protocol] if self.home[row] == protocol), key=place)
+        below = defaultdict(list)
+        for row in rows:
+            if (baseline := self.baselines.get(row)) and baseline.conditions.startswith("addons=none"):
+                below[baseline.row if self.home.get(baseline.row) == protocol else None].append(row)
+        nested = {row for top, own in below.items() if top for row in own}
+        return [each for row in rows if row not in nested for each in (row, *below[row])]
+
     def _ranks(self) -> dict[Row, int]:
-        """Within a protocol. Equal means share a rank, and a plugin's replaced code has none."""
-        ranks: dict[Row, int] = {}
-        for _, group in itertools.groupby(self.rows, key=lambda row: row.protocol):
-            first_with: dict[float, int] = {}
-            current = (row for row in group if row.records[0].hash not in self.runs.outdated)
-            for place, row in enumerate(current, 1):
-                if (mean := row.mean("all")) is not None:
-                    ranks[row] = first_with.setdefault(round(mean, 9), place)
+        """Ranks the rows within each protocol. Equal means share a rank."""
+        ranks = {}
+        for protocol, rows in self.groups.items():
+            means = {
+                row: -round(mean, 9)
+                for row in rows
+                if self.counts(row) and (mean := row.mean("all")) is not None
+            }
+            ordered = sorted(means.values())
+            ranks |= {
+                row: 1 + bisect.bisect_left(ordered, mean)
+                for row, mean in means.items()
+                if self.home[row] == protocol
+            }
         return ranks
 
     def _differences(self) -> dict[Row, dict[str, Any]]:
         columns = [difference_column(name, subset) for subset in SUBSETS for name in _DIFFERENCE]
-        cells: dict[Row, dict[str, Any]] = {
-            row: dict.fromkeys(["baseline", "paired_seeds", *columns, "seeds_needed"]) for row in self.rows
-        }
+        empty = dict.fromkeys(["baseline", "paired_seeds", *columns, "seeds_needed", "unit", "paired_units"])
+        cells: dict[Row, dict[str, Any]] = {row: dict(empty) for row in self.rows}
         for subset in SUBSETS:
-            family = [_paired(row, baseline.row, subset) for row, baseline in self.baselines.items()]
-            for (row, baseline), pairs, found in zip(
-                self.baselines.items(), family, compare(family), strict=True
-            ):
+            pairs = {
+                row: paired(row.scores(subset), own.row.scores(subset)) for row, own in self.baselines.items()
+            }
+            results = compare([each.differences for each in pairs.values()])
+            for (row, own), found in zip(pairs.items(), results, strict=True):
                 p = None if found.p_holm is None else float(f"{found.p_holm:.4g}")
                 values = (*map(_rounded, (found.delta, found.low, found.high)), p)
-                cells[row] |= {
-                    difference_column(name, subset): each
-                    for name, each in zip(_DIFFERENCE, values, strict=True)
-                }
+                cells[row] |= zip(
+                    (difference_column(name, subset) for name in _DIFFERENCE), values, strict=True
+                )
                 if subset == "all":
                     cells[row] |= {
-                        "baseline": baseline.told,
-                        "paired_seeds": len(pairs),
+                        "baseline": self.baselines[row].conditions,
+                        "paired_seeds": own.runs,
                         "seeds_needed": found.seeds_needed,
+                        "unit": "seed" if own.by_seed else " and ".join(row.pooled),
+                        "paired_units": len(own.differences),
                     }
         return cells
 
-    def _summary(self, row: Row, metrics: Sequence[str]) -> dict[str, Any]:
-        records, lacking = row.records, self.runs.lacking[row.key]
-        summary: dict[str, Any] = _spread("class_count", (record.class_count.value for record in records))
-        summary["class_count_origin"] = records[0].class_count.origin
-        summary |= _spread("class_count_error", (record.class_count.error for record in records))
-        for name in metrics:
-            summary |= _spread(name, (record.metrics.get(name) for record in records))
-        for name in DIAGNOSTICS:
-            summary |= _spread(name, (record.diagnostics.get(name) for record in records))
-        warnings = {name for record in records for name in self.runs.warnings(record)}
-        return summary | {
-            "seeds_asked": len(records) + lacking,
-            "trained_parameters": records[0].trained_parameters,
-            "seconds": _spread("", (record.timings.get("training") for record in records))[""],
-            "warnings": " ".join(sorted(warnings | ({"missing-seeds"} if lacking else set()))),
+    def _description(self, row: Row) -> dict[str, Any]:
+        heading, baseline = self.headings[self.home[row]], self.baselines.get(row)
+        unpaired = self.unpaired.get(row)
+        if baseline and row.scores("all") and not paired(row.scores("all"), baseline.row.scores("all")).runs:
+            unpaired = "its baseline has no finished run with the same seed"
+        return {
+            "addons": row.settings["addons"],
+            "name": self.names[row].text(brief=True),
+            "protocol": str(heading),
+            "scored": heading.scored,
+            "baseline_name": baseline and self.names[baseline.row].text(brief=True),
+            "unpaired": unpaired,
+            "hashes": " ".join(record.hash for record in row.records),
             "format": FORMAT,
         }
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    cells = table.astype(object).apply(lambda column: pd.Series(map(csv_cell, column), dtype=object))
-    write_text(path, cells.rename(columns=csv_cell).to_csv(index=False, lineterminator="\n"))
+    cells = table.astype(object).where(table.notna(), None)
+    write_table(path, list(table.columns), cells.itertuples(index=False, name=None))
+
+
+def update_csv(folder: OutputFolder) -> pd.DataFrame | None:
+    """Rewrites a folder's `leaderboard.csv`, and returns its table. A folder without runs has none."""
+    # The lock keeps another command that shares the folder from writing an older table over this one.
+    with lock_of(folder.leaderboard):
+        if not (runs := Runs.read([folder.root])).records:
+            folder.leaderboard.unlink(missing_ok=True)
+            return None
+        write_csv(table := Leaderboard(runs).table, folder.leaderboard)
+    return table
+
+
+def _chosen_rows(
+    rows: Sequence[Row], where: Iterable[str], pool: Iterable[str]
+) -> tuple[list[Row], list[Row]]:
+    """Returns all rows after pooling, and those of them that `where` shows."""
+    conditions = read_conditions(where, rows, "--where")
+    axes = list(dict.fromkeys(setting_named(key, rows, "--pool") for key in listed(pool)))
+    on_axes = {path: values for path, values in conditions.items() if path in axes}
+    others = {path: values for path, values in conditions.items() if path not in axes}
+    rows = [row for row in rows if satisfies(row, on_axes)]
+    rows = pool_rows(rows, axes) if axes else rows
+    if not (shown := [row for row in rows if satisfies(row, others)]):
+        raise InputError(f"--where: no row has {as_text(conditions)} together. Give fewer conditions.")
+    return rows, shown
+
+
+def _by_protocol(rows: Sequence[Row]) -> dict[Protocol, list[Row]]:
+    groups: defaultdict[Protocol, list[Row]] = defaultdict(list)
+    for row in (row for row in rows if row.protocol.views):
+        groups[row.protocol].append(row)
+    with_views = list(groups)
+    for row in (row for row in rows if not row.protocol.views):
+        for protocol in [each for each in with_views if not each.differences(row.protocol)] or [row.protocol]:
+            groups[protocol].append(row)
+    return dict(groups)
+
+
+def _homes(groups: Mapping[Protocol, Sequence[Row]]) -> dict[Row, Protocol]:
+    """A row that is ranked in several protocols is listed once, in the one with the most rows."""
+    homes: dict[Row, Protocol] = {}
+    for protocol in sorted(groups, key=lambda protocol: -len(groups[protocol])):
+        homes = dict.fromkeys(groups[protocol], protocol) | homes
+    return homes
+
+
+def _summary(row: Row, metrics: Sequence[str]) -> dict[str, Any]:
+    records = row.records
+    summary: dict[str, Any] = _spread("class_count", (record.class_count.value for record in records))
+    summary["class_count_origin"] = records[0].class_count.origin if records else None
+    summary |= _spread("class_count_error", (record.class_count.error for record in records))
+    for name in metrics:
+        summary |= _spread(name, (record.metrics.get(name) for record in records))
+    for name in DIAGNOSTICS:
+        summary |= _spread(name, (record.diagnostics.get(name) for record in records))
+    return summary | {
+        "seeds_asked": len(records) + row.missing,
+        "trained_parameters": records[0].trained_parameters if records and not row.is_imported else None,
+        "seconds": _spread("", map(training_seconds, records))[""],
+        "warnings": " ".join(row.warnings),
+    }
 
 
 def _how_chosen(settings: Mapping[str, Any]) -> str | None:
@@ -133,17 +290,12 @@ def _how_chosen(settings: Mapping[str, Any]) -> str | None:
     return "candidate" if "validation.split_seed" in settings else None
 
 
-def _paired(row: Row, baseline: Row, subset: str) -> list[float]:
-    theirs = baseline.scores(subset)
-    return [score - theirs[seed] for seed, score in row.scores(subset).items() if seed in theirs]
-
-
 def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, 2) + 0.0  # no negative zero
+    return None if value is None else round(value, 2) + 0.0  # adding zero turns -0.0 into 0.0
 
 
 def _spread(name: str, values: Iterable[float | None]) -> dict[str, float | None]:
-    """The mean and the sample deviation. `statistics.stdev` works in fractions, which is slow."""
+    """Returns the mean and the sample standard deviation. `statistics.stdev` is too slow for large grids."""
     known = [value for value in values if value is not None]
     mean = statistics.fmean(known) if known else None
     deviation = (

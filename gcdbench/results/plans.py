@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.keys import key_of
@@ -24,8 +25,12 @@ def write_plan(
     plan = PlanRecord(runs=list(runs), rows=dict(rows), baseline=list(baseline), order=latest.order)
     if plan != latest:
         order = max(time.time_ns() // 1000, latest.order + 1)
-        path = folder.plan(key_of(sorted(run.hash for run in runs)))
-        plan.model_copy(update={"order": order}).write(path)
+        plan.model_copy(update={"order": order}).write(plan_file(folder, plan))
+
+
+def plan_file(folder: OutputFolder, plan: PlanRecord) -> Path:
+    """A plan is named after its runs, so that running a config again replaces its earlier plan."""
+    return folder.plan(key_of(sorted(run.hash for run in plan.runs)))
 
 
 def plans_of(folder: OutputFolder) -> list[PlanRecord]:

@@ -10,11 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from gcdbench.config.protocol import departures_from_the_papers
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.rows import Row
 from gcdbench.store.records import SUBSETS
-
-_PUBLISHED_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -23,14 +22,21 @@ class Published:
     scores: dict[str, float]
     source: str
     note: str
-    """The source's own caveat, and what sets the measured row's protocol apart."""
+    """The source's own caveat, and how the measured row's protocol differs from the source's."""
     gap: float | None
-    """The measured All less the published one."""
+    """The measured All minus the published one."""
 
 
 def published_for(row: Row) -> list[Published]:
-    """Of its dataset, method and FFN: on its backbone, or else on any."""
+    """Returns the published scores of a row's dataset, method and FFN, on its backbone if there are any."""
     settings, mean = row.settings, row.mean("all")
+    if (
+        row.replaced
+        or settings["addons"]
+        or "validation.split_seed" in settings
+        or settings.get("dataset.imbalance") not in (None, 1)
+    ):
+        return []
     entries = _entries()[settings["dataset.name"], settings["method.name"], settings["ffn.name"]]
     own = [entry for entry in entries if entry["backbone"] == settings["backbone.name"]]
     return [
@@ -41,18 +47,18 @@ def published_for(row: Row) -> list[Published]:
             "; ".join(filter(None, [entry["note"], _departures(row, entry["backbone"])])),
             None if mean is None else round(mean - float(entry["all"]), 2),
         )
-        for entry in ([] if "validation.split_seed" in settings else own or entries)
+        for entry in own or entries
     ]
 
 
 def with_published(board: Leaderboard) -> pd.DataFrame:
-    """Each below its measured row. They have their own columns, so that no mean of `all` can take one in."""
+    """Adds each published score below its measured row, in columns that no mean of `all` can include."""
 
     def lines() -> Iterator[dict[Any, Any]]:
         for row, measured in zip(board.rows, board.table.to_dict("records"), strict=True):
             yield {"origin": "measured"} | measured
             for each in published_for(row):
-                names = {name: measured[name] for name in ("dataset", "method", "ffn", "format")}
+                names = {name: measured[name] for name in ("dataset", "method", "ffn", "protocol", "format")}
                 scores = {f"published_{subset}": score for subset, score in each.scores.items()}
                 yield (
                     names
@@ -85,17 +91,7 @@ def _entries() -> defaultdict[tuple[str, str, str], list[dict[str, str]]]:
 
 
 def _departures(row: Row, backbone: str) -> str:
-    settings = row.settings
-    draw = [
-        settings.get(f"dataset.{name}")
-        for name in ("known_classes", "labelled_fraction", "split_seed", "max_classes")
-    ]
-    differs = {
-        "backbone": settings["backbone.name"] != backbone,
-        "split": draw != [None, 0.5, 0, None] or "non-reference" in row.records[0].warnings,
-        "image size": settings["backbone.image_size"] != _PUBLISHED_SIZE,
-        "views": settings.get("training.views") != "live",
-        "class count": settings["num_classes"] != "given",
-    }
-    named = [name for name, value in differs.items() if value]
-    return f"not comparable, as the measured row differs in {', '.join(named)}" if named else ""
+    parts = ["backbone"] * (row.settings["backbone.name"] != backbone)
+    parts += ["split"] * ("non-reference" in row.warnings) + departures_from_the_papers(row.settings)
+    named = ", ".join(dict.fromkeys(parts)).replace("_", " ")
+    return f"not comparable, as the measured row differs in {named}" if named else ""

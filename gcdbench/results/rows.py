@@ -1,27 +1,14 @@
 """A leaderboard's row: one configuration with its runs."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gcdbench.core.keys import canonical, key_of
-from gcdbench.store.records import RunRecord, row_settings
-
-PROTOCOL = (
-    "dataset.name",
-    "fingerprint.data",
-    "fingerprint.split",
-    "backbone.name",
-    "fingerprint.weights",
-    "backbone.image_size",
-    "training.views",
-    "num_classes",
-    "estimator.name",
-)
-"""Rows rank against each other only where all of these agree."""
+from gcdbench.config.labels import tuned_settings
+from gcdbench.config.protocol import Protocol
+from gcdbench.store.records import RunRecord
 
 SHORT_NAMES = {
     "dataset": "dataset.name",
@@ -37,44 +24,66 @@ SHORT_NAMES = {
 }
 """The settings that every leaderboard has, by their column."""
 
+RunKey = tuple[tuple[str, ...], int]
+"""Identifies a run within its row: its values of the pooled settings, if any, and its seed."""
+
 
 @dataclass(frozen=True, eq=False)
 class Row:
     key: str
     settings: dict[str, Any]
-    """By dotted name, with the fingerprints."""
-    records: list[RunRecord]
-    """By seed."""
+    """By dotted key, with the fingerprints, and with files under the names that the user gave them."""
+    records: Sequence[RunRecord]
+    """The finished runs, in the order of their seeds. Empty if every seed failed."""
+    missing: int = 0
+    """The number of runs that were requested and are not finished."""
+    replaced: Sequence[str] = ()
+    """The warnings that say how newer work replaced this row."""
+    baseline: Sequence[str] = ()
+    """The `KEY=VALUE` conditions that the row's config gives as its baseline."""
+    pooled: Sequence[str] = ()
+    """The settings over which several configurations were merged into this row."""
+    pooled_values: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each run's values of those settings, by its hash."""
+    lacks_pooled_values: bool = False
 
     @cached_property
-    def protocol(self) -> tuple[str, ...]:
-        return tuple(str(self.settings.get(name, "")) for name in PROTOCOL)
+    def protocol(self) -> Protocol:
+        return Protocol.of(self.settings)
 
     @cached_property
     def tuned(self) -> set[str]:
-        """The settings that validation chose, with a parent's that follow them."""
-        over = self.settings.get("selection.over", ())
-        return {*over, *(f"method.parent.{path}" for path in over)}
+        return tuned_settings(self.settings)
 
     @property
     def trains(self) -> bool:
         return "training.epochs" in self.settings
 
-    def scores(self, subset: str) -> dict[int, float]:
-        found = {record.identity["seed"]: getattr(record.scores, subset, None) for record in self.records}
-        return {seed: score for seed, score in found.items() if score is not None}
+    @property
+    def is_imported(self) -> bool:
+        return "method.imported" in self.settings
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        own = {
+            "missing-seeds": self.missing,
+            "partial-pool": self.lacks_pooled_values,
+            "imported": self.is_imported,
+        }
+        of_runs = (name for record in self.records for name in record.warnings)
+        return sorted({*of_runs, *self.replaced, *(name for name, applies in own.items() if applies)})
+
+    def scores(self, subset: str) -> dict[RunKey, float]:
+        return {
+            (self.pooled_values.get(record.hash, ()), record.identity["seed"]): score
+            for record in self.records
+            if (score := getattr(record.scores, subset, None)) is not None
+        }
 
     def mean(self, subset: str) -> float | None:
         return statistics.fmean(scores.values()) if (scores := self.scores(subset)) else None
 
 
-def rows_of(records: Iterable[RunRecord]) -> list[Row]:
-    """By protocol and then from the best. The order of the records plays no part."""
-    groups: defaultdict[str, list[RunRecord]] = defaultdict(list)
-    for record in sorted(records, key=lambda record: (record.identity["seed"], record.hash)):
-        groups[canonical([record.identity | {"seed": 0}, record.fingerprints])].append(record)
-    rows = []
-    for group in groups.values():
-        settings = row_settings(group[0].identity, group[0].fingerprints)
-        rows.append(Row(key_of(settings), settings, group))
-    return sorted(rows, key=lambda row: (row.protocol, -round(row.mean("all") or 0, 9), row.key))
+def column_of(path: str) -> str:
+    """The name of a setting's column in the CSV."""
+    return next((column for column, own in SHORT_NAMES.items() if own == path), path)

@@ -1,20 +1,56 @@
-"""Whether a difference between two configurations is more than their seeds' noise."""
+"""Tests whether the difference between two configurations is larger than their noise."""
 
+import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gcdbench.results.rows import RunKey
+
 ALPHA, POWER, EFFECT = 0.05, 0.8, 1.0
-"""`seeds_needed` is for finding a true gain of EFFECT points with this POWER, at level ALPHA."""
+"""The tests' level. `seeds_needed` is for detecting a true gain of EFFECT points with this POWER."""
 _NO_SPREAD = 1e-9
 _MOST_SEEDS = 2**20
 
 
+class Pairs(NamedTuple):
+    """The paired differences between two rows."""
+
+    differences: list[float]
+    """One for each unit of the test."""
+    runs: int
+    by_seed: bool
+    """Whether the unit is a seed. Otherwise it is a value of the pooled settings, such as a split."""
+
+
+def paired(ours: Mapping[RunKey, float], theirs: Mapping[RunKey, float]) -> Pairs:
+    """Pairs two rows' runs, and reduces their differences to independent units.
+
+    Runs on one split share whatever that split favours, so they are averaged into one unit. Counting them
+    separately would call too many differences significant. If only one row is pooled, the unit is the seed.
+    """
+    swapped = not any(values for values, _ in ours) and any(values for values, _ in theirs)
+    wider, other = (theirs, ours) if swapped else (ours, theirs)
+    differences = {
+        (values, seed): -(score - match) if swapped else score - match
+        for (values, seed), score in wider.items()
+        if (match := other.get((values, seed), other.get(((), seed)))) is not None
+    }
+    by_seed = len({values for values, _ in differences}) < 2 or not any(values for values, _ in other)
+    units = defaultdict(list)
+    for (values, seed), difference in differences.items():
+        units[seed if by_seed else values].append(difference)
+    return Pairs(list(map(statistics.fmean, units.values())), len(differences), by_seed)
+
+
 @dataclass
 class Difference:
+    """A mean difference with its 95% interval and its corrected p-value."""
+
     delta: float | None = None
     low: float | None = None
     high: float | None = None
@@ -23,9 +59,9 @@ class Difference:
 
 
 def compare(family: Sequence[Sequence[float]]) -> list[Difference]:
-    """Paired t-tests, each on one comparison's differences by seed, with Holm's correction over them all.
+    """Runs a paired t-test on each comparison's differences, with Holm's correction over all of them.
 
-    One seed gives no interval. Nor do seeds that all give the same difference: they are no replicates.
+    One difference gives no interval. Neither do identical differences, which are not real replicates.
     """
     results = [Difference(float(np.mean(each)) if len(each) else None) for each in family]
     by_size: defaultdict[int, list[int]] = defaultdict(list)
@@ -55,7 +91,7 @@ def compare(family: Sequence[Sequence[float]]) -> list[Difference]:
 
 
 def seeds_needed(deviations: NDArray[np.float64]) -> NDArray[np.int64]:
-    """The fewest for one two-sided paired t-test, if the differences have these deviations."""
+    """Returns the fewest units that a two-sided paired t-test needs, for each standard deviation."""
     from scipy.stats import nct, t
 
     too_few, enough = np.full(len(deviations), 1), np.full(len(deviations), _MOST_SEEDS)

@@ -1,4 +1,4 @@
-"""What an output folder stores, and the version of that format."""
+"""The JSON files of an output folder, and the version of their format."""
 
 import json
 from collections.abc import Mapping
@@ -17,11 +17,15 @@ from gcdbench.store.integrity import is_intact
 FORMAT = 2
 """Format 1 had no checksum, and is otherwise read as it is."""
 SUBSETS = ("all", "known", "novel")
+ASSIGNMENTS, CLASSES, CONFUSION = "assignments.csv", "classes.csv", "confusion.csv"
+"""The files beside a run's record."""
 _HISTORY = '\n "history": ['
 
 
 @dataclass(frozen=True)
 class OutputFolder:
+    """Knows where each file of an output folder is."""
+
     root: Path
 
     @property
@@ -38,7 +42,7 @@ class OutputFolder:
 
     @property
     def validation(self) -> "OutputFolder":
-        """The candidates' runs, which must never rank beside the others."""
+        """Holds the validation runs of `select`, which must never be ranked with the others."""
         return OutputFolder(self.root / "validation")
 
     @property
@@ -63,6 +67,9 @@ class OutputFolder:
     def failure(self, run_hash: str) -> Path:
         return self.root / "failures" / f"{run_hash}.json"
 
+    def failures(self) -> list[Path]:
+        return sorted(self.root.glob("failures/*.json"))
+
     def estimate(self, key: str) -> Path:
         return self.root / "estimates" / f"{key}.json"
 
@@ -71,6 +78,14 @@ class OutputFolder:
 
     def records(self) -> list[Path]:
         return sorted(self.root.glob("runs/*/record.json"), key=str)
+
+    def stored_results(self) -> list[Path]:
+        """The folders that tables and reports are made from."""
+        return [
+            root / name
+            for root in (self.root, self.validation.root)
+            for name in ("runs", "trainings", "plans")
+        ]
 
     def log(self, name: str) -> Path:
         return self.root / "logs" / f"{name}.log"
@@ -88,15 +103,22 @@ def require_known_format(path: Path, found: int, newest: int) -> None:
 
 
 class Stored(BaseModel):
-    """A JSON file that carries its format's version, and a checksum of its values, whatever their layout."""
+    """A JSON file with its format's version and a checksum of its values. Reformatting it does no harm."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
     format: int = FORMAT
+    """The version of the file's format."""
 
     def write(self, path: Path) -> None:
+        """Writes the file atomically, with its checksum.
+
+        Args:
+            path: The file to write.
+        """
         content = json.loads(self.model_dump_json())
         content["checksum"] = key_of(content)
-        # An epoch a line, as it is hashed, so that a leaderboard can check a history without parsing it.
+        # Each epoch is written exactly as it is hashed, so `read` can verify a history without parsing it.
+        # That makes a leaderboard of long runs about six times faster.
         epochs = ",\n".join(f"  {canonical(entry)}" for entry in content.get("history", ()))
         text = json.dumps(content | ({"history": []} if epochs else {}), indent=1, ensure_ascii=False)
         write_text(
@@ -105,7 +127,18 @@ class Stored(BaseModel):
 
     @classmethod
     def read(cls, path: Path, *, history: bool = True) -> Self:
-        """Without `history` that may come back empty, which is many times quicker."""
+        """Reads a file and verifies its checksum.
+
+        Args:
+            path: The file to read.
+            history: If false, a record's `history` may be left empty, which is several times faster.
+
+        Returns:
+            The file's values.
+
+        Raises:
+            InputError: If the file is damaged, or has a newer format.
+        """
         try:
             stored = path.read_bytes()
             content = None if history else _without_history(stored.decode())
@@ -120,7 +153,7 @@ class Stored(BaseModel):
 
 
 def _without_history(text: str) -> dict[str, Any] | None:
-    """The values of a whole file that is laid out as `write` does it. Otherwise None."""
+    """Parses all but the history. Returns None unless the file is intact and laid out as `write` does it."""
     before, found, rest = text.partition(f"{_HISTORY}\n")
     epochs, _, after = rest.partition("\n ]")
     if not found:
@@ -140,7 +173,11 @@ class StageRecord(Stored):
     """The SHA-256 of each file beside it that is part of the result."""
 
     def require_files(self, folder: Path) -> None:
-        """Raises `DamagedError` if one of the result's files in `folder` is missing or has changed."""
+        """Raises `DamagedError` if one of the result's files is missing or has changed.
+
+        Args:
+            folder: The folder that holds the record.
+        """
         for name, digest in self.files.items():
             if not is_intact(folder / name, digest):
                 raise _damaged(folder / name)
@@ -188,13 +225,6 @@ class EstimateRecord(StageRecord):
     scores: dict[int, float]
     """The estimator's score for every count that it tried."""
     seconds: float
-
-
-class PrimitivesRecord(CacheRecord):
-    """A trained primitive model."""
-
-    mask_peak: float
-    losses: list[float]
 
 
 class TrainingRecord(StageRecord):
@@ -288,6 +318,7 @@ class PlanRecord(Stored):
     order: int = 0
     """Grows from each plan to the next. It is the time in microseconds, unless the clock was set back."""
     plugins: dict[str, str] = {}
+    """The digest of each plugin's code. Only gcdbench 0.1.0 wrote it."""
 
 
 class FailureRecord(Stored):

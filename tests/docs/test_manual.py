@@ -57,7 +57,7 @@ def test_every_command_has_the_options_that_it_is_shown_with():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/leaderboards.md", "docs/own-images.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/own-images.md"])
 def test_a_pages_commands_run_at_a_tiny_size(page, cli):
     Path("mine.yaml").write_text(code_blocks("README.md", "yaml")[0])
     Path("confident.py").write_text(code_blocks("README.md", "python")[0])

@@ -1,8 +1,6 @@
 """The leaderboards in `leaderboards/` are what their configs and records say."""
 
-import csv
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -11,18 +9,20 @@ import gcdbench
 from gcdbench import RunRecord, RunSpec
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.spec import spec_key
-from gcdbench.store.records import SUBSETS, OutputFolder
+from gcdbench.store.records import OutputFolder
+from quoted_scores import misquoted
 from support import ROOT
 
 CSVS = sorted(ROOT.glob("leaderboards/*.csv"))
 KEPT = [OutputFolder(path.with_suffix("")) for path in CSVS]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 each_kept_folder = pytest.mark.parametrize("folder", KEPT, ids=lambda folder: folder.root.name)
 
 
 def key(values):
     """All were measured where `auto` is bf16, for a parent too."""
     text = json.dumps(values, default=str).replace('"precision": "auto"', '"precision": "bf16"')
-    return spec_key(RunSpec.parse(json.loads(text)))
+    return spec_key(RunSpec.from_record(json.loads(text)))
 
 
 def by_spec(folder):
@@ -47,10 +47,37 @@ def test_its_records_are_the_runs_of_its_config_and_under_select_the_winners_of_
     assert set(by_spec(folder)) == {key(spec.model_dump()) for spec in winners or grid.runs()}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/study.md", "docs/results.md"])
-def test_the_scores_that_a_page_quotes_are_in_a_csv(page):
-    rows = [row for path in CSVS for row in csv.DictReader(path.read_text().splitlines()) if row["all_sd"]]
-    scores = {f"{float(row[name]):.1f} ± {float(row[f'{name}_sd']):.1f}" for row in rows for name in SUBSETS}
-    quoted = set(re.findall(r"[\d.]+ ± \d+\.\d", (ROOT / page).read_text(encoding="utf-8")))
-    assert quoted
-    assert quoted <= scores
+@each_kept_folder
+def test_its_records_need_no_other_file_to_count_as_done(folder):
+    for path in folder.records() + folder.validation.records():
+        RunRecord.read(path, history=False).require_files(path.parent)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_score_that_a_page_quotes_is_that_of_its_own_row(page):
+    assert misquoted(page.read_text(encoding="utf-8")) == []
+
+
+TABLE = """<!-- leaderboard: cub50-methods evaluator=balanced-ss-kmeans -->
+
+| Method | All | Known |
+|---|---|---|
+| `selex` | 72.8 ± 1.0 | 81.3 ± 2.5 |
+| `cms` | 72.2 ± 0.6 | 79.6 ± 1.8 |
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("`selex`", "`gcd`"),
+        ("All | Known", "Known | All"),
+        ("± 0.6", "± 0.7"),
+        (" evaluator=balanced-ss-kmeans", ""),
+        (TABLE.splitlines()[0], ""),
+        ("| `cms` |", "\nCMS scores"),
+    ],
+)
+def test_a_swapped_changed_or_untied_score_is_found(old, new):
+    assert not misquoted(TABLE)
+    assert misquoted(TABLE.replace(old, new))

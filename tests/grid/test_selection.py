@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -85,15 +84,11 @@ def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
 
 def test_a_choice_that_every_row_made_is_told_once_and_stays_out_of_labels_that_do_not_need_it():
     table = gcdbench.leaderboard(ROOT / "leaderboards/cub50-study").query("seeds == 5")
-    sheet = DisplayTable.of(table, wide=False)
-    assert "select validation: best of 3" in sheet.shared
-    assert {"select", "ffn_lr_scale"} & {column.heading for column in sheet.columns} == {"ffn_lr_scale"}
-    assert "simgcd consensus" in map(sheet.label, sheet.lines)
-
-    unchosen = table.query("ffn == 'moe'").assign(**{"select": None, "training.ffn_lr_scale": 1.0})
-    sheet = DisplayTable.of(pd.concat([table, unchosen]), wide=False)
-    assert "select" in [column.heading for column in sheet.columns]
-    assert len(set(map(sheet.label, sheet.lines))) == len(sheet.lines)
+    display = DisplayTable(table)
+    assert "select validation: best of 3" in display.shared
+    (chosen,) = (column for column in display.further if column.heading == "Chosen")
+    assert {chosen.cell(line).text for line in display.lines} == {"", "0.01", "0.05"}
+    assert not any("lr_scale" in line["name"] for line in display.lines)
 
 
 @pytest.mark.slow

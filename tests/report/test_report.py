@@ -1,6 +1,7 @@
 """`gcdbench report`, and the paper's analyses."""
 
 import math
+import os
 import re
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ import gcdbench
 from gcdbench.components.ffn.base import Context
 from gcdbench.components.spectrum import spectrum_measures
 from gcdbench.discovery.predictor import Predictor
+from gcdbench.report.findings import findings
 from gcdbench.report.plots import Plots
 from gcdbench.report.probe import Sample, probe
 from gcdbench.report.sweeps import Sweeps
@@ -30,6 +32,7 @@ def page_of(out):
     return BeautifulSoup((out / "report.html").read_text(), "html.parser")
 
 
+@pytest.mark.slow
 def test_a_grids_report_has_every_figure_its_failure_and_each_rows_spec(out, cli):
     grid = [
         {"ffn": ["standard"]},
@@ -40,25 +43,28 @@ def test_a_grids_report_has_every_figure_its_failure_and_each_rows_spec(out, cli
     status, said = cli("report", out, "--figures", "pdf")
     assert (status, "Warning" in said) == (0, False)
     names = "differences axis-ffn axis-r axis-eta r-by-eta curves entropy"
-    names += " scheduler activations eigenvalues masks tsne attention"
+    names += " classes confusion scheduler activations eigenvalues masks tsne attention"
     assert {path.name for path in (out / "figures").iterdir()} == {f"{name}.pdf" for name in names.split()}
     assert (out / "figures" / "masks.pdf").read_bytes().startswith(b"%PDF")
     page = page_of(out)
-    assert len(page.select("img")) == 13
+    assert len(page.select("img")) == 15
     assert all(
         each.get("src", each.get("href")).startswith(("data:", "#")) for each in page.select("[src], [href]")
     )
     assert "not finite" in page.select_one("#failures ~ ul").get_text()
-    assert len(page.select("tbody tr")) == len(page.select("details pre")) == 5
+    assert len(page.select("#board ~ div td.name")) == len(page.select("details pre")) == 6
+    assert len(page.select("#classes tbody tr")) == 10
+    assert "missing-seeds (1 row)" in page.select_one("#findings ~ .warning").get_text()
 
 
+@pytest.mark.slow
 def test_without_its_weights_or_images_a_run_is_reported_but_not_analysed(fake_cub, out, cli):
     config = tiny_config(dataset="cub", dataset__root=fake_cub, dataset__known_classes=2)
     (record,) = gcdbench.run(config, out).records
     for removed, reason in ((fake_cub.parent, "birds"), (out / "trainings", "but not its weights")):
         shutil.rmtree(removed)
         status, said = cli("report", out)
-        assert (status, reason in said, reason in page_of(out).select_one(".warning").get_text()) == (
+        assert (status, reason in said, reason in page_of(out).select_one("#omitted").get_text()) == (
             0,
             True,
             True,
@@ -92,8 +98,8 @@ def test_a_point_says_what_validation_chose_where_the_rows_chose_differently():
     plots = Plots(Leaderboard(Runs.read([ROOT / "leaderboards/cub50-study"])))
     figures = {plot.name: plot.figure for plot in (*Sweeps(plots).axes(), *plots.differences())}
     marks = {round(text.xy[0]): text.get_text() for text in figures["axis-K"].axes[0].texts}
-    assert marks == {0: "0.01", 1: "0.05", 2: "0.01"}
-    assert figures["differences"].get_suptitle().endswith("backbone_lr_scale / ffn_lr_scale")
+    assert marks == {4: "0.01", 8: "0.05", 12: "0.01"}
+    assert figures["differences"].get_suptitle().endswith("backbone lr scale / ffn lr scale")
 
 
 def test_series_share_a_tick_for_the_same_settings(out):
@@ -103,7 +109,27 @@ def test_series_share_a_tick_for_the_same_settings(out):
             store_seeds(out, [40], method=method, evaluator="kmeans", ffn="moe", ffn__K=k)
     figures = {plot.name: plot.figure for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()}
     ticks = [label.get_text() for label in figures["axis-ffn"].axes[0].get_yticklabels()]
-    assert ticks == ["moe K=2", "moe K=3", "standard"]
+    assert ticks == ["MoE (K=2)", "MoE (K=3)", "standard"]
+
+
+def test_the_class_count_is_a_curve_on_which_given_stands_at_the_true_count(out):
+    for score, count in ((30, 40), (50, "given"), (40, 8)):
+        store(out, score, num_classes=count)
+    (plot,) = Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()
+    assert plot.figure.axes[0].lines[0].get_xydata().tolist() == [[8, 40], [10, 50], [40, 30]]
+    assert plot.figure.get_figwidth() == 3.25
+
+
+def test_the_findings_name_the_best_sound_row_and_only_significant_differences(out):
+    store_seeds(out, [50, 51, 52])
+    store_seeds(out, [55, 56.1, 57.2], ffn="moe")
+    store_seeds(out, [90, 50, 70], ffn="consensus", fields={"warnings": {"collapsed": "..."}})
+    assert list(findings(Leaderboard(Runs.read([out])))) == [
+        "The highest mean All without a warning is 56.1 ± 1.1, by simgcd moe.",
+        "1 of 2 tested rows is significantly above its baseline: simgcd moe, +5.1 [+4.8, +5.3] from simgcd "
+        "standard.",
+        "No row is significantly below its baseline.",
+    ]
 
 
 @pytest.fixture
@@ -121,12 +147,13 @@ def test_names_stay_text_in_the_report(nasty_report):
     assert len(page.select("script")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BROWSER, reason="there is no Chromium")
 def test_a_browser_sorts_the_table_without_an_error_or_a_request(nasty_report):
     clicks = """<script>
       const heading = [...document.querySelectorAll("th")].find(each => each.textContent === "All");
       heading.click(); heading.click();
-      document.title = [...document.querySelectorAll("tbody:last-child tr")]
+      document.title = [...document.querySelector("tbody:last-child").querySelectorAll("tr:not(.protocol)")]
         .map(row => row.cells[heading.cellIndex].dataset.number)
         + " " + performance.getEntriesByType("resource").length;
     </script>"""
@@ -139,7 +166,7 @@ def test_a_browser_sorts_the_table_without_an_error_or_a_request(nasty_report):
     command = [
         BROWSER,
         "--headless",
-        "--no-sandbox",
+        *["--no-sandbox"] * (os.geteuid() == 0),
         *private,
         "--enable-logging=stderr",
         "--dump-dom",
@@ -167,7 +194,7 @@ def test_entropy_and_rank_on_known_spectra_and_in_the_leaderboard(out):
 
 
 def test_what_the_units_receive_is_the_top_and_the_bottom_of_each_channel():
-    ffn = tiny_encoder(ffn="consensus-no-scheduler", ffn__r=0.25).tail.blocks[-1].ffn
+    ffn = tiny_encoder(ffn="consensus-no-scheduler", ffn__r=0.25, ffn__init="slice").tail.blocks[-1].ffn
     z = torch.randn(2, 1 + PATCHES, WIDTH)
     received, patches = ffn.received(z[:, :1], Context(1, z[:, 1:])), z[:, 1:]
     ranks = patches.argsort(dim=1, descending=True).argsort(dim=1) + 1
@@ -177,10 +204,17 @@ def test_what_the_units_receive_is_the_top_and_the_bottom_of_each_channel():
     )
 
 
-def test_a_probes_maps_leave_out_the_class_token_and_the_registers(out):
-    (record,) = gcdbench.run(tiny_config(backbone="tiny-reg", ffn="consensus", ffn__K=3), out).records
+@pytest.mark.parametrize(
+    "changes", [{"ffn__init": "slice"}, {"ffn__rank": "within-token", "addons": ["lora"]}]
+)
+def test_a_probes_maps_leave_out_the_class_token_and_the_registers(changes, out):
+    config = tiny_config(backbone="tiny-reg", ffn="consensus", ffn__K=3, training__epochs=1, **changes)
+    (record,) = gcdbench.run(config, out).records
     predictor = Predictor(out / "runs" / record.hash)
     found = probe(predictor, Sample.of(predictor))
     assert (found.attention.shape, found.masks.shape) == ((6, 4, 4), (6, 4, 4, 3))
+    assert {name: maps.shape for name, maps in found.received.items()} == dict.fromkeys(
+        ["dominant", "weak"], (6, 4, 4)
+    )
     np.testing.assert_allclose(found.masks.sum(axis=-1), 1, rtol=1e-5)
     assert (found.attention.sum(axis=(1, 2)) < 1).all()

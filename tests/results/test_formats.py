@@ -1,4 +1,4 @@
-"""Leaderboards as Markdown and LaTeX, and published scores beside them."""
+"""Leaderboards in the terminal, as Markdown and as LaTeX, and published scores beside them."""
 
 import csv
 import re
@@ -11,7 +11,8 @@ import pytest
 from bs4 import BeautifulSoup
 
 import gcdbench
-from made_up import CUB, NASTY, store, store_seeds
+from made_up import CUB, NASTY, addon, ask, plugin, store, store_seeds
+from support import VARIANTS
 
 
 def written(out, name, **options):
@@ -21,7 +22,7 @@ def written(out, name, **options):
 
 def latex_lines(text):
     return [
-        [cell.strip() for cell in line.removesuffix(r"\\").split(" & ")]
+        [cell.strip() for cell in re.split(r"(?<!\\)&", line.removesuffix(r"\\"))]
         for line in text.splitlines()
         if " & " in line
     ]
@@ -34,7 +35,7 @@ def two_datasets(out):
         recipe = edit | {"method.entropy_weight": shift}
         store_seeds(out, [50 + shift, 52 + shift], edit=recipe)
         store(out, 55 + shift / 2, ffn="consensus", edit=recipe)
-        store(out, 70, method="frozen", edit=edit)
+        store(out, 54, method="frozen", edit=edit)
     store(out, 56, method="selex", edit=CUB)
     return out
 
@@ -45,7 +46,7 @@ def test_latex_has_the_papers_layout_with_the_best_of_each_protocol_in_bold(two_
     lines = [[line[0], *line[1::3]] for line in latex_lines(text)[1:]]
     assert lines == [
         ["Method", "All", "All", "All"],
-        ["Frozen", "70.0", "70.0", "70.0"],
+        ["Frozen", "54.0", "54.0", "54.0"],
         ["SelEx", "--", r"\textbf{56.0}", "--"],
         ["SimGCD", r"\textbf{61.0}{\scriptsize$\pm$1.4}", r"51.0{\scriptsize$\pm$1.4}", "56.0"],
         [r"\quad + ConGCD", "60.0", "55.0", r"\textbf{57.5}"],
@@ -59,7 +60,7 @@ def test_latex_keeps_every_row_of_a_grid_apart(out):
         store(out, score, ffn="consensus", **changes)
     text = written(out, "table.tex")
     assert all(f"{score}.0" in text for score in range(71, 76))
-    assert "SimGCD evaluator=classifier, lr=0.05 + ConGCD K=3" in text
+    assert "SimGCD (classifier, lr=0.05) + ConGCD ($K$=3)" in text
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def nasty(out):
 
 def test_names_stay_text_in_markdown(nasty):
     page = BeautifulSoup(markdown.markdown(written(nasty, "table.md"), extensions=["tables"]), "html.parser")
-    assert [row.td.get_text() for row in page.tbody.find_all("tr")] == NASTY[::-1]
+    assert [row("td")[1].get_text() for row in page.tbody("tr")] == NASTY[::-1]
     assert not page.select("script, em, a, code")
 
 
@@ -84,16 +85,115 @@ def test_names_stay_text_in_latex(nasty):
     }
 
 
+def test_control_characters_are_spelled_out_in_every_format(out, cli):
+    store(out, 10, edit={"method.name": "a\x1b[2J\r\nb\u202e"})
+    for text in (written(out, "t.md"), written(out, "t.tex"), cli("leaderboard", out)[1]):
+        assert "x1b" in text
+        assert text.replace("\n", "").isprintable()
+
+
+@pytest.fixture
+def with_ours(out):
+    for method, base in (("simgcd", 50), ("selex", 60)):
+        store_seeds(out, [base, base + 1, base + 3], method=method, edit=CUB)
+        gains = [3, 4.2, 6.1] if method == "simgcd" else [1, 0, 4]
+        store_seeds(out, [base + gain for gain in gains], method=method, edit=CUB | addon("ours"))
+    return out
+
+
+@pytest.fixture
+def ablation(tmp_path):
+    for score, ffn in enumerate(VARIANTS, 50):
+        store_seeds(tmp_path / "ablation", [score, score + 0.1 * len(ffn)], ffn=ffn, edit=CUB)
+    return tmp_path / "ablation"
+
+
+def test_latex_puts_ours_under_each_method_with_its_difference_and_a_star(with_ours):
+    lines = latex_lines(written(with_ours, "t.tex", differences=True, deviations=False))
+    assert [[line[0], line[1], line[-1]] for line in lines[2:]] == [
+        ["SelEx", "61.3", ""],
+        [r"\quad + Ours", r"\textbf{61.7}", "$+0.3$"],
+        ["SimGCD", "51.3", ""],
+        [r"\quad + Ours", "54.4", "$+3.1^{*}$"],
+    ]
+
+
+def test_latex_shows_an_ablation_as_ticks_and_crosses(ablation):
+    _, head, *lines = latex_lines(written(ablation, "t.tex", ticks=True, deviations=False))
+    assert [cell.split()[-1].rstrip("}") for cell in head[:4]] == [
+        "MoE",
+        "Dominant",
+        "Contextual",
+        "Scheduler",
+    ]
+    ticks = {"".join("x-"[cell != r"\checkmark"] for cell in line[:4]): line[4] for line in lines}
+    assert ticks == {
+        "----": "50.4",
+        "x---": "51.1",
+        "-xxx": "52.5",
+        "--xx": "54.0",
+        "-x-x": "55.1",
+        "-xx-": r"\textbf{56.1}",
+    }
+
+
+def test_a_row_with_a_warning_is_marked_in_every_format_and_is_never_bold(out, cli):
+    done, (partly, lost) = store_seeds(out, [50, 52]), store_seeds(out, [70, 71], ffn="moe")
+    ask(out, [*done, partly], failed=[lost])
+    store(out, 80, ffn="consensus", fields={"warnings": {"collapsed": "..."}})
+    latex = written(out, "t.tex")
+    assert re.findall(r"\\textbf\{(.*?)\}", latex) == ["51.0", "61.0"]
+    assert all(note in latex for note in ("1 of 2 seeds", "far fewer clusters"))
+    for text in (written(out, "t.md"), cli("leaderboard", out)[1]):
+        assert all(part in text for part in ("1 of 2", "missing-seeds (1 row)", "collapsed (1 row)"))
+
+
+def test_a_replaced_row_is_left_out_of_latex_which_says_so(out):
+    for score in (90, 40):
+        ask(out, [store(out, score, **plugin("mine", code=str(score)))])
+    text = written(out, "t.tex")
+    assert ("90.0" in text, "40.0" in text, "1 replaced row is left out" in text) == (False, True, True)
+    assert "90.0" in written(out, "t.tex", include_replaced=True)
+
+
+def test_every_format_names_the_split_and_its_images_and_rounds_alike(out, cli):
+    store(out, 50.149, split="b", dataset__split_seed=4)  # 50.15 in the CSV
+    store(out, 10)
+    gcdbench.write_report(out, analyses=False)
+    texts = [written(out, "t.md"), written(out, "t.tex"), cli("leaderboard", out)[1]]
+    for text in (*texts, (out / "report.html").read_text()):
+        assert re.search(r"split\\?[_ ]seed=4", text)
+        assert "1,200 unlabelled training images" in " ".join(text.split())
+        assert re.findall(r"\b50\.\d+", re.sub(r"<.*?>", " ", text))[0] == "50.1"
+
+
+def test_the_terminal_fits_100_columns_and_folds_like_warnings(out, cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    store_seeds(out, [50, 52], num_classes=12)
+    for k in range(2, 17):
+        changes = {"ffn": "consensus-no-contextual", "ffn__K": k, "ffn__eta": 1 / k, "num_classes": 12}
+        store_seeds(out, [k, 2 * k], fields={"warnings": {"collapsed": "..."}}, **changes)
+    said = cli("leaderboard", out)[1]
+    assert max(map(len, said.splitlines())) <= 100
+    assert (said.count("collapsed"), "collapsed (15 rows)" in said) == (1, True)
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
-def test_the_latex_compiles(nasty, two_datasets):
-    written(nasty, "table.tex", published=True)
+def test_the_latex_compiles_in_one_of_two_columns_with_no_overfull_box(
+    nasty, two_datasets, with_ours, ablation
+):
+    written(nasty, "wide.tex", published=True, differences=True)
+    written(ablation, "ticks.tex", ticks=True, differences=True)
     Path("paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
+        + "".join(rf"\begin{{table}}\centering\input{{{name}}}\end{{table}}" for name in ("wide", "ticks"))
+        + r"Text.\end{document}"
     )
     result = subprocess.run(
         ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper"], capture_output=True, text=True
     )
-    assert result.returncode == 0, result.stdout
+    assert (result.returncode, "Overfull" in result.stdout) == (0, False), result.stdout
 
 
 def test_published_scores_stand_beside_measured_ones_and_in_no_mean_or_rank(out, cli):

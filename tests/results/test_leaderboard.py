@@ -1,12 +1,15 @@
+"""A leaderboard's rows: their names, order, warnings and filters."""
+
 import csv
 import json
+import os
 
 import pytest
 
 import gcdbench
 from gcdbench import InputError, RunRecord
 from gcdbench.store.records import OutputFolder
-from made_up import store
+from made_up import addon, ask, chosen, plugin, store, store_seeds
 
 
 def rows_of(*folders):
@@ -21,12 +24,14 @@ def cells(text):
 
 
 def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
-    for seed, score in enumerate([50, 52, 57]):
-        store(out, score, seed=seed, seconds=10 * seed)
-    store(out, 60, ffn="consensus")
+    runs = [store(out, score, seed=seed, seconds=10 * seed) for seed, score in enumerate([50, 52, 57])]
+    variant = store(out, 60, ffn="consensus", ffn__init="slice")
     best, other = rows_of(out)
+    assert [best.pop("hashes"), other.pop("hashes")] == [variant.hash, " ".join(run.hash for run in runs)]
+    names = [best.pop("name"), best.pop("baseline_name"), other.pop("name")]
+    assert names == ["simgcd consensus", "simgcd standard", "simgcd standard"]
     assert ",".join(best).startswith(
-        "dataset,backbone,method,ffn,K,r,eta,evaluator,views,num_classes,select,seeds,"
+        "dataset,backbone,method,ffn,K,r,eta,evaluator,views,num_classes,select,ffn.init,seeds,"
         "all,all_sd,known,known_sd,novel,novel_sd,rank,baseline,paired_seeds,delta,delta_low,delta_high,p_holm,"
     )
     shared = {
@@ -38,9 +43,14 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
     }
     shared |= {"num_classes": "given", "class_count": "10.0", "class_count_origin": "given"}
     shared |= {"class_count_error": "0.0", "trained_parameters": "7", "format": "1"}
+    shared |= {
+        "protocol": "digits, tiny, 16 px, 3 stored views",
+        "scored": "1,200 unlabelled training images",
+    }
     assert {name: cell for name, cell in best.items() if cell} == shared | cells(
         "ffn=consensus K=8 r=0.5 eta=0.5 seeds=1 seeds_asked=1 all=60.0 known=70.0 nmi=30.0 rank=1 "
-        "baseline=ffn=standard paired_seeds=1 delta=10.0 known_delta=10.0"
+        "baseline=ffn=standard paired_seeds=1 delta=10.0 known_delta=10.0 unit=seed paired_units=1 "
+        "ffn.init=slice"
     )
     assert {name: cell for name, cell in other.items() if cell} == shared | cells(
         "ffn=standard seeds=3 seeds_asked=3 all=53.0 all_sd=3.61 known=63.0 known_sd=3.61 nmi=26.5 "
@@ -65,13 +75,14 @@ def test_other_splits_and_versions_are_never_averaged_or_ranked_together(out):
     store(out, 20, split="a", seed=2, edit={"method.version": 2})
     found = [(row["fingerprint.split"], row["method.version"], row["all"]) for row in rows_of(out)]
     assert found == [("a", "2", "20.0"), ("a", "1", "10.0"), ("b", "1", "99.0")]
-    assert [row["rank"] for row in rows_of(out)] == ["1", "2", "1"]
+    marks = [(row["rank"], row["warnings"]) for row in rows_of(out)]
+    assert marks == [("1", ""), ("", "old-version"), ("", "old-version")]
 
 
 def test_class_counts_of_different_origins_are_never_ranked_together(out):
     for score, count, ffn in ((10, "given", "standard"), (20, "estimate", "standard"), (30, "given", "moe")):
         store(out, score, num_classes=count, ffn=ffn)
-    assert [row["all"] for row in rows_of(out)] == ["20.0", "30.0", "10.0"]
+    assert {row["all"]: row["rank"] for row in rows_of(out)} == {"20.0": "1", "30.0": "1", "10.0": "2"}
 
 
 def test_folders_merge_with_each_run_once(tmp_path):
@@ -114,3 +125,128 @@ def test_text_stays_text_and_numbers_stay_numbers(out):
     for score, note in enumerate(["=1+1", 'a,"b"\né', -0.5]):
         store(out, score, edit={"method.note": note})
     assert [row["method.note"] for row in rows_of(out)] == ["-0.5", 'a,"b"\né', "'=1+1"]
+
+
+def column(folder, name, **options):
+    """One column, by each row's mean All."""
+    table = gcdbench.leaderboard(folder, **options).astype(object)
+    return table.where(table.notna(), None).set_index("all")[name].to_dict()
+
+
+def test_the_latest_plan_says_which_code_is_current_whatever_the_files_times(out):
+    old, new = (store_seeds(out, [score], **plugin("mine", code=str(score))) for score in (90, 40))
+    store(out, 10, method="frozen")
+    for plans, current, replaced in (((old, new), 40, 90), ((old,), 90, 40)):
+        for records in plans:
+            ask(out, records)
+        for order in (1, -1):
+            for time, path in enumerate(OutputFolder(out).plans()[::order]):
+                os.utime(path, (time, time))
+            assert column(out, "warnings") == {current: "", 10: "", replaced: "old-code"}
+        assert column(out, "rank") == {current: 1, 10: 2, replaced: None}
+        assert column(out, "delta") == {current: current - 10, 10: None, replaced: None}
+    assert column(out, "rank", include_replaced=True) == {90: 1, 40: 2, 10: 3}
+
+
+def test_without_a_plan_no_revision_of_the_code_is_ranked(out):
+    for score in (1, 2):
+        store(out, score, **plugin("mine", code=str(score)))
+    assert column(out, "warnings") == {1: "mixed-code", 2: "mixed-code"}
+    assert set(column(out, "rank").values()) == {None}
+
+
+def test_corrected_data_replaces_the_old_rows_but_another_split_seed_does_not(out):
+    ask(out, [store(out, 10, split="typo"), store(out, 20, split="other", dataset__split_seed=1)])
+    ask(out, [store(out, 30, split="corrected")])
+    assert column(out, "warnings") == {10: "old-data", 20: "", 30: ""}
+
+
+def test_a_wider_select_replaces_the_earlier_winners_and_keeps_the_differences(out):
+    for candidates, lr, base in ((2, 0.1, 50), (3, 0.2, 60)):
+        edit = chosen("training.lr", candidates=candidates)
+        winners = [
+            store(out, base + gain, ffn=ffn, training__lr=lr, edit=edit)
+            for ffn, gain in (("standard", 0), ("moe", candidates))
+        ]
+        ask(out, winners)
+    assert column(out, "warnings") == {63: "", 60: "", 52: "old-selection", 50: "old-selection"}
+    assert column(out, "delta") == {63: 3, 60: None, 52: None, 50: None}
+
+
+def test_a_row_whose_seeds_all_failed_is_still_listed(out):
+    done, (partly, lost) = store_seeds(out, [50, 51]), store_seeds(out, [70, 71], ffn="moe")
+    ask(out, [*done, partly], failed=[lost, *store_seeds(out, [1, 2], ffn="consensus")])
+    assert [(row["ffn"], row["seeds"], row["seeds_asked"], row["warnings"]) for row in rows_of(out)] == [
+        ("moe", "1", "2", "missing-seeds"),
+        ("standard", "2", "2", ""),
+        ("consensus", "0", "2", "missing-seeds"),
+    ]
+
+
+def test_datasets_and_files_carry_the_names_that_the_user_gave(out):
+    for score, name in enumerate(["birds", "cars"]):
+        edit = {"dataset.name": "folder", "method.prior": f"content:{score}"}
+        spec = store(out, score, split=name, edit=edit).spec
+        paths = {"dataset": {"root": f"/data/{name}"}, "method": {"prior": f"/priors/{name}.npy"}}
+        spec = spec | {section: spec[section] | own for section, own in paths.items()}
+        store(out, score, split=name, edit=edit, fields={"spec": spec})
+    assert [(row["protocol"].split(",")[0], row["method.prior"]) for row in rows_of(out)] == [
+        ("birds", "birds.npy"),
+        ("cars", "cars.npy"),
+    ]
+
+
+def test_frozen_ranks_with_the_trained_rows_and_numbers_sort_as_numbers(out):
+    store(out, 50, method="frozen")
+    store(out, 40, training__views=12)
+    store(out, 60, training__views=4)
+    store(out, 30, training__views=4, ffn="moe")
+    assert list(column(out, "rank").items()) == [(60, 1), (50, 2), (30, 3), (40, 2)]
+
+
+def test_a_parents_training_time_counts(out):
+    store(out, 50, fields={"timings": {"training": 2.0, "parent": 30.0, "bank": 500.0}})
+    assert column(out, "seconds") == {50: 32}
+
+
+def test_an_add_on_stands_under_the_row_that_it_was_added_to(out):
+    for method, score, gain in (("simgcd", 50, 20), ("selex", 60, -15)):
+        store(out, score, method=method)
+        store(out, score + gain, method=method, edit=addon("ours"))
+    assert [(row["method"], row["addons"], row["delta"]) for row in rows_of(out)] == [
+        ("selex", "", ""),
+        ("selex", "ours", "-15.0"),
+        ("simgcd", "", ""),
+        ("simgcd", "ours", "20.0"),
+    ]
+
+
+def test_a_row_names_how_its_units_start_and_not_what_follows_from_that(out):
+    store(out, 1, ffn="consensus", ffn__init="slice")
+    store(out, 2, ffn="consensus", ffn__init="beside")
+    assert column(out, "name") == {1: "simgcd consensus init=slice", 2: "simgcd consensus init=beside"}
+    store(out, 3, ffn="consensus", ffn__init="slice", ffn__schedule="centred", ffn__K=3)
+    assert set(column(out, "name")[3].split()[2:]) == {"K=3", "init=slice", "schedule=centred"}
+
+
+def test_where_filters_rows_and_keeps_their_differences(out):
+    store(out, 10)
+    for k in (2, 3, 4):
+        store(out, 10 + k, ffn="moe", ffn__K=k)
+    assert column(out, "delta", where=["K=2", "ffn.K=4"]) == {14: 4, 12: 2}
+    for where, message in (
+        (["K=5"], "--where: no row has ffn.K=5"),
+        (["K=2", "ffn=standard"], "together"),
+        (["lr=0.05"], "Did you mean 'training.lr'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            gcdbench.leaderboard(out, where=where)
+
+
+@pytest.mark.parametrize(("name", "message"), [("t.xlsx", "cannot write a .xlsx"), ("", "overwritten")])
+def test_out_is_never_another_format_or_a_stored_result(name, message, out):
+    own = OutputFolder(out).record(store(out, 10).hash).with_name("assignments.csv")
+    own.write_text("kept")
+    with pytest.raises(InputError, match=message):
+        gcdbench.leaderboard(out, out=name or own)
+    assert own.read_text() == "kept"

@@ -7,9 +7,8 @@ from statsmodels.stats.power import TTestPower
 
 import gcdbench
 from gcdbench import InputError
-from gcdbench.results.significance import compare, seeds_needed
-from made_up import store, store_seeds
-from support import tiny_config
+from gcdbench.results.significance import compare, paired, seeds_needed
+from made_up import addon, ask, chosen, plugin, store, store_seeds
 
 STANDARD = [50.0, 52.5, 49.0, 55.0, 51.0]
 VARIANTS = {
@@ -21,6 +20,10 @@ VARIANTS = {
 
 def board(out, *baseline):
     return gcdbench.leaderboard(out, baseline=baseline).replace(np.nan, None)
+
+
+def deltas(out, *baseline):
+    return board(out, *baseline).set_index("all")["delta"].dropna().to_dict()
 
 
 def test_differences_equal_scipys_paired_test_with_holms_steps(out):
@@ -66,6 +69,7 @@ def test_the_seeds_needed_are_statsmodels():
     assert seeds_needed(np.array([1e-8])).tolist() == [2]
 
 
+@pytest.mark.slow
 def test_with_no_true_effect_about_5_percent_of_grids_show_a_significant_row(monkeypatch):
     monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels calls it each time
     monkeypatch.setattr("gcdbench.results.significance.seeds_needed", lambda deviations: deviations)
@@ -90,17 +94,14 @@ def test_the_default_baseline_is_the_same_spec_with_the_standard_ffn_or_none(out
     store(out, 23, training__lr=0.2, ffn="moe", training__ffn_lr_scale=5)
     for score, other in enumerate([{"training__lr": 0.3}, {"split": "b"}, {"evaluator": "kmeans"}], 90):
         store(out, score, **{"training__lr": 0.1, "ffn": "moe"} | other)
-    deltas = board(out).set_index("all")["delta"].dropna().to_dict()
-    assert deltas == {11: 1, 22: 2, 23: 3}
+    assert deltas(out) == {11: 1, 22: 2, 23: 3}
+    assert board(out).set_index("all").loc[90, "unpaired"] == "no matching row has ffn=standard"
 
 
 def test_variants_are_compared_at_the_rates_that_each_chose(out):
-    for ffn, rates in (("standard", [0.01, 0.02]), ("moe", [0.03, 0.04, 0.05])):
-        gcdbench.run(tiny_config(ffn=ffn) | {"grid": {"training.lr": rates}, "select": "validation"}, out)
-    rows = board(out).set_index("ffn")
-    assert rows.loc["moe", "delta"] == pytest.approx(
-        rows.loc["moe", "all"] - rows.loc["standard", "all"], abs=0.011
-    )
+    store(out, 10, training__lr=0.01, edit=chosen("training.lr"))
+    store(out, 13, training__lr=0.04, ffn="moe", edit=chosen("training.lr", candidates=3))
+    assert deltas(out) == {13: 3}
 
 
 @pytest.mark.parametrize(
@@ -130,16 +131,18 @@ def test_any_setting_can_be_the_baseline(asked, expected, out):
 
 
 def test_a_variant_that_chose_only_its_own_settings_is_compared_with_the_fixed_baseline(out):
-    grid = {"ffn": ["standard", "moe"], "ffn.K": [2, 3]}
-    rows = gcdbench.run(tiny_config(grid=grid, select="validation"), out).leaderboard.set_index("ffn")
+    store(out, 10)
+    store(out, 13, ffn="moe", edit=chosen("ffn.K") | {"selection.protocol.split_seed": 0})
+    rows = board(out).set_index("ffn")
     assert (rows.loc["moe", "baseline"], rows.loc["standard", "select"]) == ("ffn=standard", None)
 
 
-def test_two_equally_near_baselines_give_none(out):
+def test_a_tie_between_baselines_is_reported_and_gives_no_difference(out, cli):
     store(out, 10, ffn="moe", ffn__K=2)
     store(out, 20, ffn="moe", ffn__K=3)
     store(out, 30)
     assert board(out, "ffn=moe")["delta"].isna().all()
+    assert "2 rows with ffn=moe tie" in cli("leaderboard", out, "--baseline", "ffn=moe")[1]
     assert board(out, "ffn=moe", "K=3").set_index("all")["delta"].dropna().to_dict() == {10: -10, 30: 10}
 
 
@@ -157,3 +160,72 @@ def test_a_baseline_that_no_row_has_is_refused(asked, message, out):
     store(out, 20, ffn="moe")
     with pytest.raises(InputError, match=message):
         board(out, *asked)
+
+
+@pytest.mark.parametrize("asked", [[], ["method=simgcd", "method=selex", "method=cms"]], ids=str)
+def test_each_plugin_is_compared_with_the_method_that_it_extends(asked, out):
+    for gain, (method, score) in enumerate({"simgcd": 10, "selex": 20, "cms": 30}.items(), 1):
+        store(out, score, method=method)
+        store(out, score + gain, method=method, **plugin(f"{method}-ours", method))
+    assert deltas(out, *asked) == {11: 1, 22: 2, 33: 3}
+
+
+def test_a_grid_of_methods_is_compared_with_frozen_under_each_evaluator(out):
+    for evaluator, score in (("kmeans", 10), ("ss-kmeans", 20)):
+        for gain, method in enumerate(["frozen", "simgcd", "selex"]):
+            store(out, score + gain, method=method, evaluator=evaluator)
+    assert deltas(out) == {11: 1, 12: 2, 21: 1, 22: 2}
+
+
+def test_an_add_on_is_compared_with_the_same_spec_without_it(out):
+    for score, ffn in ((10, "standard"), (20, "moe")):
+        store(out, score, ffn=ffn)
+        store(out, score + 1, ffn=ffn, edit=addon("ours"))
+        store(out, score + 2, ffn=ffn, addons=["lora"], training__adapter_lr_scale=0.5)
+    assert deltas(out) == {11: 1, 12: 2, 20: 10, 21: 1, 22: 2}
+
+
+def test_a_config_names_its_baseline_and_the_option_wins_over_it(out):
+    runs = [store(out, score, method=method) for score, method in ((10, "simgcd"), (25, "selex"))]
+    ask(out, runs, baseline=["method=selex"])
+    assert (deltas(out), deltas(out, "method=simgcd")) == ({10: -15}, {25: 15})
+
+
+def store_splits(out, scores, **changes):
+    for split, own in enumerate(scores):
+        store_seeds(out, own, split=str(split), dataset__split_seed=split, **changes)
+
+
+def test_pooling_averages_over_splits_and_seeds_and_tests_with_the_split_as_its_unit(out, cli):
+    base, variant = np.array([[50, 52], [60, 61], [40, 44]]), np.array([[51, 55], [64, 65], [41, 44]])
+    store_splits(out, base.tolist())
+    store_splits(out, variant.tolist(), ffn="moe")
+    row, _ = gcdbench.leaderboard(out, pool=["dataset.split_seed"]).to_dict("records")
+    test = stats.ttest_rel(variant.mean(axis=1), base.mean(axis=1))
+    assert [row[name] for name in ("all", "all_sd", "delta_low", "delta_high", "p_holm")] == pytest.approx(
+        [variant.mean(), variant.std(ddof=1), *test.confidence_interval(), test.pvalue], abs=0.0051
+    )
+    assert (row["seeds"], row["paired_units"], row["unit"]) == (6, 3, "dataset.split_seed")
+    said = cli("leaderboard", out, "--pool", "dataset.split_seed")[1]
+    assert "The unit of a test is one value of dataset.split_seed" in said
+    two = ["dataset.split_seed=0", "dataset.split_seed=2"]
+    assert gcdbench.leaderboard(out, pool=["dataset.split_seed"], where=two)["all"].tolist() == [47.75, 46.5]
+
+
+def test_a_pooled_row_that_lacks_a_split_is_marked_and_an_axis_with_one_value_is_refused(out):
+    store_splits(out, [[50], [60], [40]])
+    store_splits(out, [[51], [61]], ffn="moe")
+    table = gcdbench.leaderboard(out, pool=["dataset.split_seed"])
+    assert (table["warnings"].tolist(), table["delta"][0]) == (["partial-pool", ""], 1)
+    with pytest.raises(InputError, match="nothing to pool"):
+        gcdbench.leaderboard(out, pool=["training.lr"])
+
+
+def test_the_pooled_test_is_wrong_in_5_percent_of_grids_where_splits_favour_one_row_or_the_other():
+    random, grids = np.random.default_rng(0), 4000
+    differences = random.normal(size=(grids, 3, 1)) + random.normal(size=(grids, 3, 3))  # 3 splits, 3 seeds
+    zeros = {((str(split),), seed): 0.0 for split, seed in np.ndindex(3, 3)}
+    units = [paired(dict(zip(zeros, grid.ravel(), strict=True)), zeros).differences for grid in differences]
+    assert np.mean([each.low * each.high > 0 for each in compare(units)]) == pytest.approx(0.05, abs=0.01)
+    each_run_a_unit = stats.ttest_1samp(differences.reshape(grids, 9), 0, axis=1).pvalue
+    assert np.mean(each_run_a_unit < 0.05) > 3 * 0.05

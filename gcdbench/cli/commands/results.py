@@ -1,4 +1,4 @@
-"""The commands that make tables and reports."""
+"""The commands that make tables and reports, and that score other programs' work."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,22 +7,65 @@ import typer
 
 import gcdbench
 from gcdbench import cli
-from gcdbench.cli.commands.app import Baseline, Plugins, Published, app
+from gcdbench.cli.commands.app import Config, Out, Overrides, Plugins, Published, app, output_folder
+
+Baseline = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=VALUE",
+        help="Compare each row with the nearest row that has this value. May be repeated.",
+        show_default="the row's base method, or frozen",
+    ),
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Show only the rows with this value. May be repeated."),
+]
+Pool = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY", help="Average over this axis too, such as dataset.split_seed. May be repeated."
+    ),
+]
+IncludeReplaced = Annotated[
+    bool, typer.Option("--include-replaced", help="Also rank and compare the rows that newer work replaced.")
+]
 
 
 @app.command()
 def leaderboard(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Output folders of grids.")],
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The output folders of grids.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write it, as .csv, .md or .tex.")
+        Path | None, typer.Option(metavar="FILE", help="Also write the table to a .csv, .md or .tex file.")
     ] = None,
     baseline: Baseline = None,
+    where: Where = None,
+    pool: Pool = None,
     published: Published = False,
+    include_replaced: IncludeReplaced = False,
+    differences: Annotated[
+        bool,
+        typer.Option("--differences", help="In LaTeX, add the differences and their significance marks."),
+    ] = False,
+    ticks: Annotated[
+        bool, typer.Option("--ticks", help="In LaTeX, show an ablation's components as ticks and crosses.")
+    ] = False,
+    deviations: Annotated[bool, typer.Option(help="In LaTeX, show the standard deviations.")] = True,
 ) -> None:
-    """Show the runs of some output folders, one row a configuration, with differences from a baseline."""
-    cli.leaderboard.show_leaderboard(
-        gcdbench.leaderboard(*folders, out=out, baseline=baseline or (), published=published)
+    """Rank the configurations in some output folders, and compare each with its baseline."""
+    table = gcdbench.leaderboard(
+        *folders,
+        out=out,
+        baseline=baseline or (),
+        published=published,
+        where=where or (),
+        pool=pool or (),
+        include_replaced=include_replaced,
+        differences=differences,
+        ticks=ticks,
+        deviations=deviations,
     )
+    cli.leaderboard.show_leaderboard(table)
     if out:
         cli.output.say(f"Wrote {out}")
 
@@ -31,21 +74,28 @@ def leaderboard(
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a grid.")],
     baseline: Baseline = None,
+    where: Where = None,
+    pool: Pool = None,
     published: Published = False,
+    include_replaced: IncludeReplaced = False,
     run: Annotated[
-        str | None, typer.Option(metavar="HASH", help="The run to look inside.", show_default="a ConGCD run")
+        str | None,
+        typer.Option(metavar="HASH", help="The run to show in detail.", show_default="a ConGCD run"),
     ] = None,
     analyses: Annotated[
-        bool, typer.Option(help="Run its network on some of its images, and show those.")
+        bool, typer.Option(help="Run that run's network on a few images, and include those images.")
     ] = True,
     figures: Annotated[str, typer.Option(metavar="png|pdf", help="The format of DIR/figures/.")] = "png",
     plugins: Plugins = None,
 ) -> None:
-    """Write DIR/report.html, one page with the leaderboard, the differences and the paper's figures."""
+    """Write DIR/report.html, one page with the findings, the leaderboard and figures."""
     written = gcdbench.write_report(
         folder,
         baseline=baseline or (),
         published=published,
+        where=where or (),
+        pool=pool or (),
+        include_replaced=include_replaced,
         run=run,
         analyses=analyses,
         figures=figures,
@@ -54,3 +104,42 @@ def report(
     if written.omitted:
         cli.output.warn(f"no network was analysed. {written.omitted}")
     cli.output.say(f"Wrote {folder / written.page.name}, and its figures to {folder / written.figures.name}")
+
+
+@app.command()
+def score(
+    config: Config,
+    file: Annotated[
+        Path,
+        typer.Argument(help="A CSV with the columns image and cluster, or an .npz with images and features."),
+    ],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="The name of the row.")],
+    out: Out = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="The seed that this file counts as.", show_default="the config's first"),
+    ] = None,
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A CSV whose column image names the rows of an .npy file."),
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Overwrite an earlier import with the same name and seed.")
+    ] = False,
+    overrides: Overrides = None,
+    plugins: Plugins = None,
+) -> None:
+    """Score another program's clusters or features on a config's split, and add them to DIR's leaderboard."""
+    folder = output_folder(config, out)
+    outcome = gcdbench.score(
+        config,
+        file,
+        name=name,
+        out=folder,
+        seed=seed,
+        images=images,
+        replace=replace,
+        overrides=overrides or (),
+        plugins=plugins or (),
+    )
+    cli.output.show_outcome(outcome, {record.hash: name for record in outcome.records}, folder)

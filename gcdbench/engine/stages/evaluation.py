@@ -1,29 +1,39 @@
-"""The last stage of a run: clusters, scores and the record."""
+"""The last stage of a run: it clusters the images, scores the clusters and writes the record."""
 
 import time
 from collections.abc import Iterator
-
-import torch
+from typing import Literal
 
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.spectrum import spectrum_measures
+from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
-from gcdbench.core.files import write_table
 from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
+from gcdbench.engine import hardware
 from gcdbench.engine.stage import VERSION, Progress, Stage
-from gcdbench.engine.stages import scoring
+from gcdbench.engine.stages import run_files, scoring
 from gcdbench.engine.stages.class_count import Count
 from gcdbench.engine.stages.held_out import HeldOutOutputs
 from gcdbench.engine.stages.training import Training
-from gcdbench.store.integrity import digests
-from gcdbench.store.records import ClassCount, OutputFolder, RunRecord, StageRecord, TrainingRecord
+from gcdbench.store.integrity import lock_of
+from gcdbench.store.records import (
+    ASSIGNMENTS,
+    CLASSES,
+    CONFUSION,
+    EstimateRecord,
+    OutputFolder,
+    RunRecord,
+    StageRecord,
+    TrainingRecord,
+)
 
-_COLLAPSE_SHARE = 0.4
-"""A run has collapsed if it fills less than this share of the clusters that it should."""
+_AGAINST_COLLAPSE = "Try a lower training.backbone_lr_scale or training.ffn_lr_scale, or more epochs."
 
 
 class Evaluation(Stage):
+    """Applies one evaluator to a finished training. Its key is the run's hash."""
+
     kind = "run"
     stored_as = RunRecord
 
@@ -33,15 +43,10 @@ class Evaluation(Stage):
         self.held_out = HeldOutOutputs(training, split.held_out.images) if split.held_out else None
         self.needs = [training, *count.stages, *filter(None, [self.held_out])]
         self.identity = self.spec.identity()
-        self.fingerprints = {
-            "data": split.visible.images.fingerprint,
-            "split": split.fingerprint,
-            "weights": training.backbone.fingerprint(),
-            "engine": str(VERSION),
-        } | ({"held_out": split.held_out.fingerprint} if split.held_out else {})
+        self.fingerprints = fingerprints(split, training.backbone.fingerprint())
         self.key = key_of([self.identity, self.fingerprints, [need.key for need in self.needs]])
         self.result = out.record(self.key)
-        self.files = [self.result.with_name("assignments.csv")]
+        self.files = [self.result.with_name(name) for name in (ASSIGNMENTS, CLASSES, CONFUSION)]
 
     @property
     def scheduled_with(self) -> Stage:
@@ -50,54 +55,49 @@ class Evaluation(Stage):
     def is_ours(self, record: StageRecord) -> bool:
         return isinstance(record, RunRecord) and record.hash == self.key
 
+    def state(self) -> Literal["done", "missing", "damaged"]:
+        state = super().state()
+        return "missing" if state == "done" and self._has_old_names() else state
+
     def missing(self, seen: set[str]) -> Iterator[Stage]:
-        yield from super().missing(seen)
-        # A done run stands without its training, which may be deleted. A damaged one is made again.
-        if self.training.key not in seen and self.training.state() == "damaged":
-            yield from self.training.missing(seen)
+        if self.key in seen or super().state() != "done":
+            yield from super().missing(seen)
+        else:  # new names need none of the stages upstream, which may have been deleted
+            seen.add(self.key)
+            yield from [self] * self._has_old_names()
+
+    def ensure(self, progress: Progress) -> None:
+        if super().state() == "done" and self._has_old_names():
+            with lock_of(self.result):
+                self._rewrite_names()
+            progress(1, note="Images or classes were renamed, so the run's CSV files were written again.")
+        super().ensure(progress)
 
     def make(self, progress: Progress) -> None:
-        started, visible = time.perf_counter(), self.split.visible
+        started, split = time.perf_counter(), self.split
         trained, outputs = TrainingRecord.read(self.training.result), self.training.outputs()
-        count, true_count = self.count.value(), visible.num_classes
-        assignments = scoring.assign(self.evaluator, outputs, visible, count, self.spec.seed)
-        self._write_assignments(assignments)
-
-        scores, metrics = scoring.measure(assignments, self.split, self.evaluator)
+        count = self.count.value()
+        assignments = scoring.assign(self.evaluator, outputs, split.visible, count, self.spec.seed)
+        scores, metrics = scoring.measure(
+            assignments, split, names_known_classes=self.evaluator.names_known_classes
+        )
         if self.held_out:
-            read = self.evaluator.output
-            new = self.evaluator.assign_new(
-                self.held_out.outputs()[read], outputs[read], torch.tensor(assignments)
-            )
-            metrics |= scoring.measure_held_out(new.numpy(), self.split)
-        labelled = visible.labels >= 0
-        filled = scoring.effective_clusters(assignments[~labelled])
-        warnings = self.split.warnings() | trained.warnings
-        if filled < _COLLAPSE_SHARE * min(count, true_count or count):
-            warnings["collapsed"] = f"The predictions fill about {filled:.0f} of {count} clusters." + (
-                " Try a lower training.backbone_lr_scale or training.ffn_lr_scale, or more epochs."
-                if self.spec.trains
-                else ""
-            )
+            new = scoring.assign_new(self.evaluator, self.held_out.outputs(), outputs, assignments, count)
+            metrics |= scoring.measure_held_out(new, split)
+        filled = scoring.effective_clusters(assignments, split)
+        advice = _AGAINST_COLLAPSE if self.spec.trains else ""
         RunRecord(
-            files=digests(self.files),
+            files=run_files.write_files(self.result.parent, assignments, split),
             hash=self.key,
             training=self.training.key,
             spec=self.spec.model_dump(mode="json"),
             identity=self.identity,
             fingerprints=self.fingerprints,
-            counts={
-                "labelled": int(labelled.sum()),
-                "unlabelled": int((~labelled).sum()),
-                "known_classes": visible.num_known,
-                "classes": true_count,
-            },
-            known_names=list(self.split.known_names),
-            class_count=ClassCount(
-                value=count,
-                origin=self.count.origin,
-                error=100 * abs(count - true_count) / true_count if true_count else None,
-            ),
+            counts=scoring.image_counts(split),
+            known_names=list(split.known_names),
+            names=run_files.names_hash(split),
+            extends=_base_methods(self.spec),
+            class_count=scoring.class_count(count, self.count.origin, split),
             scores=scores,
             metrics=metrics,
             trained_parameters=trained.trained_parameters,
@@ -105,24 +105,58 @@ class Evaluation(Stage):
             diagnostics=trained.diagnostics
             | {"effective_clusters": filled}
             | (spectrum_measures(outputs["features"]) if "features" in outputs else {}),
-            warnings=warnings,
-            timings=trained.timings | {"evaluation": time.perf_counter() - started},
+            warnings=split.warnings()
+            | trained.warnings
+            | scoring.collapse_warning(filled, count, split, advice),
+            timings=self._upstream_seconds()
+            | trained.timings
+            | {"evaluation": time.perf_counter() - started},
+            peak_memory=trained.peak_memory
+            | {
+                name: max(own, trained.peak_memory.get(name, 0))
+                for name, own in hardware.peak_memory().items()
+            },
             libraries=trained.libraries,
             hardware=trained.hardware,
         ).write(self.result)
         if scores:
-            progress(
-                1,
-                metrics={
-                    f"{self.spec.evaluator.name}/{name}": value for name, value in scores if value is not None
-                },
-            )
+            name = self.spec.evaluator.name
+            progress(1, metrics={f"{name}/{subset}": score for subset, score in scores if score is not None})
 
-    def _write_assignments(self, assignments: scoring.Labels) -> None:
-        visible = self.split.visible
-        names = [picture.name for picture in visible.images.pictures]
-        write_table(
-            self.files[0],
-            ["image", "label", "cluster"],
-            zip(names, visible.labels.tolist(), assignments.tolist(), strict=True),
-        )
+    def _upstream_seconds(self) -> dict[str, float]:
+        """The time of the shared stages, of a parent's training and of the class-count estimate."""
+        seconds = self.shared_seconds()
+        if (parent := self.training.parent) and parent.state() == "done":
+            seconds["parent"] = TrainingRecord.read(parent.result).timings["training"]
+        for estimate in self.count.stages:
+            seconds["estimate"] = EstimateRecord.read(estimate.result).seconds
+        return seconds
+
+    def _has_old_names(self) -> bool:
+        record = RunRecord.read(self.result, history=False)
+        return run_files.has_old_names(self.result.parent, record, self.split)
+
+    def _rewrite_names(self) -> None:
+        """Images are ordered by their content, so the stored clusters still hold and no model is needed."""
+        folder = self.result.parent
+        changes = {
+            "files": run_files.write_files(folder, run_files.read_assignments(folder)[1], self.split),
+            "names": run_files.names_hash(self.split),
+            "known_names": list(self.split.known_names),
+        }
+        RunRecord.read(self.result).model_copy(update=changes).write(self.result)
+
+
+def fingerprints(split: Split, weights: str) -> dict[str, str]:
+    """Identifies what a run depends on besides its settings. `weights` is the backbone's fingerprint."""
+    return {
+        "data": split.visible.images.fingerprint,
+        "split": split.fingerprint,
+        "weights": weights,
+        "engine": str(VERSION),
+    } | ({"held_out": split.held_out.fingerprint} if split.held_out else {})
+
+
+def _base_methods(spec: RunSpec) -> list[str]:
+    names = {registry.get("method", name): name for name in registry.names("method")}
+    return [names[base] for base in spec.component("method").__mro__[1:] if base in names]

@@ -13,6 +13,8 @@ from gcdbench.store.records import StageRecord
 
 
 class HeldOutOutputs(Stage):
+    """Stores the model's outputs for the held-out images. Every evaluator of the training reads them."""
+
     kind = "held-out"
     effort = 5.0
 

@@ -1,249 +1,278 @@
-"""A leaderboard in the papers' layout: a row a method, and All, Known and Novel for each dataset."""
+"""Writes a leaderboard as a paper's table, with a line for each method and three columns for each dataset."""
 
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from gcdbench.core.settings import short_name, telling_apart
+from gcdbench.config.labels import Label, addition_name, display_name, natural_order, symbol
+from gcdbench.data.report import DATA_WARNINGS
 from gcdbench.results.leaderboard import Leaderboard
+from gcdbench.results.marks import may_be_best, meaning
 from gcdbench.results.published import published_for
+from gcdbench.results.render.numbers import is_missing, is_significant, points, signed
+from gcdbench.results.render.tex import CROSS, TICK, Footnotes, escaped, fitted, tex_line, title_line
 from gcdbench.results.rows import Row
+from gcdbench.results.significance import ALPHA
 from gcdbench.store.records import SUBSETS
 
-_NAMES = {
-    "frozen": "Frozen",
-    "gcd": "GCD",
-    "simgcd": "SimGCD",
-    "legogcd": "LegoGCD",
-    "sptnet": "SPTNet",
-    "selex": "SelEx",
-    "cms": "CMS",
-    "moe": "MoE",
-    "consensus": "ConGCD",
-    "consensus-no-dominant": "ConGCD w/o dominant units",
-    "consensus-no-contextual": "ConGCD w/o contextual units",
-    "consensus-no-scheduler": "ConGCD w/o scheduler",
-    "cub": "CUB",
-    "cars": "Stanford Cars",
-    "aircraft": "FGVC-Aircraft",
-    "herbarium19": "Herbarium19",
-    "cifar10": "CIFAR-10",
-    "cifar100": "CIFAR-100",
-    "imagenet100": "ImageNet-100",
-}
-_ESCAPES = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-)
-_BLOCK = {
-    "backbone.name": "{}",
-    "backbone.model": "{}",
-    "backbone.image_size": "{} px",
-    "training.views": "views {}",
-    "num_classes": "class count {}",
-    "estimator.name": "by {}",
+_CONGCD_PARTS = ("Dominant", "Contextual", "Scheduler")
+_PARTS_OF = {"consensus": _CONGCD_PARTS} | {
+    f"consensus-no-{absent.lower()}": tuple(part for part in _CONGCD_PARTS if part != absent)
+    for absent in _CONGCD_PARTS
 }
 
 
-class _Name(NamedTuple):
-    """Of a line, which has a row of the leaderboard for each dataset."""
+@dataclass(frozen=True)
+class Style:
+    """The options of `gcdbench.leaderboard` that only LaTeX has."""
 
-    method: str
-    settings: str
-    is_variant: bool
-    ffn: str
-
-
-def as_latex(board: Leaderboard, *, published: bool) -> str:
-    datasets, names = _dataset_names(board.rows), _line_names(board.rows, board.runs.outdated)
-    groups = list(dict.fromkeys(datasets.values()))
-    blocks: defaultdict[str, defaultdict[_Name, dict[str, Row]]] = defaultdict(lambda: defaultdict(dict))
-    for row in board.rows:
-        blocks[_block_name(row)][names[row]][datasets[row]] = row
-    headings = [*groups, *(["Average"] if len(groups) > 1 else [])]
-    width = 1 + len(SUBSETS) * len(headings)
-
-    lines = [
-        r"% Needs \usepackage{booktabs}. Means and sample deviations. Bold is the best of its block.",
-        rf"\begin{{tabular}}{{l{'c' * (width - 1)}}}",
-        r"\toprule",
-        _line("", *(rf"\multicolumn{{3}}{{c}}{{{_escaped(heading)}}}" for heading in headings)),
-        "".join(rf"\cmidrule(lr){{{first}-{first + 2}}}" for first in range(2, width, 3)),
-        _line("Method", *(subset.title() for _ in headings for subset in SUBSETS)),
-    ]
-    for title, block in blocks.items():
-        lines += [r"\midrule", _across(width, title), *_measured(block, groups, board.runs.outdated)]
-    if published:
-        lines += _published(board.rows, datasets, groups, width)
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    differences: bool = False
+    ticks: bool = False
+    deviations: bool = True
 
 
-def _measured(
-    block: Mapping[_Name, Mapping[str, Row]], groups: Sequence[str], outdated: set[str]
-) -> Iterator[str]:
-    scores = {name: _scores(rows, groups) for name, rows in sorted(block.items())}
-    ranked = [
-        name for name in scores if not any(row.records[0].hash in outdated for row in block[name].values())
-    ]
-    rivals = [
-        [each[0] for each in column if each]
-        for column in zip(*(scores[name] for name in ranked), strict=True)
-    ]
-    above = None
-    for name, own in scores.items():
-        cells = [
-            _cell(
-                each,
-                bold=bool(
-                    each and name in ranked and len(rivals[place]) > 1 and each[0] == max(rivals[place])
-                ),
+class _Entry(NamedTuple):
+    """One line of the table."""
+
+    label: Label
+    rows: dict[str, Row]
+    """By the title of their dataset."""
+
+
+def as_latex(board: Leaderboard, style: Style, *, published: bool) -> str:
+    return _Table(board, style).text(published=published)
+
+
+class _Table:
+    def __init__(self, board: Leaderboard, style: Style) -> None:
+        self.board, self.style, self.footnotes = board, style, Footnotes()
+        self.rows = list(filter(board.counts, board.rows))
+        labels, kept = board.labels(self.rows), set(self.rows)
+        self.datasets: dict[str, list[Row]] = {}
+        blocks: defaultdict[str, dict[Label, _Entry]] = defaultdict(dict)
+        for protocol, heading in board.headings.items():
+            for row in (row for row in board.groups[protocol] if row in kept):
+                self.datasets.setdefault(heading.data_title(), []).append(row)
+                entry = blocks[heading.model_title()].setdefault(labels[row], _Entry(labels[row], {}))
+                entry.rows[heading.data_title()] = row
+        self.blocks = {title: sorted(block.values(), key=_place) for title, block in blocks.items()}
+        self.has_differences = style.differences and any(row in board.baselines for row in self.rows)
+
+        entries = [entry for block in self.blocks.values() for entry in block]
+        ticked = [_components(entry.label) for entry in entries] if style.ticks else []
+        self.components = sorted({name for names, _ in ticked for name in names}, key=_component_place)
+        self.has_names = not self.components or len({_remainder(entry.label) for entry in entries}) > 1
+        self.lead = self.has_names + len(self.components)
+        self.groups = [(title, len(SUBSETS) + self.has_differences) for title in self.datasets]
+        self.groups += [("Average", len(SUBSETS))] * (len(self.datasets) > 1)
+        self.width = self.lead + sum(size for _, size in self.groups)
+
+    def text(self, *, published: bool) -> str:
+        lines = [r"\toprule", *self._head()]
+        for title, block in self.blocks.items():
+            method = [] if self.has_names else [_remainder(block[0].label)]
+            lines += [
+                r"\midrule",
+                title_line(self.width, ", ".join([*method, title])),
+                *self._measured(block),
+            ]
+        lines += [*(self._published() if published else ()), r"\bottomrule"]
+        return fitted("l" * self.has_names + "c" * (self.width - self.has_names), lines, self._notes())
+
+    def _head(self) -> Iterator[str]:
+        titles, rules, headings, first = [], [], [], self.lead + 1
+        for title, size in self.groups:
+            about = sorted(
+                {name for row in self.datasets.get(title, ()) for name in row.warnings} & {*DATA_WARNINGS}
             )
-            for place, each in enumerate(own)
-        ]
-        method = _escaped(" ".join(filter(None, [name.method, name.settings])))
-        start = r"\quad" if above == name[:2] else method
-        yield _line(f"{start} + {_escaped(name.ffn)}" if name.is_variant else method, *cells)
-        above = above if name.is_variant else name[:2]
+            marks = self.footnotes.marks(map(meaning, about))
+            name, bracket, details = title.partition(" (")
+            stacked = rf"\shortstack{{{escaped(name)}{marks}\\\scriptsize {escaped(bracket + details)}}}"
+            titles.append(rf"\multicolumn{{{size}}}{{c}}{{{stacked if details else escaped(name) + marks}}}")
+            rules.append(rf"\cmidrule(lr){{{first}-{first + size - 1}}}")
+            headings += [*(subset.title() for subset in SUBSETS), r"$\Delta$"][:size]
+            first += size
+        # Long headings would make each column of ticks far wider than its marks.
+        components = [rf"{{\scriptsize {escaped(name)}}}" for name in self.components]
+        yield tex_line(*[""] * self.lead, *titles)
+        yield "".join(rules)
+        yield tex_line(*["Method"] * self.has_names, *components, *headings)
 
+    def _measured(self, block: Sequence[_Entry]) -> Iterator[str]:
+        means = [self._means(entry) for entry in block]
+        best = {}
+        for place in {place for own in means for place in own}:
+            rivals = [own[place] for own in means if place in own]
+            if len(rivals) > 1:
+                best[place] = max((float(points(mean)) for mean, allowed in rivals if allowed), default=None)
 
-def _scores(rows: Mapping[str, Row], groups: Sequence[str]) -> list[tuple[float, float | None] | None]:
-    """Each mean with its deviation. There is an average only over all the datasets."""
-    found = [
-        list(rows[group].scores(subset).values()) if group in rows else []
-        for group in groups
-        for subset in SUBSETS
-    ]
-    scores = [
-        (round(statistics.fmean(each), 1), statistics.stdev(each) if len(each) > 1 else None)
-        if each
-        else None
-        for each in found
-    ]
-    for across in (found[first :: len(SUBSETS)] for first in range(len(SUBSETS)) if len(groups) > 1):
-        scores.append(
-            (round(statistics.fmean(map(statistics.fmean, across)), 1), None) if all(across) else None
-        )
-    return scores
+        above: tuple[str, ...] = ()
+        for entry, own in zip(block, means, strict=True):
+            cells = []
+            for title, size in self.groups:
+                row = entry.rows.get(title)
+                for subset in SUBSETS:
+                    mean, allowed = own.get((title, subset), (None, False))
+                    is_best = (
+                        mean is not None and allowed and float(points(mean)) == best.get((title, subset))
+                    )
+                    cells.append(self._score(mean, row and self.board.lines[row][f"{subset}_sd"], is_best))
+                # With several datasets a warning may apply to one alone, so its mark stands by that score.
+                cells[-len(SUBSETS)] += self._marks(row) if row and len(self.datasets) > 1 else ""
+                cells += [self._difference(row)] * (size > len(SUBSETS))
+            parts = entry.label.parts()
+            lead = self._lead(entry.label, stands_under=len(parts) > 1 and above == parts[:1])
+            lead[0] += self._marks(*entry.rows.values()) if len(self.datasets) == 1 else ""
+            above = parts if len(parts) == 1 else above
+            yield tex_line(*lead, *cells)
 
+    def _lead(self, label: Label, *, stands_under: bool) -> list[str]:
+        if self.components:
+            present = _components(label)[0]
+            ticks = [TICK if name in present else CROSS if label.ffn else "--" for name in self.components]
+            return [*[escaped(_remainder(label))] * self.has_names, *ticks]
+        parts = list(map(escaped, label.parts()))
+        return [" + ".join([r"\quad", *parts[1:]] if stands_under else parts)]
 
-def _cell(score: tuple[float, float | None] | None, *, bold: bool) -> str:
-    if score is None:
-        return "--"
-    mean = rf"\textbf{{{score[0]:.1f}}}" if bold else f"{score[0]:.1f}"
-    return mean if score[1] is None else rf"{mean}{{\scriptsize$\pm${score[1]:.1f}}}"
-
-
-def _published(
-    rows: Sequence[Row], datasets: Mapping[Row, str], groups: Sequence[str], width: int
-) -> list[str]:
-    """A line for each published score, with the gap of the best row that it stands beside."""
-    lines, notes, seen = [], dict[str, int](), set()
-    for row in rows:
-        for each in published_for(row):
-            name = " + ".join(_name(row.settings[f"{kind}.name"]) for kind in ("method", "ffn")).removesuffix(
-                " + standard"
-            )
-            if (key := (name, datasets[row], each.backbone, each.source)) in seen:
-                continue
-            seen.add(key)
-            mark = notes.setdefault("; ".join(filter(None, [each.source, each.note])), len(notes) + 1)
-            cells, first = [""] * (width - 1), len(SUBSETS) * groups.index(datasets[row])
-            cells[first : first + len(SUBSETS)] = (f"{each.scores[subset]:.1f}" for subset in SUBSETS)
-            cells[first] += "" if each.gap is None else rf" {{\scriptsize(${each.gap:+.1f}$)}}"
-            lines.append(_line(f"{_escaped(name)}, {_escaped(each.backbone)}$^{{{mark}}}$", *cells))
-    if not lines:
-        return []
-    title = _across(width, "Published, not ranked (measured less published)")
-    below = [
-        rf"\multicolumn{{{width}}}{{p{{.9\linewidth}}}}{{\scriptsize $^{{{mark}}}${_escaped(note)}}} \\"
-        for note, mark in notes.items()
-    ]
-    return [r"\midrule", title, *lines, r"\midrule", *below]
-
-
-def _dataset_names(rows: Sequence[Row]) -> dict[Row, str]:
-    """Each copy or split of a dataset has its own columns."""
-    splits: defaultdict[str, dict[tuple[str, str], int]] = defaultdict(dict)
-    numbers = {}
-    for row in rows:
-        own = splits[row.settings["dataset.name"]]
-        numbers[row] = own.setdefault(
-            (row.settings["fingerprint.data"], row.settings["fingerprint.split"]), len(own) + 1
-        )
-    return {
-        row: _name(name := row.settings["dataset.name"])
-        + (f", split {number}" if len(splits[name]) > 1 else "")
-        + (" (non-reference)" if "non-reference" in row.records[0].warnings else "")
-        for row, number in numbers.items()
-    }
-
-
-def _block_name(row: Row) -> str:
-    words = [
-        form.format(row.settings[path])
-        for path, form in _BLOCK.items()
-        if row.settings.get(path, "given") != "given"
-    ]
-    return ", ".join(words)
-
-
-def _line_names(rows: Sequence[Row], outdated: set[str]) -> dict[Row, _Name]:
-    """From what tells rows apart within a protocol: a recipe's values differ from one dataset to the next."""
-
-    def own(row: Row) -> dict[str, Any]:
-        kept = {
-            path: value
-            for path, value in row.settings.items()
-            if path not in row.tuned and not path.startswith("selection.")
+    def _means(self, entry: _Entry) -> dict[tuple[str, str], tuple[float, bool]]:
+        """Gives each mean, and whether it may be bold. There is an average only over all the datasets."""
+        means = {
+            (title, subset): (mean, may_be_best(row.warnings))
+            for title, row in entry.rows.items()
+            for subset in SUBSETS
+            if (mean := self.board.lines[row][subset]) is not None
         }
-        return kept | {"select": "validation" if row.tuned else "none"}
+        for subset in SUBSETS:
+            found = [means[title, subset] for title in self.datasets if (title, subset) in means]
+            if len(found) == len(self.datasets) > 1:
+                means["Average", subset] = (
+                    statistics.fmean(mean for mean, _ in found),
+                    all(ok for _, ok in found),
+                )
+        return means
 
-    rivals: defaultdict[Any, list[dict[str, Any]]] = defaultdict(list)
-    for row in rows:
-        rivals[row.protocol[:4], _block_name(row)].append(own(row))
-    telling = sorted({path for group in rivals.values() for path in telling_apart(group)} - {"ffn.name"})
+    def _score(self, mean: float | None, deviation: float | None, is_best: bool) -> str:
+        if mean is None:
+            return "--"
+        text = rf"\textbf{{{points(mean)}}}" if is_best else points(mean)
+        shown = deviation is not None and self.style.deviations
+        return text + (rf"{{\scriptsize$\pm${points(deviation or 0)}}}" if shown else "")
 
-    names: dict[Row, _Name] = {}
-    taken: set[Any] = set()
-    for row in rows:
-        settings, ffn = own(row), row.settings["ffn.name"]
-        of_ffn, others = (
-            ", ".join(
-                f"{short_name(path)}={settings[path]}"
-                for path in telling
-                if path in settings and path.startswith("ffn.") == inside
+    def _difference(self, row: Row | None) -> str:
+        if row is None or is_missing(delta := self.board.lines[row]["delta"]):
+            return ""
+        return f"${signed(delta)}{'^{*}' * is_significant(self.board.lines[row], 'all')}$"
+
+    def _marks(self, row: Row) -> str:
+        seeds = (
+            f"{len(row.records)} of {len(row.records) + row.missing} seeds; the others failed or have not run"
+        )
+        return self.footnotes.marks(
+            seeds if name == "missing-seeds" else meaning(name) if meaning(name) != meaning("") else name
+            for name in row.warnings
+            if name not in DATA_WARNINGS
+        )
+
+    def _published(self) -> Iterator[str]:
+        """Gives a line for each published score, with the gap of the best row that it belongs to."""
+        lines, first = {}, 0
+        for title, size in self.groups[: len(self.datasets)]:
+            for row in sorted(self.datasets[title], key=lambda row: -(row.mean("all") or 0)):
+                name = " + ".join(
+                    Label(row.settings["method.name"], row.settings["ffn.name"], (), ()).parts()
+                )
+                for each in published_for(row):
+                    cells = [""] * (self.width - self.lead)
+                    cells[first : first + len(SUBSETS)] = (points(each.scores[subset]) for subset in SUBSETS)
+                    cells[first] += "" if each.gap is None else rf" {{\scriptsize(${signed(each.gap)}$)}}"
+                    if (key := (name, title, each.backbone, each.source)) not in lines:
+                        mark = self.footnotes.marks(["; ".join(filter(None, [each.source, each.note]))])
+                        lead = f"{escaped(name)}, {escaped(display_name(each.backbone))}{mark}"
+                        lines[key] = tex_line(rf"\multicolumn{{{self.lead}}}{{@{{}}l}}{{{lead}}}", *cells)
+            first += size
+        if lines:
+            yield from (
+                r"\midrule",
+                title_line(self.width, "Published, not ranked (measured minus published)"),
             )
-            for inside in (True, False)
+            yield from lines.values()
+
+    def _notes(self) -> list[str]:
+        scored = {heading.data_title(): heading.scored for heading in self.board.headings.values()}
+        counts = [f"{scored[title]} of {title}" for title in self.datasets]
+        images = scored[min(self.datasets)] if len(self.datasets) == 1 else "; ".join(counts)
+        runs = sorted({len(row.records) for row in self.rows if row.records and not row.missing})
+        pooled = {axis for row in self.rows for axis in row.pooled}
+        over = f"{runs[0]} to {runs[-1]} " if len(runs) > 1 else f"{runs[0]} " if runs else ""
+        over += (
+            f"runs, pooled over {' and '.join(map(symbol, sorted(pooled)))}"
+            if pooled
+            else "seed" + "s" * (runs != [1])
         )
-        others += " (old code)" if row.records[0].hash in outdated else ""
-        name = _Name(
-            _name(row.settings["method.name"]),
-            others.strip(),
-            ffn != "standard",
-            f"{_name(ffn)} {of_ffn}".strip(),
-        )
-        place = row.protocol[:4], _block_name(row)
-        # Two selections may differ in nothing but their candidates.
-        names[row] = (
-            name._replace(settings=f"{name.settings} {row.key[:6]}") if (place, name) in taken else name
-        )
-        taken.add((place, name))
-    return names
+        spread = " ± standard deviation" * (self.style.deviations and runs != [1])
+        notes = [f"Accuracy (%) on {images}: mean{spread} over {over}."]
+        if any(row.tuned for row in self.rows):
+            tuned = sorted(
+                {symbol(path) for row in self.rows for path in row.settings.get("selection.over", ())}
+            )
+            notes.append(f"Validation on the labelled images chose {', '.join(tuned)}.")
+        if self.has_differences:
+            lines = [self.board.lines[row] for row in self.rows if row in self.board.baselines]
+            against = " or ".join(dict.fromkeys(_baseline_words(line["baseline"]) for line in lines))
+            units = " or ".join(dict.fromkeys(symbol(line["unit"]) for line in lines))
+            notes.append(
+                f"Δ: gain in All over {against}; * p < {ALPHA} in a t-test paired by {units}, with "
+                "Holm's correction."
+            )
+        if left_out := len(self.board.rows) - len(self.rows):
+            notes.append(f"{left_out} replaced row{'s are' if left_out > 1 else ' is'} left out.")
+        return [*map(escaped, notes), *self.footnotes.texts()]
 
 
-def _name(name: str) -> str:
-    return _NAMES.get(name, name)
+def _baseline_words(conditions: str) -> str:
+    key, _, value = conditions.split()[0].partition("=")
+    if conditions in ("addons=none", "ffn=standard"):
+        return "the base method"
+    return display_name(value) if key == "method" else conditions
 
 
-def _escaped(text: str) -> str:
-    return " ".join(text.split()).translate(_ESCAPES).replace("--", "-{}-")
+def _place(entry: _Entry) -> tuple[object, ...]:
+    """Puts `frozen` first, each addition under its base method, and ablations before the full method."""
+    label = entry.label
+    base, *additions = label.parts()
+    completeness = len(_PARTS_OF.get(label.ffn, ()))
+    return (
+        label.method != "frozen",
+        natural_order(base),
+        completeness,
+        len(additions),
+        natural_order(additions),
+    )
 
 
-def _line(*cells: str) -> str:
-    return " & ".join(cells) + r" \\"
+def _components(label: Label) -> tuple[list[str], Label]:
+    """Splits a label into the components that get a tick, and the rest."""
+    names = list(
+        _PARTS_OF.get(label.ffn, [] if label.ffn in ("", "standard") else [addition_name(label.ffn)])
+    )
+    names += [addition_name(label.method[len(label.extends) + 1 :])] if label.extends else []
+    names += map(addition_name, label.addons)
+    switches = {path: value == "True" for path, value in label.settings if value in ("True", "False")}
+    names += [symbol(path) for path, is_on in switches.items() if is_on]
+    rest = replace(
+        label.without(switches.__contains__), method=label.extends or label.method, extends="", ffn=""
+    )
+    return names, rest
 
 
-def _across(width: int, text: str) -> str:
-    return rf"\multicolumn{{{width}}}{{l}}{{\emph{{{_escaped(text)}}}}} \\"
+def _remainder(label: Label) -> str:
+    """Names what the ticks do not show: the base method, and the settings of it and of its components."""
+    rest = _components(label)[1]
+    return replace(rest, addons=()).parts()[0]
+
+
+def _component_place(name: str) -> tuple[object, ...]:
+    order: Mapping[str, int] = {"MoE": 0} | {part: place for place, part in enumerate(_CONGCD_PARTS, 1)}
+    return order.get(name, len(order)), natural_order(name)

@@ -1,22 +1,33 @@
-"""A leaderboard as a Markdown table."""
+"""Writes a leaderboard as Markdown, with one table for each protocol."""
 
 import html
 import re
 from collections.abc import Iterable
 
+from gcdbench.core.files import printable
 from gcdbench.results.render.table import DisplayTable
 
-_RANKS = "Means ± sample deviations over seeds. The rank starts again with each protocol."
+_SCORES = "Accuracy in percent, as the mean ± the sample standard deviation over seeds."
 
 
-def as_markdown(sheet: DisplayTable) -> str:
-    table = [
-        _line(_escaped(column.heading) for column in sheet.columns),
-        _line("--:" if column.is_number else "---" for column in sheet.columns),
-        *(_line(_escaped(cell.text) for cell in cells) for cells in sheet.cells),
+def as_markdown(display: DisplayTable) -> str:
+    columns = [
+        *display.main,
+        *display.further,
+        *[display.warning_column] * bool(display.marked),
+        *display.details,
     ]
-    notes = [_RANKS, *map(_escaped, sheet.notes)]
-    return "\n\n".join([_escaped(sheet.shared), "\n".join(table), *notes]).lstrip() + "\n"
+    paragraphs = [_escaped(display.shared)]
+    for block in display.blocks:
+        table = [
+            _line(_escaped(column.heading) for column in columns),
+            _line("--:" if column.is_number else "---" for column in columns),
+            *(_line(_escaped(column.cell(line).text) for column in columns) for line in block.lines),
+        ]
+        paragraphs += [f"**{_escaped(block.title)}**", "\n".join(table)]
+    paragraphs += [" ".join([_SCORES, *map(_escaped, display.notes)])]
+    paragraphs += ["\n".join(f"- {_escaped(warning)}" for warning in display.warnings.values())]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
 def _line(cells: Iterable[str]) -> str:
@@ -24,8 +35,8 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """As entities where a backslash would not do in every dialect."""
-    plain = html.escape(" ".join(text.split()), quote=False)
+    """Uses entities for the signs that a backslash does not escape in every dialect."""
+    plain = html.escape(printable(text).strip(), quote=False)
     return re.sub(
         r"[~$]", lambda found: f"&#{ord(found[0])};", re.sub(r"([\\`*_|]|\](?=[(\[]))", r"\\\1", plain)
     )

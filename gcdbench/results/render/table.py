@@ -1,29 +1,30 @@
-"""A leaderboard as people read it: few columns, as plain text that each format escapes for itself."""
+"""A leaderboard as people read it: a few columns of plain text, which each format escapes for itself."""
 
 import itertools
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
-from gcdbench.core.registry import KINDS
-from gcdbench.core.settings import short_name, telling_apart
+from gcdbench.config.labels import addition_name, short_name
 from gcdbench.results.leaderboard import difference_column
-from gcdbench.results.rows import SHORT_NAMES
+from gcdbench.results.marks import meaning
+from gcdbench.results.render.numbers import Line, difference_text, is_missing, p_text, score_text, signed
+from gcdbench.results.rows import column_of
 from gcdbench.results.significance import ALPHA, POWER
 from gcdbench.store.records import SUBSETS
 
-Line = Mapping[Any, Any]
-_RECIPES = ("method.", "evaluator.", "estimator.", "training.")
+_BUDGET = ("training.epochs", "backbone.trained_blocks")
+"""Recipes set these differently. They are shown wherever they differ, as they can explain a gap alone."""
 
 
 class Cell(NamedTuple):
     text: str = ""
     number: float | None = None
-    """What it sorts by."""
+    """The value to sort by."""
 
 
 class Column(NamedTuple):
@@ -32,206 +33,231 @@ class Column(NamedTuple):
     is_number: bool = True
 
 
-@dataclass(frozen=True)
-class DisplayTable:
-    shared: str
-    """The settings that all rows have, which keeps the table narrow."""
-    settings: list[str]
-    """The table's columns that tell rows apart."""
-    columns: list[Column]
+class Block(NamedTuple):
+    """The rows of one protocol."""
+
+    title: str
     lines: list[Line]
-    notes: list[str]
 
-    @classmethod
-    def of(cls, table: pd.DataFrame, *, wide: bool) -> "DisplayTable":
-        """`wide` is for pages, which have more room than a terminal."""
-        lines: list[Line] = list(table.to_dict("records"))
-        measured = [line for line in lines if not is_published(line)]
-        names = [
-            name
-            for name in itertools.takewhile(lambda name: name != "all", table.columns)
-            if name != "origin"
+
+class DisplayTable:
+    """Chooses the columns and writes the notes, for the table that `gcdbench.leaderboard` returns."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.lines: list[Line] = list(_with_short_names(table.to_dict("records")))
+        self.measured = [line for line in self.lines if not is_published(line)]
+        self.blocks = [
+            Block(f"{protocol}. Scored on {(lines := list(group))[0]['scored']}.", lines)
+            for protocol, group in itertools.groupby(self.lines, key=lambda line: line["protocol"])
         ]
-        values = {name: {_setting(line, name) for line in measured} - {""} for name in names}
-        always = {"method", "ffn", *(["backbone"] if len(measured) < len(lines) else [])}
-        always |= set() if _all_chose(measured) else {"select"}
-        shared = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always}
-        hidden = _of_recipes(measured, names)
-        settings = [name for name in names if values[name] and name not in shared and name not in hidden]
+        self._is_pooled = any(line["unit"] not in (None, "seed") for line in self.measured)
+        against = list(dict.fromkeys(line["baseline"] for line in self.measured if line["baseline"]))
+        self._letters = dict(zip(against, _letters(), strict=False))
+        sources = dict.fromkeys(_source(line) for line in self.lines if is_published(line))
+        self._sources = {source: number for number, source in enumerate(sources, 1)}
 
-        candidates = [*map(_setting_column, settings), *_measures(measured, wide)]
-        columns = [column for column in candidates if any(column.cell(line).text for line in lines)]
-        said = ", ".join(f"{name} {value}" for name, value in shared.items() if value != "given")
-        return cls(
-            said,
-            [name for name in settings if name not in ("seeds", "select")],
-            columns,
-            lines,
-            _notes(lines),
+        counts = Counter(name for line in self.measured for name in line["warnings"].split())
+        self.warnings = {
+            name: f"{name} ({self._how_many(count)}): {meaning(name)}"
+            for name, count in sorted(counts.items())
+        }
+        """One line for each warning."""
+        self.marked = [name for name in self.warnings if counts[name] < len(self.measured)]
+        """The warnings that only some rows have, and that are therefore marked on those rows."""
+
+        seeds = {_seeds(line) for line in self.measured}
+        self.name = Column("Method", lambda line: Cell(line["short_name"]), is_number=False)
+        self.main = self._filled(
+            _plain("Rank", "rank", "{}"),
+            self.name,
+            *[Column("Seeds", lambda line: Cell(_seeds(line), line["seeds"]))] * (len(seeds) > 1),
+            *(_score(subset.title(), subset) for subset in SUBSETS),
+            _difference("all"),
+            _p_value("all"),
+            *[Column("vs", self._letter, is_number=False)] * (len(against) > 1),
         )
+        """The columns that every format shows."""
+        self.further = self._filled(*self._further_columns())
+        """The columns that are needed to read these rows fairly, such as the class count."""
+        self.details = self._filled(*_detail_columns())
+        """The columns that the terminal leaves out."""
+        self.warning_column = Column("Warnings", self._own_warnings, is_number=False)
+
+        evaluators = {line["evaluator"] for line in self.measured} - {"imported"}
+        choices = {line["select"] for line in self.measured} - {None}
+        starts = {line.get("ffn.init") for line in self.measured} - {None}
+        shared = [("evaluator", evaluators), ("ffn.init", starts), ("seeds", seeds), ("select", choices)]
+        self.shared = ", ".join(f"{name} {min(values)}" for name, values in shared if len(values) == 1)
+        """The settings that all rows have."""
 
     @property
-    def cells(self) -> list[list[Cell]]:
-        return [[column.cell(line) for column in self.columns] for line in self.lines]
+    def notes(self) -> list[str]:
+        return [*self._difference_notes(), *self._unpaired_notes(), *self._published_notes()]
 
-    @cached_property
-    def _telling(self) -> set[str]:
-        """Without those that follow from the method, or that validation chose, if the rest suffice."""
+    def _filled(self, *columns: Column) -> list[Column]:
+        return [column for column in columns if any(column.cell(line).text for line in self.lines)]
 
-        def distinct(names: set[str]) -> int:
-            return len({tuple(str(line[name]) for name in names) for line in self.lines})
+    def _how_many(self, count: int) -> str:
+        return "all rows" if count == len(self.measured) > 1 else f"{count:,} row{'s' * (count > 1)}"
 
-        apart = telling_apart(_dotted(self.lines, self.settings))
-        names = {"method", *(name.removesuffix(".name") for name in apart)}
-        fewer = names - _chosen(self.lines)
-        return fewer if distinct(fewer) == distinct(names) else names
+    def _letter(self, line: Line) -> Cell:
+        return Cell(self._letters.get(line["baseline"], ""))
 
-    def label(self, line: Line, without: Sequence[str] = ()) -> str:
-        """A row's name in a figure."""
-        telling = self._telling - {*without}
-        names = [name for name in self.settings if name in telling and line[name] is not None]
-        return " ".join(
-            str(line[name]) if name in KINDS else f"{short_name(name)}={line[name]}" for name in names
+    def _own_warnings(self, line: Line) -> Cell:
+        return Cell(", ".join(name for name in (line["warnings"] or "").split() if name in self.marked))
+
+    def _further_columns(self) -> Iterator[Column]:
+        if any(line["num_classes"] != "given" for line in self.measured):
+            yield from (_score("Classes", "class_count"), _score("Error %", "class_count_error"))
+        yield from (_score(f"Held-out {subset.title()}", f"held_out_{subset}") for subset in SUBSETS)
+        trained = [line for line in self.measured if line["views"] is not None]
+        for path in _BUDGET:
+            differs = len({line.get(path) for line in trained}) > 1
+            if differs and not all(f"{short_name(path)}=" in line["name"] for line in trained):
+                yield _plain(short_name(path).removeprefix("trained_").title(), path, "{}")
+        yield Column("Chosen", lambda line: Cell(_chosen_values(line)), is_number=False)
+        yield Column(
+            "Gap", lambda line: Cell() if is_missing(gap := line.get("gap")) else Cell(signed(gap), gap)
         )
+        yield Column(
+            "Source", lambda line: Cell(f"[{self._sources[_source(line)]}]" if is_published(line) else "")
+        )
+
+    def _difference_notes(self) -> Iterator[str]:
+        searches = dict.fromkeys(line["select"] for line in self.measured if _chosen_values(line))
+        if searches:
+            paths = dict.fromkeys(" / ".join(map(short_name, _searched(each))) for each in searches)
+            yield f"Chosen is what validation chose for {'; '.join(paths)}."
+        if len(self._letters) == 1:
+            yield f"Δ is the paired difference from the row with {min(self._letters)}."
+        elif self._letters:
+            baselines = "; ".join(f"({letter}) {text}" for text, letter in self._letters.items())
+            yield f"Δ is the paired difference from the row with {baselines}."
+        else:
+            return
+        tested = [line for line in self.measured if line["seeds_needed"]]
+        units = dict.fromkeys(line["unit"] for line in tested or self.measured if line["unit"])
+        unit = " or ".join("seed" if each == "seed" else f"value of {each}" for each in units)
+        if not tested:
+            yield "An interval needs two shared seeds or more, with different results."
+            return
+        yield (
+            f"It has its 95% interval, and p is Holm-corrected over the table's {len(tested):,} "
+            f"test{'s' * (len(tested) > 1)} (* below {ALPHA})."
+        )
+        if self._is_pooled:
+            yield f"The unit of a test is one {unit}, averaged over the seeds that both rows have."
+        needed = sorted(line["seeds_needed"] for line in tested)
+        count = f"{needed[0]:,}" + (f" to {needed[-1]:,}" if needed[-1] > needed[0] else "")
+        yield (
+            f"At these spreads, finding a true gain of one point with {POWER:.0%} power takes about {count} "
+            f"{'such units' if self._is_pooled else 'seeds'}."
+        )
+
+    def _unpaired_notes(self) -> Iterator[str]:
+        for reason, count in Counter(line["unpaired"] for line in self.measured if line["unpaired"]).items():
+            name = next(line["name"] for line in self.measured if line["unpaired"] == reason)
+            advice = " Another --baseline KEY=VALUE can decide." if " tie " in reason else ""
+            yield f"No Δ for {name}{f' and {count - 1:,} more' * (count > 1)}: {reason}.{advice}"
+
+    def _published_notes(self) -> Iterator[str]:
+        if self._sources:
+            yield (
+                "Scores in brackets are published, not measured, and are in no rank or mean. Gap is the "
+                "measured All minus theirs."
+            )
+            yield from (f"[{number}] {source}." for source, number in self._sources.items())
+        elif "origin" in self.lines[0]:
+            yield "No published score is bundled for these datasets and methods."
 
 
 def is_published(line: Line) -> bool:
     return bool(line.get("origin") == "published")
 
 
-def is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))
+def _with_short_names(lines: Sequence[Line]) -> Iterator[Line]:
+    """Shortens an add-on's row to `+ Name` where it stands under the row that it was added to."""
+    above = None
+    for line in lines:
+        if is_published(line):
+            name = f"  published, {line['backbone']}"
+        else:
+            name = re.sub(r"(?<= \+ )\S+", lambda found: addition_name(found[0]), line["name"])
+            if line["addons"] and above == (line["protocol"], line["baseline_name"]):
+                name = f"  +{name.partition(' +')[2]}"
+            else:
+                above = line["protocol"], line["name"]
+        yield {**line, "short_name": name}
 
 
-def _setting(line: Line, name: str) -> str:
-    if name == "seeds" and not is_published(line) and line["seeds"] < line["seeds_asked"]:
-        return f"{line['seeds']} of {line['seeds_asked']}"
-    return "" if line[name] is None else str(line[name])
+def _letters() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
 
 
-def _setting_column(name: str) -> Column:
-    def cell(line: Line) -> Cell:
-        mark = "published: " if name == "method" and is_published(line) else ""
-        return Cell(mark + _setting(line, name), line[name] if isinstance(line[name], int | float) else None)
-
-    return Column(short_name(name), cell, is_number=False)
+def _source(line: Line) -> str:
+    return "; ".join(filter(None, [line["source"], line["note"]]))
 
 
-def _dotted(lines: Sequence[Line], settings: Sequence[str]) -> list[dict[str, Any]]:
-    return [
-        {f"{name}.name" if name in KINDS else name: line[name] for name in settings if line[name] is not None}
-        for line in lines
+def _seeds(line: Line) -> str:
+    if is_published(line):
+        return ""
+    return f"{line['seeds']}" + (f" of {line['seeds_asked']}" if line["seeds"] < line["seeds_asked"] else "")
+
+
+def _searched(select: str | None) -> list[str]:
+    return (select or "").partition(" in ")[2].split()
+
+
+def _chosen_values(line: Line) -> str:
+    values = [
+        str(value) for path in _searched(line["select"]) if (value := line[column_of(path)]) is not None
     ]
+    return values[0] if len(set(values)) == 1 else " / ".join(values)
 
 
-def _chosen(lines: Sequence[Line]) -> set[str]:
-    """Words among which are the settings that validation chose."""
-    return {word for line in lines for word in (line["select"] or "").split()}
-
-
-def _all_chose(lines: Sequence[Line]) -> bool:
-    """Apart from the rows that have no such setting, as a frozen one has no rate."""
-    chosen = _chosen(lines)
-    columns = {name for line in lines for name in line if SHORT_NAMES.get(name, name) in chosen}
-    return bool(columns) and all(
-        line["select"] or all(line[name] is None for name in columns) for line in lines
-    )
-
-
-def _of_recipes(lines: Sequence[Line], settings: Sequence[str]) -> set[str]:
-    """Settings that only follow from the method or the evaluator. The CSV has them."""
-    kept = {*telling_apart(_dotted(lines, settings)), *_chosen(lines), "training.epochs", "estimator.name"}
-    return {name for name in settings if name.startswith(_RECIPES)} - kept
-
-
-def _measures(lines: Sequence[Line], wide: bool) -> list[Column]:
-    columns = [_plain("Rank", "rank", "{}")] if wide else []
-    columns += [_score(subset.title(), subset) for subset in SUBSETS]
-    if any(line["num_classes"] != "given" for line in lines):
-        columns += [_score("Classes", "class_count"), _score("Error %", "class_count_error")]
-    columns += [_score(f"Held-out {subset.title()}", f"held_out_{subset}") for subset in SUBSETS]
-    if len({line["baseline"] for line in lines} - {None}) > 1:
-        columns.append(_text("Against", "baseline"))
-    columns += [_difference("all"), _p_value("all")]
-    if wide:
-        columns += [_plain("Seeds needed", "seeds_needed", "{}")]
-        columns += [make(subset) for subset in SUBSETS[1:] for make in (_difference, _p_value)]
-        columns += [_plain("Entropy", "entropy", "{:.2f}"), _plain("Log rank", "log_rank", "{:.2f}")]
-        columns += [
-            _plain("Parameters", "trained_parameters", "{:,}"),
-            _plain("Seconds", "seconds", "{:,.0f}"),
-        ]
-    published = [_plain("Gap", "gap", "{:+.1f}"), _text("Source", "source"), _text("Note", "note")]
-    return [*columns, _text("warnings", "warnings"), *published]
-
-
-def _text(heading: str, name: str) -> Column:
-    return Column(heading, lambda line: Cell(line.get(name) or ""), is_number=False)
+def _detail_columns() -> Iterator[Column]:
+    yield from (make(subset) for subset in SUBSETS[1:] for make in (_difference, _p_value))
+    yield _plain("Seeds needed", "seeds_needed", "{}")
+    yield from (_plain("Entropy", "entropy", "{:.2f}"), _plain("Log rank", "log_rank", "{:.2f}"))
+    yield from (_plain("Parameters", "trained_parameters", "{:,}"), _plain("Seconds", "seconds", "{:,.0f}"))
 
 
 def _plain(heading: str, name: str, form: str) -> Column:
-    return Column(
-        heading,
-        lambda line: Cell() if is_missing(value := line.get(name)) else Cell(form.format(value), value),
-    )
+    def cell(line: Line) -> Cell:
+        value = line.get(name)
+        return (
+            Cell()
+            if is_missing(value)
+            else Cell(form.format(value), None if isinstance(value, str) else value)
+        )
+
+    return Column(heading, cell)
 
 
 def _score(heading: str, name: str) -> Column:
     def cell(line: Line) -> Cell:
         if not is_missing(quoted := line.get(f"published_{name}")):
             return Cell(f"({quoted:.1f})")
-        if is_missing(mean := line.get(name)):
-            return Cell()
-        return Cell(
-            f"{mean:.1f}" + ("" if is_missing(deviation := line[f"{name}_sd"]) else f" ± {deviation:.1f}"),
-            mean,
-        )
+        return Cell(text, line[name]) if (text := score_text(line, name)) else Cell()
 
     return Column(heading, cell)
 
 
 def _difference(subset: str) -> Column:
     def cell(line: Line) -> Cell:
-        delta, low, high = (
-            line[difference_column(name, subset)] for name in ("delta", "delta_low", "delta_high")
-        )
-        if is_missing(delta):
-            return Cell()
-        return Cell(f"{delta:+.1f}" + ("" if is_missing(low) else f" [{low:+.1f}, {high:+.1f}]"), delta)
+        text = difference_text(line, subset)
+        return Cell(text, line[difference_column("delta", subset)]) if text else Cell()
 
     return Column(f"Δ {subset.title()}", cell)
 
 
 def _p_value(subset: str) -> Column:
     def cell(line: Line) -> Cell:
-        if is_missing(p := line[difference_column("p_holm", subset)]):
-            return Cell()
-        return Cell(("<0.001" if p < 0.001 else f"{p:.3f}") + ("*" if p < ALPHA else ""), p)
+        return (
+            Cell(text, line[difference_column("p_holm", subset)])
+            if (text := p_text(line, subset))
+            else Cell()
+        )
 
     return Column("p" if subset == "all" else f"p {subset.title()}", cell)
-
-
-def _notes(lines: Sequence[Line]) -> list[str]:
-    notes = []
-    if baselines := {line["baseline"] for line in lines} - {None}:
-        against = f"the row with {min(baselines)}" if len(baselines) == 1 else "a row's baseline"
-        notes.append(f"Δ is the seed-paired difference from {against}.")
-        if needed := sorted(line["seeds_needed"] for line in lines if line["seeds_needed"]):
-            seeds = f"{needed[0]:,}" + (f" to {needed[-1]:,}" if needed[-1] > needed[0] else "")
-            notes[-1] += (
-                f" It has its 95% interval, and p is Holm-corrected over the table (* below {ALPHA})."
-            )
-            notes.append(
-                f"At these spreads, finding a true gain of one point with {POWER:.0%} power takes about "
-                f"{seeds} seeds."
-            )
-        else:
-            notes[-1] += " An interval needs two shared seeds or more, with different results."
-    if any(map(is_published, lines)):
-        notes.append(
-            "Scores in brackets are published, not measured, and are in no rank or mean. Gap is the "
-            "measured All less theirs."
-        )
-    elif "origin" in lines[0]:
-        notes.append("No published score is bundled for these datasets and methods.")
-    return notes

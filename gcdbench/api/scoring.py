@@ -1,0 +1,68 @@
+"""Puts the work of other programs on a leaderboard."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from gcdbench.api.grids import Config, make_specs
+from gcdbench.core.errors import InputError
+from gcdbench.core.files import absolute, require_no_overwrite, require_writable
+from gcdbench.core.plugins.loading import Plugins
+from gcdbench.grid.tracker import Outcome
+from gcdbench.store.records import OutputFolder
+
+
+def score(
+    config: Config,
+    file: str | Path,
+    *,
+    name: str,
+    out: str | Path,
+    seed: int | None = None,
+    images: str | Path | None = None,
+    replace: bool = False,
+    overrides: Iterable[str] = (),
+    plugins: Plugins = (),
+) -> Outcome:
+    """Scores another program's clusters or features on a config's split, and adds them to a leaderboard.
+
+    Rows are matched by image name. The new leaderboard row is marked as imported.
+
+    Args:
+        config: The config that gives the split, the backbone to rank with, and the evaluators for features.
+        file: A CSV file with the columns `image` and `cluster`; or an `.npz` file with `features` of shape
+            `(N, D)` and `images` of shape `(N,)`; or an `.npy` file of features.
+        name: The name of the row.
+        out: The output folder to add the run to.
+        seed: The seed that this file counts as. The default is the config's first seed.
+        images: A CSV file whose column `image` names the rows of an array of features.
+        replace: Whether to overwrite an earlier import of another file with the same name and seed.
+        overrides: Changes to the config, as `KEY=VALUE`.
+        plugins: Python files or modules that register components.
+
+    Returns:
+        The new records, and the leaderboard of the whole folder.
+
+    Raises:
+        InputError: If the file lacks images of the split. The message lists them.
+    """
+    folder, path, image_list = (
+        OutputFolder(absolute(out)),
+        absolute(file),
+        absolute(images) if images else None,
+    )
+    if not name.strip():
+        raise InputError("--name is empty. Give the name that the row should have.")
+    if seed is not None and seed < 0:
+        raise InputError(f"--seed: expected a whole number from 0, got {seed}.")
+    inputs = [each for each in (path, image_list) if each]
+    if absent := [each for each in inputs if not each.is_file()]:
+        raise InputError(f"{absent[0]} is not a file. Give a CSV file of clusters, or an array of features.")
+    require_writable(folder.root, "results", "Choose another --out.")
+    require_no_overwrite(folder.leaderboard, inputs)
+    specs = make_specs(config, overrides=overrides, plugins=plugins)
+    from gcdbench.engine.imported import import_runs
+    from gcdbench.results.leaderboard import update_csv
+
+    own_seed = specs[0].seed if seed is None else seed
+    records = import_runs(specs, path, image_list, name.strip(), own_seed, folder, replace=replace)
+    return Outcome(records, {}, update_csv(folder))
