@@ -1,0 +1,15 @@
+# Chooses ConGCD's default start, ranking and learning rates on the labelled images of Cars-50 and CUB-50.
+format: 1
+extends: cars50
+seeds: [0, 1]
+select: {over: [ffn], epochs_scale: 2}
+grid:
+  - ffn: &candidates
+      - {name: standard}
+      - {name: consensus, init: beside, rank: channel, unit_lr_scale: 0.1, gate_lr_scale: backbone}
+      - {name: consensus, init: beside, rank: channel, unit_lr_scale: 1.0, gate_lr_scale: 1.0}
+      - {name: consensus, init: beside, rank: within-token, unit_lr_scale: 0.1, gate_lr_scale: backbone}
+      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: backbone}
+  - dataset: [{name: cub, root: data/cub, max_classes: 50, known_classes: 25}]
+    training.epochs: [7]
+    ffn: *candidates
