@@ -95,7 +95,7 @@ def view_repeatability(subject: Subject) -> None:
             views = [(augmentation, seed) for seed in range(8)]
             results.append(render(pictures, [views] * len(pictures), 28, 1))
     require(
-        np.array_equal(*results),
+        np.array_equal(results[0], results[1]),
         "Two views with the same seed differ. Draw from the `random` argument or from a global generator, "
         "which is seeded for each view. Do not create a generator, and keep no state between calls.",
     )

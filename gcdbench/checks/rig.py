@@ -113,7 +113,8 @@ def watch(trainer: Trainer, inspect: Callable[[Any, Encoded, Batch], None]) -> N
         return call
 
     learners: dict[str, Any] = {f"{name}/": addon for name, addon in trainer.model.addons.items()}
-    for prefix, learner in (learners | {"": trainer.model.method}).items():
+    learners[""] = trainer.model.method
+    for prefix, learner in learners.items():
         learner.loss = watched(learner.loss, prefix)
     trainer.train(lambda outputs: {}, unwatched)
 

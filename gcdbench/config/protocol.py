@@ -22,7 +22,7 @@ _PARTS = {
     "class_count": _Part(("num_classes",), ("num_classes", "estimator.name")),
     "views": _Part(("training.views",), ("training.views",)),
 }
-_OF_THE_PAPERS = {
+_OF_THE_PAPERS: Mapping[str, Mapping[str, Any]] = {
     "split": {
         "dataset.known_classes": None,
         "dataset.labelled_fraction": 0.5,

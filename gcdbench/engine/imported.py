@@ -106,8 +106,8 @@ def _identity_and_spec(
         return {key: values[key] for key in kept} | changes
 
     return (
-        cut(spec.identity(), reader and reader.identity()["evaluator"]),
-        cut(spec.model_dump(mode="json"), reader and reader.evaluator.model_dump(mode="json")),
+        cut(spec.identity(), reader.identity()["evaluator"] if reader else None),
+        cut(spec.model_dump(mode="json"), reader.evaluator.model_dump(mode="json") if reader else None),
     )
 
 

@@ -97,7 +97,7 @@ def _column(file: Path, table: pd.DataFrame, choices: Sequence[str]) -> list[str
             return list(map(csv_text, table[name]))
     raise InputError(
         f"{file} needs one column named '{choices[0]}' (or {', '.join(choices[1:])}), but its header has "
-        f"{', '.join(list(table)[:8])}."
+        f"{', '.join(table.columns[:8])}."
     )
 
 

@@ -24,7 +24,7 @@ def printing_to(log: Path) -> Iterator[None]:
     log.parent.mkdir(parents=True, exist_ok=True)
     _flush()
     with log.open("ab") as file, ExitStack() as stack:
-        stack.callback(lambda: os.fstat(file.fileno()).st_size or log.unlink(missing_ok=True))
+        stack.callback(lambda: None if os.fstat(file.fileno()).st_size else log.unlink(missing_ok=True))
         for descriptor in (1, 2):
             original = os.dup(descriptor)
             stack.callback(os.close, original)

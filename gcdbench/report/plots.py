@@ -32,9 +32,7 @@ class Plots:
 
     def name(self, row: Row, label: Label | None = None) -> str:
         """Gives a row's name in a figure, such as `SimGCD + ConGCD (η=2.0)`."""
-        return " + ".join((label or self.labels[row]).parts()) + (
-            "" if may_be_best(row.warnings) else FLAG
-        )
+        return " + ".join((label or self.labels[row]).parts()) + ("" if may_be_best(row.warnings) else FLAG)
 
     def differences(self) -> Iterator[Plot]:
         rows = [row for row in self.rows if self.lines[row]["delta"] is not None]

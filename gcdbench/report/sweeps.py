@@ -183,9 +183,7 @@ class Sweeps:
             for path, text in self.plots.labels[row].settings
             if path.startswith(f"{section}.") and path != axis
         ]
-        return (
-            name + (f" ({', '.join(own)})" if own else "") + ("" if may_be_best(row.warnings) else FLAG)
-        )
+        return name + (f" ({', '.join(own)})" if own else "") + ("" if may_be_best(row.warnings) else FLAG)
 
     def _draw_baseline(
         self, ax: Axes, rows: Sequence[Row], subset: str, colour: str, *, horizontal: bool

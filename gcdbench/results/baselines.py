@@ -51,7 +51,7 @@ def find_baselines(
         own: parse_conditions(own, rows, "baseline") for own in {tuple(row.baseline) for row in rows}
     }
     searches: dict[str, _Search] = {}
-    found, unpaired = {}, {}
+    found, unpaired = {}, dict[Row, str]()
     for row in rows:
         wanted = typed or of_configs[tuple(row.baseline)]
         if wanted and satisfies(row, wanted):

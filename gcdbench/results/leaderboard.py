@@ -116,7 +116,7 @@ class Leaderboard:
         # Objects first, because a column of whole numbers with gaps would otherwise turn into floats.
         table = pd.DataFrame(list(self.lines.values()), dtype=object)
         means = [
-            column.removesuffix("_sd") for column in table if column.endswith("_sd") and "." not in column
+            name.removesuffix("_sd") for name in table.columns if name.endswith("_sd") and "." not in name
         ]
         floats = [*means, *(f"{name}_sd" for name in means), "seconds"]
         floats += [difference_column(name, subset) for name in _DIFFERENCE for subset in SUBSETS]
@@ -160,7 +160,7 @@ class Leaderboard:
 
     def _ranks(self) -> dict[Row, int]:
         """Ranks the rows within each protocol. Equal means share a rank."""
-        ranks = {}
+        ranks: dict[Row, int] = {}
         for protocol, rows in self.groups.items():
             means = {
                 row: -round(mean, 9)

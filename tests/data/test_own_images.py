@@ -155,7 +155,7 @@ def test_one_hot_columns_are_named_and_then_read(table):
     with pytest.raises(InputError, match=r'one-hot.*dataset.label_column to \["a", "b", "Unlabeled"\]'):
         table(content)
     assert [label for _, label in table(content, label_column=["a", "b", "Unlabeled"])] == ["a", "b", ""]
-    with pytest.raises(InputError, match="line 2: .* at most one 1"):
+    with pytest.raises(InputError, match=r"line 2: .* at most one 1"):
         table(content.replace("1, 0, 0", "1, 1, 0"), label_column=["a", "b"])
 
 

@@ -107,7 +107,7 @@ def test_images_without_files_are_exported_by_name():
 @pytest.mark.parametrize("row", ["owl,wren", "owl,", ","])
 def test_a_label_must_agree_with_its_true_class(row, photos):
     write("t.csv", f"path,label,truth\nphotos/wren/0.png,wren,wren\nphotos/owl/2.png,{row}\n")
-    with pytest.raises(InputError, match="line 3: .* Every image needs a true class"):
+    with pytest.raises(InputError, match=r"line 3: .* Every image needs a true class"):
         split_of("table", root="t.csv", truth_column="truth")
 
 

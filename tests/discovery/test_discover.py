@@ -234,7 +234,7 @@ def test_a_run_with_add_ons_that_read_class_names_gives_its_own_features_again(t
     config = tiny_config(dataset="folder", dataset__root="photos", num_classes=6, addons=["lora", "shift"])
     with registry.isolated():
         (record,) = gcdbench.run(config, out, plugins=[write("shift.py", ADDON)]).records
-    with pytest.raises(InputError, match="addon 'shift' is a plugin. Give its file as --plugin"):
+    with pytest.raises(InputError, match=r"addon 'shift' is a plugin. Give its file as --plugin"):
         gcdbench.load_model(out)
     model = gcdbench.load_model(out, plugins=["shift.py"])
     with (out / "runs" / record.hash / "assignments.csv").open(encoding="utf-8") as file:
@@ -252,7 +252,7 @@ def test_a_run_without_weights_says_how_to_get_them(truth):
     )
     assert len(found.assignments) == 48
     for use in (lambda: gcdbench.predict("found", "photos"), lambda: gcdbench.load_model("found")):
-        with pytest.raises(InputError, match="no trained weights.*training.keep_weights=true"):
+        with pytest.raises(InputError, match=r"no trained weights.*training.keep_weights=true"):
             use()
     gcdbench.discover("photos", "found", classes=6, overrides=[*settings, "training.keep_weights=true"])
     assert len(gcdbench.predict("found", "photos").assignments) == 48

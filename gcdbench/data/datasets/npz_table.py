@@ -53,7 +53,7 @@ def _by_number(
         )
     numbers = [int(label) for label in labels]
     meanings = {
-        number: class_name((class_names and class_names[number]) or str(number), params)
+        number: class_name((class_names[number] if class_names else "") or str(number), params)
         for number in set(numbers) - {UNLABELLED}
     }
     names = [meanings.get(number, "") for number in numbers]

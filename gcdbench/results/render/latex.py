@@ -118,7 +118,8 @@ class _Table:
                     is_best = (
                         mean is not None and allowed and float(points(mean)) == best.get((title, subset))
                     )
-                    cells.append(self._score(mean, row and self.board.lines[row][f"{subset}_sd"], is_best))
+                    spread = self.board.lines[row][f"{subset}_sd"] if row else None
+                    cells.append(self._score(mean, spread, is_best))
                 # With several datasets a warning may apply to one alone, so its mark stands by that score.
                 cells[-len(SUBSETS)] += self._marks(row) if row and len(self.datasets) > 1 else ""
                 cells += [self._difference(row)] * (size > len(SUBSETS))

@@ -25,9 +25,10 @@ def signed(value: float) -> str:
 
 def score_text(line: Line, column: str) -> str:
     """Gives a mean and its deviation, such as `72.8 ± 0.7`."""
-    if is_missing(mean := line.get(column)):
+    if is_missing(line.get(column)):
         return ""
-    return points(mean) + ("" if is_missing(spread := line[f"{column}_sd"]) else f" ± {points(spread)}")
+    mean, spread = line[column], line[f"{column}_sd"]
+    return points(mean) + ("" if is_missing(spread) else f" ± {points(spread)}")
 
 
 def difference_text(line: Line, subset: str) -> str:

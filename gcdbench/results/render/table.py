@@ -117,7 +117,8 @@ class DisplayTable:
                 yield _plain(short_name(path).removeprefix("trained_").title(), path, "{}")
         yield Column("Chosen", lambda line: Cell(_chosen_values(line)), is_number=False)
         yield Column(
-            "Gap", lambda line: Cell() if is_missing(gap := line.get("gap")) else Cell(signed(gap), gap)
+            "Gap",
+            lambda line: Cell() if is_missing(line.get("gap")) else Cell(signed(line["gap"]), line["gap"]),
         )
         yield Column(
             "Source", lambda line: Cell(f"[{self._sources[_source(line)]}]" if is_published(line) else "")
