@@ -72,6 +72,11 @@ nav:
           - methods/sptnet.md
           - methods/selex.md
           - methods/cms.md
+          - methods/hypcd.md
+          - methods/debgcd.md
+          - methods/protogcd.md
+          - methods/eagc.md
+          - methods/bia.md
           - congcd.md
       - Components:
           - plugins.md

@@ -4,6 +4,7 @@ dataset: {name: table, root: data/cifar100-subset.npz, known_classes: 80, recipe
 backbone: {name: dinov2-vits14, image_size: 56, trained_blocks: 1}
 evaluator: {restarts: 10}
 training: {epochs: 3, views: 2}
+method: {coarse_restarts: 10}
 seeds: [0, 1, 2]
 grid:
   - method: [simgcd, legogcd]

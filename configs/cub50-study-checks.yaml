@@ -4,7 +4,7 @@ extends: cub50-study
 seeds: [0, 1, 2]
 select: none
 grid:
-  - method: [simgcd, selex]
+  - method: [simgcd, {name: selex, coarse_restarts: 10}]
     ffn.name: [standard, consensus]
     training: &rates
       - {backbone_lr_scale: 0.01, ffn_lr_scale: 0.01}

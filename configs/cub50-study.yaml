@@ -17,7 +17,7 @@ grid:
       - {backbone_lr_scale: 0.05, ffn_lr_scale: 0.05}
       - {backbone_lr_scale: 0.25, ffn_lr_scale: 0.25}
   - {method: [frozen]}
-  - {method: [selex], ffn.name: [standard, consensus], training: *rates}
+  - {method: [{name: selex, coarse_restarts: 10}], ffn.name: [standard, consensus], training: *rates}
   - {ffn.name: [consensus], ffn.K: [4, 12], training: *rates, seeds: [0, 1, 2]}
   - {ffn.name: [consensus], ffn.r: [0.25, 0.75], training: *rates, seeds: [0, 1, 2]}
   - {ffn.name: [consensus], ffn.eta: [0.0, 2.0], training: *rates, seeds: [0, 1, 2]}

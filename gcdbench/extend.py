@@ -24,6 +24,7 @@ from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term, Turn
 from gcdbench.methods.cms import CMS
 from gcdbench.methods.gcd import GCD
 from gcdbench.methods.legogcd import LegoGCD
+from gcdbench.methods.params import ContrastiveParams
 from gcdbench.methods.selex import SelEx
 from gcdbench.methods.simgcd import SimGCD
 from gcdbench.methods.sptnet import SPTNet
@@ -41,6 +42,7 @@ __all__ = [
     "ChildParams",
     "ComponentSpec",
     "Context",
+    "ContrastiveParams",
     "Crop",
     "Dataset",
     "DatasetParams",

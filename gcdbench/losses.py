@@ -11,7 +11,9 @@ if you have more.
 from gcdbench.components.losses import (
     contrastive,
     decoupled_nce,
+    distances,
     entropy_deficit,
+    image_numbers,
     info_nce,
     labelled_cross_entropy,
     mean_where,
@@ -24,7 +26,9 @@ from gcdbench.components.losses import (
 __all__ = [
     "contrastive",
     "decoupled_nce",
+    "distances",
     "entropy_deficit",
+    "image_numbers",
     "info_nce",
     "labelled_cross_entropy",
     "mean_where",

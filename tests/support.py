@@ -151,11 +151,14 @@ def tiny_trainer(out, **changes):
     return training.trainer()
 
 
-def bare_method(name, *, known=5, classes=10, epochs=200, steps=46, image_size=16, patch_size=4, **params):
+def bare_method(
+    name, *, known=5, classes=10, epochs=200, steps=46, width=WIDTH, image_size=16, patch_size=4, **params
+):
     """A method on its own, with its parameters' defaults."""
     method = registry.get("method", name)
-    setup = Setup(None, WIDTH, image_size, patch_size, known, classes, epochs, steps)
-    return method(method.Params(name=name, **{"hidden_width": 8} | params), setup)
+    setup = Setup(None, width, image_size, patch_size, known, classes, epochs, steps)
+    narrow = {"hidden_width": 8} if "hidden_width" in method.Params.model_fields else {}
+    return method(method.Params(name=name, **narrow | params), setup)
 
 
 def build(kind, name, **params):

@@ -159,6 +159,20 @@ class Learner(Component, nn.Module):
         self.params = params
 
     @classmethod
+    def defaults(cls, dataset: str, backbone: str, method: str) -> Mapping[str, Any]:
+        """Gives defaults for its own `Params` that depend on the rest of the run.
+
+        Args:
+            dataset: The benchmark's name, such as `cub`.
+            backbone: The backbone's name, such as `dinov2-vitb14`.
+            method: The name of the run's method.
+
+        Returns:
+            Values by parameter. They override a method's `recipe`, and the config overrides them.
+        """
+        return {}
+
+    @classmethod
     def upstream(cls, params: Any, reads: frozenset[Read]) -> Sequence[Upstream]:
         """Declares the models that must be trained before the run.
 

@@ -91,7 +91,15 @@ def _mean_of_other_views(rows: Tensor, views: int | None) -> Tensor:
 
 
 def image_numbers(rows: Tensor, *, views: int | None = None) -> Tensor:
-    """Number the rows so that the views of an image get the same number. The shape is `(V·B,)`."""
+    """Number the rows so that the views of an image get the same number.
+
+    Args:
+        rows: Any tensor of shape `(V·B, ...)`.
+        views: The number of views `V`. The default is the batch's in a training step, and 2 elsewhere.
+
+    Returns:
+        The numbers, of shape `(V·B,)`. As the groups of `contrastive`, they make it InfoNCE.
+    """
     views = _count_views(rows, views)
     return torch.arange(len(rows) // views, device=rows.device).repeat(views)
 
@@ -102,7 +110,14 @@ def view_pairs(rows: Tensor) -> Tensor:
 
 
 def distances(dot_products: Tensor) -> Tensor:
-    """Turn the dot products of all pairs of rows, of shape `(N, N)`, into their Euclidean distances."""
+    """Compute the Euclidean distances between all pairs of rows.
+
+    Args:
+        dot_products: The dot products of those pairs, of shape `(N, N)`.
+
+    Returns:
+        The distances, of shape `(N, N)`. They are at least 1e-6.
+    """
     squared_norms = dot_products.diagonal()
     # The square root has no finite gradient at 0.
     return (squared_norms[:, None] + squared_norms - 2 * dot_products).clamp_min(1e-12).sqrt()

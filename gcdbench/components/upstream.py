@@ -65,6 +65,7 @@ class Upstream(ABC):
         max_images: The stage sees at most this many images, chosen at random. None means all.
         views: How many augmented views of each image are stored for the stage.
         masks_from: The stage whose masks this one's inputs carry, if any.
+        num_known: The number of known classes. The engine sets it before it calls any hook.
     """
 
     kind: ClassVar[str]
@@ -74,6 +75,7 @@ class Upstream(ABC):
     max_images: int | None = None
     views: int = 0
     masks_from: "MaskStage | None" = None
+    num_known: int
 
     @abstractmethod
     def identity(self) -> Any:

@@ -9,7 +9,7 @@ from gcdbench.core.registry import KINDS
 from gcdbench.core.settings import Settings, validated
 
 DEFAULT_COMPONENTS = {"ffn": "standard", "augmentation": "crop"}
-_DEFAULT_ESTIMATOR = "gcd"
+_DEFAULT_ESTIMATOR = "silhouette"
 
 
 def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,10 +21,17 @@ def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
     dataset = registry.get("dataset", values["dataset"]["name"])
     method = registry.get("method", values["method"]["name"])
     benchmark = str(values["dataset"].get("recipe") or values["dataset"]["name"])
-    readers = {"evaluator": method.default_evaluator, "estimator": _DEFAULT_ESTIMATOR}
+    # Only the estimator `gcd` has `restarts`, and released configs may rely on it being the default.
+    estimator = "gcd" if "restarts" in values.get("estimator", {}) else _DEFAULT_ESTIMATOR
+    readers = {"evaluator": method.default_evaluator, "estimator": estimator}
     merged = as_mappings(DEFAULT_COMPONENTS | readers)
-    for layer in (dataset.recipe, method.recipe(benchmark), values):
+    run = (benchmark, values["backbone"]["name"], values["method"]["name"])
+    for layer in (dataset.recipe, method.recipe(benchmark), {"method": method.defaults(*run)}, values):
         merged = overlay(merged, as_mappings(layer))
+    if addons := addons_by_name(merged.get("addons")):
+        merged["addons"] = {
+            name: {**registry.get("addon", name).defaults(*run), **own} for name, own in addons.items()
+        }
     return merged
 
 

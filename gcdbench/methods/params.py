@@ -6,7 +6,7 @@ from gcdbench.core.registry import ComponentSpec
 
 
 class ContrastiveParams(ComponentSpec):
-    """The hyperparameters of a method that trains a projection MLP with contrastive losses."""
+    """The base of the `Params` of a method that trains a projection MLP with contrastive losses."""
 
     supervised_weight: float = Field(
         0.35, ge=0, le=1, description="Weight λ of the supervised losses; the unsupervised ones get 1 − λ."

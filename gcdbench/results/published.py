@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -10,10 +10,16 @@ from typing import Any
 
 import pandas as pd
 
-from gcdbench.config.protocol import departures_from_the_papers
+from gcdbench.config.labels import owner_of
+from gcdbench.config.protocol import Protocol, departures_from_the_papers
+from gcdbench.config.spec import RunSpec
+from gcdbench.core.settings import flatten, within
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.rows import Row
 from gcdbench.store.records import SUBSETS
+
+_COMPARED = ("backbone.trained_blocks", "method", "addons", "evaluator", "augmentation", "training", "ffn.K")
+"""The ConGCD paper states no other setting of its FFN."""
 
 
 @dataclass(frozen=True)
@@ -28,23 +34,24 @@ class Published:
 
 
 def published_for(row: Row) -> list[Published]:
-    """Returns the published scores of a row's dataset, method and FFN, on its backbone if there are any."""
+    """Returns the published scores of a row's dataset and components, on its backbone if there are any."""
     settings, mean = row.settings, row.mean("all")
     if (
         row.replaced
-        or settings["addons"]
         or "validation.split_seed" in settings
         or settings.get("dataset.imbalance") not in (None, 1)
     ):
         return []
-    entries = _entries()[settings["dataset.name"], settings["method.name"], settings["ffn.name"]]
+    entries = _entries()[
+        settings["dataset.name"], settings["method.name"], settings["ffn.name"], settings["addons"]
+    ]
     own = [entry for entry in entries if entry["backbone"] == settings["backbone.name"]]
     return [
         Published(
             entry["backbone"],
             {subset: float(entry[subset]) for subset in SUBSETS},
             entry["source"],
-            "; ".join(filter(None, [entry["note"], _departures(row, entry["backbone"])])),
+            "; ".join(filter(None, [entry["note"], _departures(row, entry)])),
             None if mean is None else round(mean - float(entry["all"]), 2),
         )
         for entry in own or entries
@@ -58,7 +65,10 @@ def with_published(board: Leaderboard) -> pd.DataFrame:
         for row, measured in zip(board.rows, board.table.to_dict("records"), strict=True):
             yield {"origin": "measured"} | measured
             for each in published_for(row):
-                names = {name: measured[name] for name in ("dataset", "method", "ffn", "protocol", "format")}
+                names = {
+                    name: measured[name]
+                    for name in ("dataset", "method", "ffn", "addons", "protocol", "format")
+                }
                 scores = {f"published_{subset}": score for subset, score in each.scores.items()}
                 yield (
                     names
@@ -81,17 +91,45 @@ def with_published(board: Leaderboard) -> pd.DataFrame:
 
 
 @cache
-def _entries() -> defaultdict[tuple[str, str, str], list[dict[str, str]]]:
+def _entries() -> defaultdict[tuple[str, ...], list[dict[str, str]]]:
     entries = defaultdict(list)
     for entry in csv.DictReader(
         files("gcdbench.results").joinpath("published.csv").read_text("utf-8").splitlines()
     ):
-        entries[entry["dataset"], entry["method"], entry["ffn"]].append(entry)
+        entries[entry["dataset"], entry["method"], entry["ffn"], entry["addons"]].append(entry)
     return entries
 
 
-def _departures(row: Row, backbone: str) -> str:
-    parts = ["backbone"] * (row.settings["backbone.name"] != backbone)
+def _departures(row: Row, entry: Mapping[str, str]) -> str:
+    parts = ["backbone"] * (row.settings["backbone.name"] != entry["backbone"])
     parts += ["split"] * ("non-reference" in row.warnings) + departures_from_the_papers(row.settings)
-    named = ", ".join(dict.fromkeys(parts)).replace("_", " ")
-    return f"not comparable, as the measured row differs in {named}" if named else ""
+    named = [part.replace("_", " ") for part in dict.fromkeys(parts)]
+    if not row.settings.get("method.imported"):
+        named += _other_settings(row.settings, _recipe_of(entry))
+    return f"not comparable, as the measured row differs in {', '.join(named)}" if named else ""
+
+
+def _recipe_of(entry: Mapping[str, str]) -> dict[str, Any]:
+    """The settings of the authors' code, which has one learning rate for all weights, and no bf16."""
+    values = {
+        "dataset": {"name": entry["dataset"], "root": "."},
+        **{kind: entry[kind] for kind in ("backbone", "method", "ffn")},
+        "addons": entry["addons"].split(),
+        "training": {"precision": "float32", "backbone_lr_scale": 1.0},
+    }
+    if entry["ffn"] != "standard":
+        values["evaluator"] = "balanced-ss-kmeans"  # the ConGCD paper's, for every method
+    return flatten(RunSpec.parse(values).model_dump(mode="json"))
+
+
+def _other_settings(measured: Mapping[str, Any], recipe: Mapping[str, Any]) -> list[str]:
+    """Describes each setting outside the protocol that differs, as in `training.epochs (20, not 200)`."""
+    return [
+        f"{path.removesuffix('.name')} ({measured[path]}, not {value})"
+        for path, value in recipe.items()
+        if measured.get(path, value) != value
+        and within(path, _COMPARED)
+        and not Protocol.is_set_by(path)
+        and path != "training.ffn_lr_scale"
+        and (path.endswith(".name") or owner_of(measured, path) == owner_of(recipe, path))
+    ]

@@ -10,41 +10,10 @@ from gcdbench.components import wide_head
 from gcdbench.components.clustering.matching import matched
 from gcdbench.components.clustering.mean_shift import mean_shift, nearest_rows
 from gcdbench.components.clustering.semi_supervised import best_of, seed_centres
-from gcdbench.components.network.tail import Encoded
-from gcdbench.methods.base import Batch
 from gcdbench.methods.selex import hierarchy
 from gcdbench.methods.selex.method import soft_weights
+from golden_values import Gives, assert_meets, gradient, leaf, loss_of, simgcd_params
 from support import bare_method, build, golden
-
-
-def assert_meets(got, expected):
-    torch.testing.assert_close(torch.as_tensor(got), torch.tensor(expected), atol=1e-5, rtol=1e-4)
-
-
-class Gives(torch.nn.Module):
-    def __init__(self, output):
-        super().__init__()
-        self.output = output
-
-    def forward(self, features):
-        return self.output
-
-
-def leaf(values):
-    return torch.tensor(values, requires_grad=True)
-
-
-def loss_of(method, inputs, epoch=0, features=None):
-    """The terms' values, and their weighted sum."""
-    labels = torch.tensor(inputs["labels"])
-    batch = Batch(None, torch.arange(len(labels)).repeat(2), labels.repeat(2), epoch, 0)
-    terms = method.loss(Encoded(features, None, None, None, {}), batch)
-    total = sum(term.weight * term.value for term in terms.values())
-    return {name: term.value for name, term in terms.items()}, total
-
-
-def gradient(value, source):
-    return torch.autograd.grad(value, source, retain_graph=True)[0]
 
 
 @pytest.fixture(params=[False, True], ids=["forming z", "from the Gram matrix"])
@@ -59,20 +28,6 @@ def wide_method(name, projections, **params):
     method.head.projector = Gives(projections)
     method.head.directions.weight.data = 0.58 * torch.eye(width)
     return method
-
-
-def simgcd_params(given):
-    return {
-        "epochs": given["epochs"],
-        "supervised_weight": given["sup_weight"],
-        "entropy_weight": given["memax_weight"],
-        "nce_temperature": given["infonce_temperature"],
-        "supcon_temperature": given["supcon_temperature"],
-        "student_temperature": given["student_temperature"],
-        "teacher_temperature_start": given["teacher_temperature_start"],
-        "teacher_temperature_end": given["teacher_temperature_end"],
-        "teacher_warmup": given["teacher_warmup_epochs"] / given["epochs"],
-    }
 
 
 def check_prototype_method(method, inputs, epoch, expected):

@@ -19,17 +19,28 @@ from support import METHODS, assert_identical, scramble, stored, tiny_config, ti
 
 BENCHMARKS = ["cub", "cars", "aircraft", "herbarium19", "cifar10", "cifar100", "imagenet100"]
 SIMGCD_TERMS = {"nce", "distillation", "entropy", "supcon", "classification"}
+HYPCD_TERMS = {"nce_angle", "supcon_angle", "nce_distance", "supcon_distance"}
+SELEX_TERMS = {"unsupervised", "supcon", "supcon_level_0", "supcon_level_1", "supcon_level_2"}
 TERMS = {
     "gcd": {"nce", "supcon"},
     "simgcd": SIMGCD_TERMS,
     "legogcd": SIMGCD_TERMS | {"dual_view", "local_entropy"},
     "sptnet": SIMGCD_TERMS,
-    "selex": {"unsupervised", "supcon", "supcon_level_0", "supcon_level_1", "supcon_level_2"},
+    "selex": SELEX_TERMS,
     "cms": {"mean_shift", "supcon"},
+    "hyp-gcd": HYPCD_TERMS,
+    "hyp-simgcd": HYPCD_TERMS | {"distillation", "entropy", "classification"},
+    "hyp-selex": {f"{term}_{geometry}" for term in SELEX_TERMS for geometry in ("euclidean", "hyperbolic")},
+    "debgcd": SIMGCD_TERMS
+    | {f"detector_{term}" for term in ("labelled", "entropy", "consistency")}
+    | {"debiased_labelled", "debiased_unlabelled"},
+    "protogcd": SIMGCD_TERMS | {"separation"},
 }
 # So small a model is seldom as confident as the recipe asks, and a parent can saturate its projector.
 FOR_A_TINY_MODEL = {
     "legogcd": {"method__confidence_threshold": 0.15},
+    "debgcd": {"method__confidence_threshold": 0.15},
+    "hyp-selex": {"method__distance_weight": 0.5},  # At 1, the Euclidean terms are off in the last epoch.
     "sptnet": {"method__parent__training__lr": 1e-9},
 }
 
@@ -56,14 +67,16 @@ def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out
         for term, (weight, value) in terms.items():
             if (
                 value.requires_grad
-                and torch.autograd.grad(weight * value, encoded.features, retain_graph=True)[0].any()
+                and torch.autograd.grad(
+                    weight * value, encoded.features, retain_graph=True, materialize_grads=True
+                )[0].any()
             ):
                 pulling.add(term)
         return terms
 
     method.loss = watched
     history = trainer.train(None, unwatched)
-    assert pulling == TERMS[name]
+    assert pulling == TERMS[name] - {"separation"}  # That term moves only the prototypes.
     assert trainer.warnings() == {}
     assert all(math.isfinite(entry[term]) for entry in history for term in TERMS[name])
     moved = {key for key, weight in weights_of(trainer).items() if not torch.equal(weight, before[key])}
@@ -94,7 +107,11 @@ def test_a_batch_of_one_unlabelled_crop_repeated_gives_finite_losses_and_weights
             batch.inputs, **{key: rows[first] for key, rows in vars(batch.inputs).items() if rows is not None}
         )
         logs = trainer.step(replace(batch, inputs=inputs, images=first, labels=first - 1))
-        assert logs["supcon"] == 0
+        labelled = [
+            value for term, value in logs.items() if term.startswith("supcon") and "level" not in term
+        ]
+        assert labelled
+        assert not any(labelled)
         assert {value.dtype for value in logs.values()} == {torch.float32}
         assert all(value.isfinite().all() for value in [*logs.values(), *weights_of(trainer).values()])
 
@@ -143,7 +160,7 @@ def test_the_sampler_draws_the_published_share_of_labelled_images(name, out):
     trainer.source.training_views = lambda *_: None
     labels = torch.cat([batch.labels for epoch in range(200) for batch in trainer.batches(epoch)])
     assert (labels >= 0).float().mean() == pytest.approx(
-        80 / (80 + 60) if name == "selex" else 0.5, abs=0.015
+        80 / (80 + 60) if name.endswith("selex") else 0.5, abs=0.015
     )
 
 

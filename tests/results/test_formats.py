@@ -225,9 +225,26 @@ def test_published_scores_stand_beside_measured_ones_and_in_no_mean_or_rank(out,
 
 def test_every_published_selex_score_says_which_side_of_the_leak_it_is_on():
     with Path(gcdbench.__file__).with_name("results").joinpath("published.csv").open() as file:
-        notes = [row["note"] for row in csv.DictReader(file) if row["method"] == "selex"]
+        notes = [row["note"] for row in csv.DictReader(file) if row["method"].endswith("selex")]
     assert notes
     assert all("label-leak" in note for note in notes)
+
+
+def test_a_published_score_names_each_setting_that_differs_and_how_its_epoch_was_chosen(out):
+    recipe = {"method.entropy_weight": 2.0, "method.hidden_width": 2048}
+    store_seeds(out, [60], evaluator="kmeans", edit=CUB | recipe | addon("eagc", neck=False))
+    _, quoted = csv.DictReader(written(out, "both.csv", published=True).splitlines())
+    assert (quoted["addons"], quoted["source"]) == ("eagc", "HaiyangZheng/EAGC README 87af6ff")
+    for part in (
+        "keeps the epoch that is best on the scored images' hidden labels",
+        "training.epochs (2, not 200)",
+        "backbone.trained_blocks (2, not 1)",
+        "evaluator (kmeans, not classifier)",
+        "addons.eagc.neck (False, not True)",
+    ):
+        assert part in quoted["note"]
+    assert "entropy_weight" not in quoted["note"]
+    assert "SimGCD + EAGC, DINO" in written(out, "t.tex", published=True)
 
 
 def test_the_terminal_gives_the_interval_and_the_seeds_needed(out, cli):

@@ -22,6 +22,9 @@ class Addon(Learner):
         params: The validated `Params`.
         setup: The encoder, and the sizes of the problem.
 
+    Attributes:
+        head_lr_scale: A further factor on the learning rate of the method's heads and the add-ons' weights.
+
     Examples:
         >>> from gcdbench.extend import Addon, Term
         >>> class SmallFeatures(Addon):
@@ -30,6 +33,7 @@ class Addon(Learner):
     """
 
     kind = "addon"
+    head_lr_scale: float = 1.0
 
     def loss(self, encoded: Encoded, outputs: Mapping[str, Tensor], batch: Batch) -> Mapping[str, Term]:
         """Computes the terms that are added to the method's loss.

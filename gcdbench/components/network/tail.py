@@ -25,6 +25,7 @@ class Encoded:
             has `attention`.
         ffn_loss: The FFN variant's own loss, if it has one. The engine adds it to the method's.
         ffn_logs: What the FFN variant logs, by name and block.
+        tokens: The frozen blocks' output, `(rows, tokens, D)`, from which a teacher's last blocks can start.
     """
 
     features: Tensor
@@ -32,6 +33,7 @@ class Encoded:
     attention: Tensor | None
     ffn_loss: Tensor | None
     ffn_logs: Mapping[str, Tensor]
+    tokens: Tensor | None = None
 
 
 class TailBlock(nn.Module):
@@ -177,7 +179,7 @@ class Tail(nn.Module):
 
     def forward(self, x: Tensor, masks: Tensor | None = None) -> Encoded:
         *earlier, last = self.blocks
-        outputs = []
+        tokens, outputs = x, []
         for block in earlier:
             x, output = block(x, masks)
             outputs.append(output)
@@ -199,4 +201,5 @@ class Tail(nn.Module):
                 for block, output in enumerate(outputs, start=-len(outputs))
                 for name, value in output.logs.items()
             },
+            tokens=tokens,
         )

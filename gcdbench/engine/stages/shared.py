@@ -25,7 +25,7 @@ class SharedStages:
     def of(self, spec: RunSpec, backbone: Backbone, data: Visible) -> tuple[Source, list[UpstreamStage]]:
         """Returns the source of a run's views, and its upstream stages in the order in which they apply."""
         stages: dict[Upstream, UpstreamStage] = {}
-        for kind, owner, declared in declared_upstream(spec):
+        for kind, owner, declared in declared_upstream(spec, data.num_known):
             masks = stages[declared.masks_from] if declared.masks_from else None
             count = min(declared.max_images or len(self.images), len(self.images))
             augmentations = [spec.augmentation] if declared.views else []

@@ -125,7 +125,7 @@ def new_model(
             weights will be loaded next.
     """
     backbone: Backbone = registry.build("backbone", spec.backbone)
-    stages, trained = [stage for *_, stage in declared_upstream(spec)], upstream or {}
+    stages, trained = [stage for *_, stage in declared_upstream(spec, known)], upstream or {}
     mask_model = next(
         (new_upstream_model(each, backbone) for each in stages if isinstance(each, MaskStage)), None
     )
@@ -158,7 +158,7 @@ def new_model(
     return Model(encoder, method, spec.training.precision, addons)
 
 
-def declared_upstream(spec: RunSpec) -> Iterator[tuple[str, str, Upstream]]:
+def declared_upstream(spec: RunSpec, known: int) -> Iterator[tuple[str, str, Upstream]]:
     """Yields each upstream stage of a run, after the kind and the name of the component that declares it."""
     owners: dict[str, str] = {}
     for kind, params in spec.components():
@@ -169,7 +169,7 @@ def declared_upstream(spec: RunSpec) -> Iterator[tuple[str, str, Upstream]]:
                         f"'{owners[stage.kind]}' and '{params.name}' both declare an upstream stage of the "
                         f"kind '{stage.kind}'. Rename one of the two."
                     )
-                owners[stage.kind] = params.name
+                owners[stage.kind], stage.num_known = params.name, known
                 yield kind, params.name, stage
 
 

@@ -112,7 +112,8 @@ def _by_lr_scale(
 ) -> list[tuple[float, list[Tensor]]]:
     """Groups the weights that no other optimiser holds by their factor on `training.lr`."""
     encoder, backbone, ffn = model.encoder, settings.backbone_lr_scale, settings.ffn_lr_scale
-    usual = {"pretrained": backbone, "ffn": ffn, "head": settings.head_lr_scale}
+    head = settings.head_lr_scale * math.prod(addon.head_lr_scale for addon in model.addons.values())
+    usual = {"pretrained": backbone, "ffn": ffn, "head": head}
     origins: dict[Tensor, str] = dict.fromkeys(encoder.tail.parameters(), "adapter")
     origins |= dict.fromkeys(encoder.trained_weights(new=False), "pretrained")
     origins |= dict.fromkeys(encoder.trained_weights(new=True), "ffn")

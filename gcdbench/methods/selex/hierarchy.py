@@ -28,7 +28,7 @@ def group_counts(known: int, novel: int) -> Iterator[int]:
 
 
 def pseudo_labels(
-    points: Tensor, finest: Clustering, known: int, groups: Sequence[int]
+    points: Tensor, finest: Clustering, known: int, groups: Sequence[int], restarts: int
 ) -> tuple[Tensor, Tensor]:
     """Build the hierarchy on top of a clustering of the images.
 
@@ -37,6 +37,7 @@ def pseudo_labels(
         finest: The clustering of those points that is level 0. Its first clusters are the known classes.
         known: The number of known classes.
         groups: The number of groups at each coarser level.
+        restarts: The number of initialisations of the k-means that makes each of those levels.
 
     Returns:
         The group of each image at each level, and the radius of that group, both of shape `(levels, N)`.
@@ -45,7 +46,7 @@ def pseudo_labels(
     levels = [(finest.assignments, finest.centres)]
     for count in groups:
         # Every level clusters the centres of level 0, so a level is not nested in the next one.
-        grouping = kmeans(finest_centres, count, seed=0)
+        grouping = kmeans(finest_centres, count, seed=0, restarts=restarts)
         labels = grouping.assignments[finest.assignments]
         centres, _ = cluster_means(points, labels, fallback=grouping.centres)
         levels.append((labels, centres))

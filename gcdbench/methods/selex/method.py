@@ -1,9 +1,9 @@
 """SelEx: contrastive learning on a hierarchy of pseudo-labels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.components.wide_head import WideHead
 from gcdbench.core.registry import register
+from gcdbench.core.settings import AddedLater
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
 from gcdbench.methods.selex import hierarchy
@@ -97,6 +98,12 @@ class SelEx(Method):
         kmeans_iterations: int = Field(
             10, ge=1, description="Maximum number of iterations in each of the two phases of that k-means."
         )
+        coarse_restarts: Annotated[int, AddedLater(10)] = Field(
+            1,
+            ge=1,
+            le=1000,
+            description="Number of initialisations of the k-means that makes each coarser level.",
+        )
 
     params: Params
     pseudo_labels: Tensor
@@ -162,18 +169,36 @@ class SelEx(Method):
         )
         finest = best_of(balanced_kmeans, points, epoch.labels, self.classes, epoch.random)
         groups = self.groups[: self.active_levels(epoch.index) - 1]
-        self.pseudo_labels, self.radii = hierarchy.pseudo_labels(points, finest, self.known, groups)
+        self.pseudo_labels, self.radii = hierarchy.pseudo_labels(
+            points, finest, self.known, groups, self.params.coarse_restarts
+        )
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Compute `unsupervised`, `supcon` and a term for each level, which is 0 until it is switched on."""
-        params, active = self.params, self.active_levels(batch.epoch)
-        pseudo_labels, radii = self.pseudo_labels[:active, batch.images], self.radii[:active, batch.images]
         # One (V·B, V·B) matrix for the head's whole output, and one for the coordinates of each level.
-        dot_products = self.head.dot_products(encoded.features, self.slices[:active])
-        similarity, *level_similarities = (-losses.distances(each) for each in dot_products)
+        dot_products = self.head.dot_products(
+            encoded.features, self.slices[: self.active_levels(batch.epoch)]
+        )
+        return self.objective([-losses.distances(each) for each in dot_products], encoded.features, batch)
+
+    def objective(self, similarities: Sequence[Tensor], features: Tensor, batch: Batch) -> dict[str, Term]:
+        """Compute the loss terms from the similarities between the head's outputs.
+
+        Args:
+            similarities: Matrices of shape `(V·B, V·B)`: one for the whole output, and then one for the
+                coordinates of each active level.
+            features: The backbone's features, of shape `(V·B, width)`.
+            batch: The rows' labels and image numbers.
+
+        Returns:
+            Each term of the loss with its weight, by name.
+        """
+        similarity, *level_similarities = similarities
+        params, active = self.params, len(level_similarities)
+        pseudo_labels, radii = self.pseudo_labels[:active, batch.images], self.radii[:active, batch.images]
 
         hard_targets = losses.view_pairs(similarity)
-        soft_targets = soft_weights(encoded.features.detach(), radii)
+        soft_targets = soft_weights(features.detach(), radii)
         targets = (1 - params.smoothing) * hard_targets + params.smoothing * soft_targets
         unsupervised = losses.soft_contrastive(similarity / params.temperature, targets)
         supcon = losses.contrastive(similarity / params.supcon_temperature, batch.labels)

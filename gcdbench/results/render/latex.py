@@ -181,8 +181,9 @@ class _Table:
         lines, first = {}, 0
         for title, size in self.groups[: len(self.datasets)]:
             for row in sorted(self.datasets[title], key=lambda row: -(row.mean("all") or 0)):
+                addons = tuple(row.settings["addons"].split())
                 name = " + ".join(
-                    Label(row.settings["method.name"], row.settings["ffn.name"], (), ()).parts()
+                    Label(row.settings["method.name"], row.settings["ffn.name"], addons, ()).parts()
                 )
                 for each in published_for(row):
                     cells = [""] * (self.width - self.lead)
