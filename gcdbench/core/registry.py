@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
@@ -15,7 +16,9 @@ from gcdbench.core.component import ComponentSpec as ComponentSpec
 from gcdbench.core.component import Read as Read
 from gcdbench.core.component import require_well_formed
 from gcdbench.core.errors import DuplicateError, InputError, PluginWarning, suggest
-from gcdbench.core.plugins.digests import plugin_digest
+from gcdbench.core.keys import key_of
+from gcdbench.core.package_code import PackageCode
+from gcdbench.core.plugins.digests import plugin_code, plugin_digest
 from gcdbench.core.plugins.failures import blame as blame
 from gcdbench.core.plugins.failures import breakage as breakage
 from gcdbench.core.plugins.failures import importing
@@ -40,6 +43,8 @@ ALL_KINDS = tuple(_PACKAGES)
 KINDS = tuple(kind for kind in ALL_KINDS if kind != "addon")
 """The kinds of which a run has exactly one component. It can have any number of add-ons."""
 
+package_code = PackageCode(Path(__file__).parents[1])
+"""Read before any component is imported, since a later edit changes no code in memory."""
 _built_ins: dict[Key, Any] = {}
 _C = TypeVar("_C", bound=type[Component])
 
@@ -131,9 +136,25 @@ def identity(kind: str, spec: ComponentSpec) -> dict[str, Any]:
 
 
 def code_digest(kind: str, name: str) -> str:
-    """Returns the hash of a plugin's code, or an empty string for a built-in."""
+    """Hashes a plugin's code, and any edits to the part of gcdbench that a component depends on.
+
+    Returns an empty string for a built-in that is as it was released.
+    """
     digest = plugin_digest((kind, name))
-    return state.earlier_digests.get(digest, digest)
+    digest = state.earlier_digests.get(digest, digest)
+    edits = _edits(kind, name) if package_code.edited else {}
+    return key_of([digest, edits]) if edits else digest
+
+
+def _edits(kind: str, name: str) -> dict[str, str]:
+    component = get(kind, name)
+    imports = {base.__module__ for base in component.__mro__}
+    if (kind, name) in state.plugins:
+        imports |= plugin_code((kind, name)).imports
+    edits = package_code.edits_affecting(kind, imports)
+    for used in component.uses():
+        edits |= _edits(*used)
+    return edits
 
 
 def plugins() -> dict[Key, Plugin]:

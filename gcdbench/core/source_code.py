@@ -31,6 +31,8 @@ def imported_names(text: str, package: str) -> list[str]:
     for node in nodes:
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "gcdbench":
+            names.append(f"gcdbench.{node.attr}")  # which the package imports on first use
         elif isinstance(node, ast.ImportFrom) and node.level <= package.count(".") + bool(package):
             base = resolve_name("." * node.level + (node.module or ""), package)
             names += [base, *(f"{base}.{alias.name}" for alias in node.names)]

@@ -18,7 +18,7 @@ from gcdbench.core.component import Component
 from gcdbench.core.keys import key_of
 from gcdbench.core.plugins.modules import package_of, snapshot
 from gcdbench.core.plugins.state import Code, Key, state
-from gcdbench.core.source_code import syntax_digest
+from gcdbench.core.source_code import imported_names, syntax_digest
 
 
 def plugin_code(key: Key) -> Code:
@@ -52,7 +52,9 @@ def _read_code(component: type, *, verbatim: bool) -> Code:
         [PurePath(module.path).name, module.text if verbatim else syntax_digest(module.text)]
         for module in modules.values()
     )
-    return Code(key_of([description, files]), modules)
+    imports = describer.modules.union(*(imported_names(module.text, "") for module in modules.values()))
+    ours = frozenset(name for name in imports if package_of(name) == "gcdbench")
+    return Code(key_of([description, files]), modules, ours)
 
 
 class _Describer:

@@ -33,6 +33,8 @@ class Code(NamedTuple):
     digest: str
     """A hash that ignores comments, docstrings and layout."""
     modules: Snapshot
+    imports: frozenset[str]
+    """The names that it imports from gcdbench."""
 
 
 class Place(NamedTuple):

@@ -24,6 +24,7 @@ class PickledPlugin(BaseModel, frozen=True):
     key: Key
     module: str
     digest: str
+    imports: list[str]
     pickled: str
 
 
@@ -54,7 +55,15 @@ class Shipment(BaseModel, frozen=True):
                 ) from None
             code = plugin_code(key)
             modules |= code.modules
-            plugins.append(PickledPlugin(key=key, module=plugin.module, digest=code.digest, pickled=pickled))
+            plugins.append(
+                PickledPlugin(
+                    key=key,
+                    module=plugin.module,
+                    digest=code.digest,
+                    imports=sorted(code.imports),
+                    pickled=pickled,
+                )
+            )
         needed = sorted(named & registry.plugins().keys())
         return cls(modules=modules, plugins=plugins, earlier_digests=state.earlier_digests, needed=needed)
 
@@ -71,7 +80,8 @@ class Shipment(BaseModel, frozen=True):
                 importing(" ".join(each.key), each.module),
             ):
                 component = pickle.loads(base64.b64decode(each.pickled))
-                plugins[each.key] = Plugin(component, each.module, code=Code(each.digest, {}))
+                code = Code(each.digest, {}, frozenset(each.imports))
+                plugins[each.key] = Plugin(component, each.module, code=code)
         state.plugins |= plugins
 
     def faults(self) -> list[str]:
