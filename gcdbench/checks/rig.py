@@ -40,6 +40,7 @@ _SMALLER = {
     "ffn.primitives.epochs": 1,
     "ffn.primitives.decoder_width": 16,
     "ffn.fit.steps": 2,
+    "addons.eagc.reference_epochs": 1,
 }
 """These settings are used only for a component that has them."""
 
@@ -63,6 +64,11 @@ def spec_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> RunSp
         f"{kind}.{path}"
         for kind in ("method", "ffn")
         for path in registry.get(kind, values[f"{kind}.name"]).Params.leaves()
+    }
+    existing |= {
+        f"addons.{name}.{path}"
+        for name in values.get("addons", ())
+        for path in registry.get("addon", name).Params.leaves()
     }
     smaller = {path: value for path, value in _SMALLER.items() if path in existing}
     return RunSpec.parse(nest(smaller | views | values))

@@ -28,7 +28,14 @@ _EXPORTS = "gcdbench.extend"
 _ENGINE = "gcdbench.engine"
 _ENGINE_KINDS = {
     "method": ("train", "checkpoints", "stages.training", "stages.chain"),
-    "evaluator": ("stages.evaluation", "stages.scoring", "stages.held_out"),
+    "evaluator": (
+        "stages.evaluation",
+        "stages.scoring",
+        "stages.held_out",
+        "stages.run_files",
+        "imported",
+        "predictions",
+    ),
     "estimator": ("stages.class_count",),
 }
 """The engine modules that count as part of every component of a kind.

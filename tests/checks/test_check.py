@@ -93,9 +93,9 @@ def addon(value=None, setup=lambda self, setup: None, **members):
     return "addon", type("Faulty", (Faulty,), members)
 
 
-def mix_tokens(self, setup):
-    ffn = setup.encoder.tail.blocks[-1].ffn
-    ffn.register_forward_pre_hook(lambda _, given: (given[0] + given[0].mean(dim=1, keepdim=True), given[1]))
+def sharpen_attention(self, setup):
+    """timm's fused attention ignores this number, and the class-token shortcut reads it."""
+    setup.encoder.tail.blocks[-1].attn.scale *= 8
 
 
 def gradient_with_memory(self, gradient, features, batch):
@@ -269,7 +269,7 @@ FAULTS = {
         "save and resume",
         "Not restored: Faulty.energy",
     ),
-    "an add-on that mixes tokens": (addon(setup=mix_tokens), "fast and full", "patch_outputs"),
+    "an add-on that parts the paths": (addon(setup=sharpen_attention), "fast and full", "patch_outputs"),
     "an add-on that reads the bank": (
         addon(lambda self, f, b: size(f) * size(b.inputs.tokens)),
         "fast and full",
@@ -336,13 +336,16 @@ def test_seeded_randomness_and_state_in_a_buffer_pass(register):
 
 
 @pytest.mark.slow
-def test_an_add_on_may_draw_numbers_keep_its_modules_and_need_logits(register):
+def test_an_add_on_may_draw_numbers_keep_its_modules_mix_tokens_and_need_logits(register):
     class Sound(Addon):
         def __init__(self, params, setup):
             super().__init__(params, setup)
             attention = setup.encoder.tail.blocks[-1].attn
             self.adapter = nn.Linear(setup.width, setup.width)
             attention.proj = nn.Sequential(attention.proj, self.adapter)
+            setup.encoder.tail.blocks[-1].ffn.register_forward_pre_hook(
+                lambda _, given: (given[0] + given[0].mean(dim=1, keepdim=True), given[1])
+            )
 
         def loss(self, encoded, outputs, batch):
             return {"own": Term(0.1, size(outputs["logits"] * torch.rand_like(outputs["logits"])))}
