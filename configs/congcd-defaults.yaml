@@ -10,6 +10,8 @@ grid:
       - {name: consensus, init: beside, rank: channel, unit_lr_scale: 1.0, gate_lr_scale: 1.0}
       - {name: consensus, init: beside, rank: within-token, unit_lr_scale: 0.1, gate_lr_scale: backbone}
       - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: backbone}
-  - dataset: [{name: cub, root: data/cub, max_classes: 50, known_classes: 25}]
+  - dataset: &cub [{name: cub, root: data/cub, max_classes: 50, known_classes: 25}]
     training.epochs: [7]
     ffn: *candidates
+  - {method: [frozen]}
+  - {method: [frozen], dataset: *cub}

@@ -1,6 +1,6 @@
 from . import cluster, congcd, extend, losses, metrics, testing
 from .api.components import ComponentInfo, check, config_schema, list_components, new_component
-from .api.grids import make_specs, plan, run, run_grid
+from .api.grids import make_specs, plan, run, run_grid, validation_score
 from .api.images import discover, load_model, predict, prepare_data, prepare_weights
 from .api.results import Report, leaderboard, list_cache, load_results, prune_cache, status, write_report
 from .api.scoring import score
@@ -61,5 +61,6 @@ __all__ = [
     "score",
     "status",
     "testing",
+    "validation_score",
     "write_report",
 ]

@@ -1,4 +1,5 @@
 import csv
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,8 +42,12 @@ def test_a_subset_with_no_image_has_no_score():
 
 
 def test_effective_clusters_counts_equal_ones_and_discounts_tiny_ones():
-    assert effective_clusters(np.arange(40) % 8) == pytest.approx(8)
-    assert effective_clusters(np.array([0] * 1000 + [1, 2, 3])) < 1.1
+    def unlabelled(assignments):
+        labels = np.full(len(assignments), -1)
+        return effective_clusters(assignments, SimpleNamespace(visible=SimpleNamespace(labels=labels)))
+
+    assert unlabelled(np.arange(40) % 8) == pytest.approx(8)
+    assert unlabelled(np.array([0] * 1000 + [1, 2, 3])) < 1.1
 
 
 def test_the_leaderboard_has_unmatched_accuracy_only_where_clusters_name_classes(out):

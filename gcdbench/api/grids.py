@@ -9,17 +9,21 @@ from typing import Any
 
 from gcdbench.api.watcher import Watcher
 from gcdbench.config.grid import GridSpec
+from gcdbench.config.selection import Select
 from gcdbench.config.spec import RunSpec, distinct
-from gcdbench.core.errors import InputError
+from gcdbench.core.errors import InputError, TrainingError
 from gcdbench.core.files import absolute, require_writable
 from gcdbench.core.plugins.loading import Plugins, load_plugins
+from gcdbench.core.settings import validated
 from gcdbench.engine.resources import Node, Resources
 from gcdbench.grid.failures import exits_as_errors
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.plugin_digests import use_stored_plugin_digests
-from gcdbench.grid.select import Phases
+from gcdbench.grid.search import Searches, SearchJob, mean_score
+from gcdbench.grid.select import Phases, annotated
 from gcdbench.grid.tasks import Emit, Event
 from gcdbench.grid.tracker import Outcome, RunTracker
+from gcdbench.store.records import OutputFolder, SearchTrial
 
 Config = str | Path | Mapping[str, Any] | RunSpec | Iterable[RunSpec]
 """A YAML file, the name of a bundled config, the same settings as a mapping, or one or more specs."""
@@ -34,7 +38,8 @@ def make_specs(config: Config, *, overrides: Iterable[str] = (), plugins: Plugin
         plugins: Python files or modules that register components, like `--plugin`.
 
     Returns:
-        Every distinct run, validated and with all defaults resolved. A config's `select` is ignored.
+        Every distinct run, validated and with all defaults resolved. A config's `select` and `search`
+        are ignored.
 
     Raises:
         InputError: If the config is not valid.
@@ -105,6 +110,8 @@ def run_grid(
     gpus_per_trial: float | None = None,
     address: str | None = None,
     callbacks: Sequence[Any] = (),
+    searcher: Any = None,
+    scheduler: Any = None,
     _watcher: Watcher | None = None,
 ) -> Outcome:
     """Runs the missing runs of a config in parallel on Ray Tune, and writes `out/leaderboard.csv`.
@@ -119,6 +126,10 @@ def run_grid(
         address: A running Ray cluster to join, as `HOST:PORT` or `auto`. By default a private Ray is
             started on this machine, and stopped afterwards.
         callbacks: Instances of `ray.tune.Callback`, such as the MLflow or Weights & Biases logger.
+        searcher: A `ray.tune.search.Searcher` in place of the config's `search.algorithm`. Give it no
+            space, metric or mode. Each row gets a copy of its own.
+        scheduler: A Tune scheduler in place of `search.scheduler`. It sees `score` after each ninth of a
+            trial's epochs, and their number as `ninths_trained`.
 
     Returns:
         The records, the failures and the leaderboard. A run that fails raises no exception.
@@ -141,7 +152,11 @@ def run_grid(
     from gcdbench.grid.ray.session import ray_session
     from gcdbench.grid.ray.shipping import Shipment
 
-    require_portable(callbacks)
+    require_portable(callbacks, searcher, scheduler)
+    if isinstance(phases, Searches):
+        phases = replace(phases, searcher=searcher, scheduler=scheduler)
+    elif searcher is not None or scheduler is not None:
+        raise InputError("searcher, scheduler: the config has no `search`. Add one, with its `space`.")
     shipment = Shipment.of([*phases.specs, *phases.example_winners])
 
     def on_a_private_ray(specs: list[RunSpec], folder: Path) -> tuple[Plan, Outcome]:
@@ -166,7 +181,28 @@ def run_grid(
     # With a cluster, this machine's own resources serve only for the early checks of `select`.
     asked = (cpus_per_trial, gpus_per_trial) if address is None else (None, 0)
     planner = _planner(phases, *asked, fetch=True)
-    return phases.run(absolute(out), planner, on_a_private_ray if address is None else on_the_cluster)
+    runner = on_a_private_ray if address is None else on_the_cluster
+    if not isinstance(phases, Searches):
+        return phases.run(absolute(out), planner, runner)
+
+    def tune(job: SearchJob, example: Plan, record: Callable[[int, SearchTrial], None]) -> list[Any]:
+        assert example.trial_size is not None
+        with ray_session(job.out, address or _this_node()) as session:
+            if address:
+                session.require_visible(example, job.resources.fitting)
+                session.require_loadable(shipment, job.resources.fitting)
+            return session.search(job, example.trial_size, shipment, callbacks, record)
+
+    nodes, watcher = [_this_node()], _watcher or Watcher()
+    if address:
+        require_writable(absolute(out), "results", "Choose another --out.")
+        with ray_session(absolute(out), address) as cluster:
+            nodes = cluster.nodes()
+    resources = Resources(nodes, cpus_per_trial, gpus_per_trial)
+    there = partial(planner, resources=resources)
+    if (first := phases.plan(absolute(out), there)).searches:
+        watcher.planned(first)
+    return phases.run(absolute(out), there, runner, tune, resources, watcher.tried)
 
 
 def run(
@@ -214,7 +250,45 @@ def run(
         local = planner(specs, folder)
         return local, execute(local, _watcher, fail_fast=fail_fast, pdb=pdb)
 
-    return phases.run(absolute(out), planner, here, fail_fast=fail_fast)
+    if not isinstance(phases, Searches):
+        return phases.run(absolute(out), planner, here, fail_fast=fail_fast)
+    if (winners := phases.plan(absolute(out), planner)).searches:
+        raise InputError(
+            "search: it runs on Ray Tune. Use `gcdbench grid`, or `--set search=none` to run the rows with "
+            "their own settings."
+        )
+    return execute(winners, _watcher, fail_fast=fail_fast, pdb=pdb)
+
+
+def validation_score(spec: RunSpec, out: str | Path, **select: Any) -> float:
+    """Scores one spec without the labels of the unlabelled images, for a tuner of your own.
+
+    It trains in this process on the validation problem of `select`, unless `out` has that run already.
+
+    Args:
+        spec: The run, as it would train on the whole split.
+        out: The output folder. The validation runs are kept in its `validation` folder.
+        **select: Settings of the config key `select`, such as `seeds=[0, 1]` or `epochs_scale=4`.
+
+    Returns:
+        The accuracy on all classes of the validation problem in percent, as the mean over its seeds.
+
+    Raises:
+        InputError: If a setting is not valid, or the run could not be made here.
+        TrainingError: If the run fails, as when its loss is not finite.
+
+    Examples:
+        >>> import gcdbench
+        >>> (spec,) = gcdbench.make_specs({"dataset": "digits", "backbone": "dinov2-vits14", "method": "gcd"})
+        >>> score = gcdbench.validation_score(spec, "results/tuning", seeds=[0, 1])  # doctest: +SKIP
+    """
+    if not isinstance(spec, RunSpec):
+        raise InputError(f"Expected one RunSpec, as `make_specs` gives them, got {spec!r}.")
+    runs = validated(Select, select, "select").validation_runs([spec])
+    outcome = run(runs, OutputFolder(absolute(out)).validation.root, fail_fast=True)
+    if outcome.failures:
+        raise TrainingError(next(iter(outcome.failures.values())))
+    return mean_score(outcome.records)
 
 
 def execute(
@@ -252,17 +326,21 @@ def execute(
 
 
 @exits_as_errors()
-def _load(config: Config, out: str | Path, overrides: Iterable[str], plugins: Plugins) -> Phases:
+def _load(config: Config, out: str | Path, overrides: Iterable[str], plugins: Plugins) -> Phases | Searches:
     loaded = (
         GridSpec.load(config, overrides, plugins)
         if isinstance(config, str | Path | Mapping)
         else make_specs(config, overrides=overrides, plugins=plugins)
     )
     use_stored_plugin_digests(absolute(out))
-    return Phases.of(loaded) if isinstance(loaded, GridSpec) else Phases(loaded)
+    if not isinstance(loaded, GridSpec):
+        return Phases(loaded)
+    return Phases.of(loaded) if loaded.search is None else Searches.of(loaded)
 
 
-def _planner(phases: Phases, cpus: float | None, gpus: float | None, *, fetch: bool) -> Callable[..., Plan]:
+def _planner(
+    phases: Phases | Searches, cpus: float | None, gpus: float | None, *, fetch: bool
+) -> Callable[..., Plan]:
     """Returns a function that plans runs, by default for this machine, and loads each split only once."""
     from gcdbench.engine.stages.chain import Splits
     from gcdbench.grid.planner import make_plan
@@ -270,7 +348,7 @@ def _planner(phases: Phases, cpus: float | None, gpus: float | None, *, fetch: b
     local, splits = Resources([_this_node()], cpus, gpus), Splits()
 
     def planner(specs: list[RunSpec], out: Path, resources: Resources = local) -> Plan:
-        return phases.annotate(make_plan(specs, out, resources, fetch=fetch, splits=splits))
+        return annotated(make_plan(specs, out, resources, fetch=fetch, splits=splits), phases.config)
 
     return planner
 

@@ -2,6 +2,7 @@
 
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tasks import Event
+from gcdbench.store.records import SearchTrial
 
 
 class Watcher:
@@ -12,6 +13,9 @@ class Watcher:
 
     def happened(self, event: Event) -> None:
         """Is called with each event of a task."""
+
+    def tried(self, label: str, trial: SearchTrial) -> None:
+        """Is called when a trial of a search ends."""
 
     def advanced(self, work: str, done: float, total: float | None) -> None:
         """Is called with the progress of work outside a grid, such as a download."""

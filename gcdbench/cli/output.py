@@ -42,17 +42,18 @@ def show_plan(plan: Plan) -> None:
         say(note)
     done = sum(run.done for run in plan.runs)
     runs = counted(len(plan.runs), "validation run" if plan.runs[0].spec.validation else "run")
-    say(f"{runs}: {done} done, {len(plan.runs) - done:,} to run.")
+    say("\n".join(plan.searches) or f"{runs}: {done} done, {len(plan.runs) - done:,} to run.")
     if plan.later_runs:
         say(f"Then the winners train on the whole split: about {counted(plan.later_runs, 'run')}.")
     if shared := Counter(task.kind for task in plan.tasks if task.shared):
         kinds = ", ".join(f"{kind}: {count:,}" for kind, count in shared.items())
         say(f"Shared stages to make ({kinds}): {decimal(plan.cache_bytes)} in {plan.tasks[0].cache}")
     if plan.tasks:
+        at_once = plan.trials_at_once if plan.searches else min(plan.trials_at_once, len(plan.tasks))
         say(f"Results to keep: about {decimal(plan.output_bytes)} in {plan.out}")
         say(
             f"Device: {plan.device}, in {plan.precision}, with {counted(plan.threads, 'thread')} for each "
-            f"trial and {counted(min(plan.trials_at_once, len(plan.tasks)), 'trial')} at once."
+            f"trial and {counted(at_once, 'trial')} at once."
         )
     for warning in plan.warnings:
         warn(warning)

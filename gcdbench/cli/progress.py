@@ -14,7 +14,7 @@ from gcdbench.cli import output
 from gcdbench.core.files import printable
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tasks import Event, Task
-from gcdbench.store.records import OutputFolder
+from gcdbench.store.records import OutputFolder, SearchTrial
 
 
 class TimeLeft:
@@ -90,6 +90,8 @@ class ProgressDisplay(Watcher):
 
     def planned(self, plan: Plan) -> None:
         output.show_plan(plan)
+        if plan.searches:  # its tasks are only examples
+            return
         self.labels = {run.hash: run.label for run in plan.runs}
         self._tasks = {task.key: task for task in plan.tasks}
         self._finished, self._has_plugins = 0, bool(plan.plugins)
@@ -101,6 +103,10 @@ class ProgressDisplay(Watcher):
         }
         self._time_left = TimeLeft(plan.tasks)
         self._bars.start()
+
+    def tried(self, label: str, trial: SearchTrial) -> None:
+        score = f" at {trial.curve[-1][1]:.1f} in validation" if trial.has_ended else ""
+        output.say(f"{label} {trial.settings}: {trial.state}{score}")
 
     def advanced(self, work: str, done: float, total: float | None) -> None:
         if work not in self._other:

@@ -9,6 +9,9 @@ from gcdbench.core.errors import InputError
 MAX_RUNS = 100_000
 """The most runs that a grid may have, counted before duplicates are merged."""
 
+DISTRIBUTIONS = ("uniform", "loguniform", "randint", "choice")
+"""The ranges that `search` takes, under the names that Ray Tune gives them."""
+
 Product = Mapping[str, list[Assignments]]
 """The values of each axis. A value is the settings that it assigns, which are several for a component."""
 
@@ -24,6 +27,10 @@ def read_product(axes: Mapping[Any, Any], prefix: str = "") -> dict[str, list[As
     product: dict[str, list[Assignments]] = {}
     for key, values in axes.items():
         axis = f"{prefix}{key}"
+        if is_range(values):
+            raise InputError(
+                f"grid: {axis}: a grid takes a list of values. A range goes under `search.space`."
+            )
         if isinstance(values, Mapping) and not isinstance(values.get("name"), str):
             added = read_product(values, f"{axis}.")
         elif axis == "seeds":
@@ -35,6 +42,10 @@ def read_product(axes: Mapping[Any, Any], prefix: str = "") -> dict[str, list[As
             raise InputError(f"grid: {min(repeated)} is given twice. Keep one.")
         product |= added
     return product
+
+
+def is_range(value: Any) -> bool:
+    return isinstance(value, Mapping) and len(value) == 1 and next(iter(value)) in DISTRIBUTIONS
 
 
 def as_list(field: str, values: Any) -> list[Any]:

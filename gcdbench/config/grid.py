@@ -12,6 +12,7 @@ from gcdbench.config.expansion import Expansion, expand
 from gcdbench.config.layers import FORMAT, StoredRun, as_setting, read_layers, with_line_numbers
 from gcdbench.config.paths import TOP_KEYS, Assignments, assignments, has_setting, kind_of, owners, section_of
 from gcdbench.config.reading import parse_overrides
+from gcdbench.config.search import RowSearch, Search, flat_space, row_searches
 from gcdbench.config.selection import CandidateGroup, Select, candidate_groups
 from gcdbench.config.spec import RunSpec, distinct
 from gcdbench.core.errors import InputError
@@ -37,6 +38,8 @@ class GridSpec:
     baseline_conditions: Conditions = ()
     repeats: tuple[str, RunSpec] | None = None
     """If the config was a run's record, that run's hash and spec."""
+    search: Mapping[str, Any] | None = None
+    """The values under `search`, with the space by dotted path."""
 
     @classmethod
     def load(
@@ -67,7 +70,9 @@ class GridSpec:
                 # This refuses a key that is given twice, once nested and once dotted.
                 assignments({key: value for key, value in values.items() if section_of(key) not in TOP_KEYS})
                 # Its axes come last, so that they win over its shared settings as they do in a single file.
-                grid = grid._with(sorted(values.items(), key=lambda pair: section_of(pair[0]) == "grid"))
+                grid = grid._with(
+                    sorted(values.items(), key=lambda pair: section_of(pair[0]) in ("grid", "search"))
+                )
         places = {key: place for layer in layers for key, place in layer.places.items()}
         for key, _ in parsed:
             places.pop(as_setting(key), None)
@@ -92,9 +97,25 @@ class GridSpec:
         if not self.select:
             return []
         points = self._expansion.points
-        axes = {path for product in self.products for path in paths_in(product)}
         with with_line_numbers(self.places):
-            return candidate_groups(points, axes, validated(Select, dict(self.select), "select"))
+            return candidate_groups(points, self._axes, self.validation)
+
+    def searches(self) -> tuple[Search, list[RowSearch]]:
+        """Returns the settings under `search`, and the search of each row."""
+        points, settings = self._expansion.points, dict(self.search or {})
+        space = settings.pop("space", {})
+        with with_line_numbers(self.places):
+            search = validated(Search, settings, "search")
+            return search, row_searches(points, self._axes, space, self.validation)
+
+    @property
+    def validation(self) -> Select:
+        """The settings under `select`, or their defaults."""
+        return validated(Select, dict(self.select), "select")
+
+    @property
+    def _axes(self) -> set[str]:
+        return {path for product in self.products for path in paths_in(product)}
 
     @property
     def baseline(self) -> list[str]:
@@ -126,7 +147,11 @@ class GridSpec:
     @classmethod
     def _of(cls, values: dict[str, Any]) -> Self:
         seeds, products = as_list("seeds", values.pop("seeds", 0)), read_products(values.pop("grid", None))
-        options = {key: values.pop(key) for key in list(values) if section_of(key) in ("select", "baseline")}
+        options = {
+            key: values.pop(key)
+            for key in list(values)
+            if section_of(key) in ("select", "search", "baseline")
+        }
         return cls(assignments(values), seeds, products)._with(options.items())
 
     @classmethod
@@ -157,6 +182,8 @@ class GridSpec:
             return replace(self, select={} if value in (None, "none") else {"by": "validation", **chosen})
         if section == "select":
             return replace(self, select={"by": "validation", **self.select, rest: value})
+        if section == "search":
+            return replace(self, search=_search_with(self.search, rest, value))
         if section == "baseline":
             new = read_baseline({rest: value} if rest else value)
             kept = [pair for pair in self.baseline_conditions if rest and pair[0] not in dict(new)]
@@ -200,7 +227,28 @@ class GridSpec:
             {axis: [kept(value) for value in values] for axis, values in product.items()}
             for product in self.products
         ]
-        return replace(self, settings=kept(self.settings), products=products)
+        search = self.search
+        if search and (space := search.get("space")):  # with its last range, the search goes too
+            search = {**search, "space": kept(space)} if kept(space) else None
+        return replace(self, settings=kept(self.settings), products=products, search=search)
+
+
+def _search_with(search: Mapping[str, Any] | None, key: str, value: Any) -> Mapping[str, Any] | None:
+    """Sets one key under `search`. With no key, it replaces the whole search."""
+    if not key:
+        if value in (None, "none"):
+            return None
+        if not isinstance(value, Mapping):
+            raise InputError(f"search: expected `space` and `samples` under it, or `none`, got {value!r}.")
+        search = {}
+        for own_key, own_value in value.items():
+            search = _search_with(search, str(own_key), own_value)
+        return search
+    search, (section, _, path) = search or {}, key.partition(".")
+    if section != "space":
+        return {**search, key: value}
+    kept = search.get("space", {}) if path else {}
+    return {**search, "space": kept | dict(flat_space({path: value} if path else value))}
 
 
 def _as_repeat_of(recorded: RunSpec, spec: RunSpec) -> RunSpec:

@@ -15,7 +15,7 @@ Assignments = dict[str, Any]
 
 SECTIONS = (*KINDS, "addons", "training", "num_classes", "held_out")
 """The keys of a config that describe a run."""
-TOP_KEYS = ("seeds", "grid", "select", "baseline", "plugins", "extends", "format")
+TOP_KEYS = ("seeds", "grid", "select", "search", "baseline", "plugins", "extends", "format")
 """The other keys of a config."""
 
 

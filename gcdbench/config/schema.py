@@ -7,7 +7,9 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
+from gcdbench.config.axes import DISTRIBUTIONS
 from gcdbench.config.layers import FORMAT
+from gcdbench.config.search import Search
 from gcdbench.config.selection import Select
 from gcdbench.config.spec import RunSpec, TrainingSpec
 from gcdbench.core import registry
@@ -58,6 +60,8 @@ def make_schema() -> Schema:
     definitions["baseline"] = product | {"properties": product["properties"] | {"addons": sections["addons"]}}
     select = _leaves(Select)
     select |= {"over": _one_or_more(_TEXT) | {"description": select["over"]["description"]}, "seeds": seeds}
+    ranges = f"A range for each dotted setting, as one of {', '.join(DISTRIBUTIONS)}."
+    search = _leaves(Search) | {"space": {"type": "object", "description": ranges}}
     top = {
         "format": {"const": FORMAT},
         "extends": _TEXT | {"description": "A config file or bundled config that this one starts from."},
@@ -66,12 +70,14 @@ def make_schema() -> Schema:
         "grid": _one_or_more({"$ref": "#/definitions/product"})
         | {"description": "The axes to vary, or a list of such mappings."},
         "select": {"anyOf": [{"enum": ["validation", "none"]}, _mapping(select)]},
+        "search": {"anyOf": [{"enum": ["none", None]}, _mapping(search)]},
         "baseline": {
             "anyOf": [{"enum": ["none", None]}, {"$ref": "#/definitions/baseline"}],
             "description": "The settings of the rows that the leaderboard compares the others with.",
         },
         **_prefixed("baseline", definitions["baseline"]["properties"]),
         **_prefixed("select", select),
+        **_prefixed("search", search),
         **_prefixed("grid", product["properties"]),
     }
     return {

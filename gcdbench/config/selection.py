@@ -30,6 +30,22 @@ class Select(Validation):
         None, min_length=1, description="The seeds of the validation runs. By default, the grid's seeds."
     )
 
+    @property
+    def protocol(self) -> Validation:
+        return Validation(**self.model_dump(include=set(Validation.model_fields)))
+
+    def validation_runs(self, runs: Sequence[RunSpec]) -> list[RunSpec]:
+        """Turns one configuration's runs on the whole split into its runs on the validation problem."""
+        spec = RunSpec.parse(_with_scaled_epochs(runs[0].model_dump(), self.epochs_scale))
+        changes = {
+            "validation": self.protocol,
+            "held_out": False,
+            # A number that the user gave counts the classes of the whole split, not of this smaller one.
+            "num_classes": "estimate" if spec.num_classes == "estimate" else "given",
+        }
+        seeds = self.seeds or [run.seed for run in runs]
+        return [spec.model_copy(update=changes | {"seed": seed}) for seed in seeds]
+
 
 @dataclass(frozen=True)
 class CandidateGroup:
@@ -42,7 +58,12 @@ class CandidateGroup:
 
     def trials(self) -> list[RunSpec]:
         """Returns the validation runs of all candidates. A group with one candidate needs none."""
-        return [trial for runs in self.candidates for trial in self._trials(runs) if len(self.candidates) > 1]
+        return [
+            trial
+            for runs in self.candidates
+            for trial in self.select.validation_runs(runs)
+            if len(self.candidates) > 1
+        ]
 
     def winner(self, scores: Mapping[str, float]) -> list[RunSpec]:
         """Returns the runs of the candidate with the best mean validation score.
@@ -55,29 +76,16 @@ class CandidateGroup:
             return self.candidates[0]
         ranked = []
         for runs in self.candidates:
-            keys = [spec_key(trial) for trial in self._trials(runs)]
+            keys = [spec_key(trial) for trial in self.select.validation_runs(runs)]
             if all(key in scores for key in keys):
                 ranked.append((statistics.fmean(scores[key] for key in keys), runs))
         if not ranked:
             return []
         score, runs = max(ranked, key=lambda pair: round(pair[0], 9))  # the first one wins a tie
-        selection = Selection(over=self.over, candidates=len(ranked), protocol=self._protocol, score=score)
+        selection = Selection(
+            over=self.over, candidates=len(ranked), protocol=self.select.protocol, score=score
+        )
         return [spec.model_copy(update={"selection": selection}) for spec in runs]
-
-    @property
-    def _protocol(self) -> Validation:
-        return Validation(**self.select.model_dump(include=set(Validation.model_fields)))
-
-    def _trials(self, runs: Sequence[RunSpec]) -> list[RunSpec]:
-        spec = RunSpec.parse(_with_scaled_epochs(runs[0].model_dump(), self.select.epochs_scale))
-        changes = {
-            "validation": self._protocol,
-            "held_out": False,
-            # A number that the user gave counts the classes of the whole split, not of this smaller one.
-            "num_classes": "estimate" if spec.num_classes == "estimate" else "given",
-        }
-        seeds = self.select.seeds or [run.seed for run in runs]
-        return [spec.model_copy(update=changes | {"seed": seed}) for seed in seeds]
 
 
 def _with_scaled_epochs(settings: Mapping[str, Any], scale: float) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gcdbench.core.settings import NotInKey, Seed, Settings
+from gcdbench.core.settings import AddedLater, NotInKey, Seed, Settings
 
 
 class Validation(Settings):
@@ -23,7 +23,7 @@ class Validation(Settings):
 
 
 class Selection(Settings):
-    """How `select` chose a winning run."""
+    """How `select` or `search` chose a winning run."""
 
     over: list[str]
     """The settings in which the candidates differed."""
@@ -32,3 +32,7 @@ class Selection(Settings):
     protocol: Validation
     score: Annotated[float, NotInKey()]
     """The winner's mean accuracy on all classes in validation."""
+    search: Annotated[str | None, AddedLater(None)] = None
+    """For the winner of a search, its algorithm and scheduler in words."""
+    search_key: Annotated[str | None, NotInKey()] = None
+    """The name of that search's record."""

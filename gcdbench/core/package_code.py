@@ -105,7 +105,7 @@ class PackageCode:
         )
 
     def _resolved(self, imports: Iterable[str]) -> list[str]:
-        """Replaces each name from `gcdbench.extend` by its module, so a plugin depends only on what it uses."""
+        """Replaces each name from `gcdbench.extend` by its module, so that only those in use count."""
         names = list(imports)
         if _EXPORTS not in names:
             return names

@@ -75,6 +75,8 @@ def predict(
     progress: Progress,
 ) -> Findings:
     """Assigns images to the categories of a finished run, and writes them to `out` if that is given."""
+    if out and images.is_file():
+        require_no_overwrite(out, [images])
     pictures = _pictures_in(images, table_settings)
     if out:
         files = (each.source for each in pictures if isinstance(each.source, Path))

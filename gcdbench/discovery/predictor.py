@@ -81,7 +81,8 @@ class Predictor:
         return model
 
     def _require_trained_weights(self) -> None:
-        if "weights.safetensors" not in self._trained.files:
+        # Records of format 1 list no files, and always kept their weights.
+        if self._trained.files and "weights.safetensors" not in self._trained.files:
             raise InputError(
                 f"The run {self.record.hash} was made with training.keep_weights: false, so it has no "
                 "trained weights. Run it again with --set training.keep_weights=true."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gcdbench.config.spec import RunSpec
+from gcdbench.engine.resources import TrialSize
 from gcdbench.grid.tasks import Task
 from gcdbench.store.records import AskedRow
 
@@ -56,6 +57,8 @@ class Plan:
         trials_at_once: The most trials that run at the same time on Ray.
         notes: How each dataset's files were understood.
         baseline: The config's `baseline`, as the `KEY=VALUE` texts that `--baseline` takes.
+        searches: While a `search` is unfinished, a sentence on each row's trials. `runs` are then examples.
+        trial_size: Internal. What Ray reserves for each trial.
         rows: Internal. One run of each leaderboard row, by `PlannedRun.row`.
         bound_runs: Internal. The stages that the planner built for the runs of each task.
     """
@@ -76,5 +79,7 @@ class Plan:
     trials_at_once: int = 1
     notes: Sequence[str] = ()
     baseline: Sequence[str] = ()
+    searches: Sequence[str] = ()
+    trial_size: TrialSize | None = field(default=None, repr=False)
     rows: Mapping[str, AskedRow] = field(default_factory=dict, repr=False)
     bound_runs: Mapping[str, Sequence["Evaluation"]] = field(default_factory=dict, repr=False, compare=False)

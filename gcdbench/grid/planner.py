@@ -106,6 +106,7 @@ def make_plan(
         device=resources.device_name,
         precision=" and ".join(sorted({run.spec.training.precision for run in runs})),
         threads=size.threads,
+        trial_size=size,
         trials_at_once=resources.trials_at_once(size),
     )
 

@@ -20,6 +20,24 @@ Runner = Callable[[list[RunSpec], Path], tuple[Plan, Outcome]]
 """Plans some runs for an output folder, and runs them."""
 
 
+def annotated(plan: Plan, config: GridSpec | None) -> Plan:
+    """Adds to a plan what only the config knows: its baseline, and its notes for the user."""
+    if config is None:
+        return plan
+    return replace(plan, warnings=[*config.notes(plan.hashes), *plan.warnings], baseline=config.baseline)
+
+
+def followed_by(first: Plan, later: Plan) -> Plan:
+    """Adds the disk space and the warnings of the winners' plan to the plan of the validation runs."""
+    return replace(
+        first,
+        cache_bytes=first.cache_bytes + later.cache_bytes,
+        output_bytes=first.output_bytes + later.output_bytes,
+        warnings=list(dict.fromkeys([*first.warnings, *later.warnings])),
+        later_runs=len(later.runs),
+    )
+
+
 @dataclass(frozen=True)
 class Phases:
     """The runs that a config asks for.
@@ -51,13 +69,6 @@ class Phases:
         """The first candidate of each group, which stands for the winner until that is known."""
         return distinct(spec for group in self.groups for spec in group.candidates[0])
 
-    def annotate(self, plan: Plan) -> Plan:
-        """Adds to a plan what only the config knows: its baseline, and its notes for the user."""
-        if self.config is None:
-            return plan
-        warnings = [*self.config.notes(plan.hashes), *plan.warnings]
-        return replace(plan, warnings=warnings, baseline=self.config.baseline)
-
     def plan(self, out: Path, planner: Planner) -> Plan:
         """Returns the plan of the first phase that has work left, with the disk space of all that follow."""
         if not self.groups:
@@ -67,14 +78,7 @@ class Phases:
         if not first.tasks:
             records = [RunRecord.read(validation.record(run.hash)) for run in first.runs]
             return planner(self._winners(first, records), out)
-        later = planner(self.example_winners, out)
-        return replace(
-            first,
-            cache_bytes=first.cache_bytes + later.cache_bytes,
-            output_bytes=first.output_bytes + later.output_bytes,
-            warnings=list(dict.fromkeys([*first.warnings, *later.warnings])),
-            later_runs=len(later.runs),
-        )
+        return followed_by(first, planner(self.example_winners, out))
 
     def run(self, out: Path, planner: Planner, runner: Runner, *, fail_fast: bool = False) -> Outcome:
         """Runs every phase, and returns the outcome of the last with the failures of all."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from gcdbench.core.errors import DamagedError
 from gcdbench.grid.plan import Plan
@@ -24,11 +24,14 @@ class Outcome:
         failures: The cause of each failure, by the label of the run or the shared stage.
         leaderboard: The table over every record in the output folder, as in its `leaderboard.csv`. It is
             None if the folder has no record.
+        tune_results: For each search that this call ran, by its row's label, the `ray.tune.Result` of every
+            trial.
     """
 
     records: Sequence[RunRecord]
     failures: Mapping[str, str]
     leaderboard: "pd.DataFrame | None"
+    tune_results: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
 class RunTracker:

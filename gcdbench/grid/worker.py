@@ -30,7 +30,9 @@ _GPU_IS_BROKEN = (
 )
 
 
-def execute_all(plan: Plan, emit: Emit, *, fail_fast: bool = False, pdb: bool = False) -> None:
+def execute_all(
+    plan: Plan, emit: Emit, *, fail_fast: bool = False, pdb: bool = False, log_prints: bool = False
+) -> None:
     """Runs a plan's tasks one after another, on the stages that the planner built.
 
     Args:
@@ -38,10 +40,11 @@ def execute_all(plan: Plan, emit: Emit, *, fail_fast: bool = False, pdb: bool = 
         emit: Is called with every event.
         fail_fast: Whether to stop at the first failure.
         pdb: Whether to open the debugger where a stage fails.
+        log_prints: Whether what a stage prints goes to its log.
     """
     schedule = Schedule(plan.tasks)
     while task := schedule.take():
-        last = execute(task, emit, plan.bound_runs[task.key], pdb=pdb)
+        last = execute(task, emit, plan.bound_runs[task.key], log_prints=log_prints, pdb=pdb)
         if broken := last.state == "failed" and hardware.gpu_is_broken():
             last = last.model_copy(update={"note": last.note + _GPU_IS_BROKEN})
         for event in schedule.finish(last):

@@ -15,6 +15,7 @@ from gcdbench.report.classes import ClassResults
 from gcdbench.report.figures import Plot, drawing
 from gcdbench.report.findings import findings
 from gcdbench.report.plots import Plots
+from gcdbench.report.searches import search_plots
 from gcdbench.report.sweeps import Sweeps
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.published import with_published
@@ -43,7 +44,12 @@ def write_report(
 
     with drawing():
         overview = saved(
-            plots.differences(), sweeps.axes(), sweeps.heat_maps(), plots.curves(), plots.spectra()
+            plots.differences(),
+            sweeps.axes(),
+            sweeps.heat_maps(),
+            search_plots(folder, plots),
+            plots.curves(),
+            plots.spectra(),
         )
         inside = saved(classes.plots() if classes else (), plots.scheduler(record))
         try:

@@ -29,7 +29,14 @@ from gcdbench.store.records import SUBSETS, OutputFolder
 FORMAT = 1
 DIAGNOSTICS = ("entropy", "log_rank")
 _DIFFERENCE = ("delta", "delta_low", "delta_high", "p_holm")
-_HAVE_OTHER_COLUMNS = {*SHORT_NAMES.values(), "selection.over", "selection.candidates", "addons", "extends"}
+_HAVE_OTHER_COLUMNS = {
+    *SHORT_NAMES.values(),
+    "selection.over",
+    "selection.candidates",
+    "selection.search",
+    "addons",
+    "extends",
+}
 
 
 def difference_column(name: str, subset: str) -> str:
@@ -286,7 +293,8 @@ def _summary(row: Row, metrics: Sequence[str]) -> dict[str, Any]:
 
 def _how_chosen(settings: Mapping[str, Any]) -> str | None:
     if over := settings.get("selection.over"):
-        return f"validation: best of {settings['selection.candidates']} in {' '.join(over)}"
+        how = settings.get("selection.search", "validation")
+        return f"{how}: best of {settings['selection.candidates']} in {' '.join(over)}"
     return "candidate" if "validation.split_seed" in settings else None
 
 

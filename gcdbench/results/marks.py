@@ -17,7 +17,7 @@ MEANINGS = {
     "old-code": "replaced, as the code was edited and run again",
     "old-version": "replaced by runs of another version of a component",
     "old-data": "replaced, as the data or a file changed and was run again",
-    "old-selection": "replaced by the winner of a later select",
+    "old-selection": "replaced by the winner of a later select or search",
     "mixed-code": "not ranked, as no plan says which of its code's revisions is the latest",
     "non-reference": "not the benchmark's reference split, so not comparable with papers",
     "left-out": "unreadable images were skipped",

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -70,6 +70,9 @@ class OutputFolder:
     def failures(self) -> list[Path]:
         return sorted(self.root.glob("failures/*.json"))
 
+    def search(self, key: str) -> Path:
+        return self.root / "searches" / f"{key}.json"
+
     def estimate(self, key: str) -> Path:
         return self.root / "estimates" / f"{key}.json"
 
@@ -84,7 +87,7 @@ class OutputFolder:
         return [
             root / name
             for root in (self.root, self.validation.root)
-            for name in ("runs", "trainings", "plans")
+            for name in ("runs", "trainings", "plans", "searches")
         ]
 
     def log(self, name: str) -> Path:
@@ -319,6 +322,35 @@ class PlanRecord(Stored):
     """Grows from each plan to the next. It is the time in microseconds, unless the clock was set back."""
     plugins: dict[str, str] = {}
     """The digest of each plugin's code. Only gcdbench 0.1.0 wrote it."""
+
+
+class SearchTrial(BaseModel):
+    """One sample of a search."""
+
+    values: dict[str, Any]
+    state: Literal["running", "done", "stopped", "failed"]
+    curve: list[tuple[float, float]] = []
+    """Its validation scores, each after the ninths of its epochs that it had trained by then."""
+    cause: str = ""
+    """Why it failed."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it is final. A failed or interrupted trial is tried again by the next call."""
+        return self.state in ("done", "stopped")
+
+    @property
+    def settings(self) -> str:
+        return " ".join(f"{path}={value}" for path, value in self.values.items())
+
+
+class SearchRecord(Stored):
+    """The trials of one row's search so far."""
+
+    label: str
+    space: dict[str, str]
+    """The distribution of each searched setting."""
+    trials: list[SearchTrial]
 
 
 class FailureRecord(Stored):

@@ -25,7 +25,7 @@ def assign(name, rows, labels, clusters):
 
 @pytest.mark.parametrize("method", [*METHODS, "frozen"])
 def test_every_evaluator_works_on_one_training_or_is_refused_at_validation(method, out):
-    has_classifier = method in ("simgcd", "legogcd", "sptnet")
+    has_classifier = method in ("simgcd", "legogcd", "sptnet", "hyp-simgcd", "debgcd", "protogcd")
     fitting = CLUSTERERS + ["classifier"] * has_classifier
     outcome = gcdbench.run(tiny_config(method=method, grid={"evaluator": fitting}), out)
     assert [record.spec["evaluator"]["name"] for record in outcome.records] == fitting

@@ -10,17 +10,15 @@ from ruamel.yaml import YAML
 import gcdbench
 from gcdbench import InputError
 from gcdbench.config.grid import GridSpec
-from gcdbench.core.registry import Component, ComponentSpec
+from gcdbench.core.registry import ComponentSpec
+from gcdbench.extend import Addon
 
 BASE = "dataset: digits\nbackbone: dinov2-vits14\nmethod: simgcd\n"
 AXIS = "grid: {addons: [[], [mine]]}\n"
 
 
-class Weighted(Component):
+class Weighted(Addon):
     """An add-on that only has settings."""
-
-    kind = "addon"
-    reads = frozenset()
 
     class Params(ComponentSpec):
         weight: float = Field(1.0, ge=0)

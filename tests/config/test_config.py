@@ -152,7 +152,7 @@ def test_a_file_that_is_no_config_is_explained(text, message, tmp_path):
         ({"trainig": {}}, "trainig: unknown key. Did you mean 'training'"),
         ({"seed": 1}, "seed: unknown key. Did you mean 'seeds'"),
         ({"epochs": 1}, "Did you mean 'training.epochs'"),
-        ({"method": None}, "method: is required. Choices: cms, frozen, gcd"),
+        ({"method": None}, "method: is required. Choices: cms, debgcd, frozen, gcd"),
         ({"dataset": "cub"}, "dataset.root: is required"),
         ({"ffn": ["moe", "standard"]}, "ffn.name: expected one name.*under `grid`"),
         ({"ffn": {"name": "moe", "K": [4, 8]}}, "ffn.K: should be a valid integer.*under `grid`"),

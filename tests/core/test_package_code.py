@@ -51,7 +51,7 @@ def keys():
     ("file", "retrained", "only_rescored"),
     [
         ("methods/simgcd.py", {"simgcd", "legogcd"}, set()),
-        ("components/losses.py", RUNS - {"frozen"}, set()),
+        ("components/losses.py", RUNS, set()),  # the training loop imports it too
         ("components/ffn/consensus.py", {"consensus"}, set()),
         ("components/addons/lora.py", {"lora"}, set()),
         ("components/evaluators/classifier.py", set(), {"simgcd", "legogcd"}),

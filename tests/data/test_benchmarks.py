@@ -74,7 +74,7 @@ def test_aircraft():
     for root in ("all", folder.parent, folder, folder / "images"):
         assert len(held_out("aircraft", root).pictures) == 3333
     write(folder / "images_variant_trainval.txt", "0034309 Boeing\n")
-    with pytest.raises(InputError, match="'Boeing', which is none of the 100 variants"):
+    with pytest.raises(InputError, match="'Boeing', which is not one of the 100 variants"):
         listing("aircraft", folder)
 
 
@@ -152,7 +152,7 @@ def test_cars_folders_must_be_its_classes_and_agree_with_its_table():
     with pytest.raises(InputError, match=r"(?s)gives 1 images another class.*Acura RL Sedan 2012/00001.jpg"):
         listing("cars")
     put_images("train", ["Batmobile/00003.jpg"])
-    with pytest.raises(InputError, match=r"(?s)no class of the dataset.*Batmobile"):
+    with pytest.raises(InputError, match=r"(?s)not classes of the dataset.*Batmobile"):
         listing("cars")
 
 
@@ -219,7 +219,7 @@ def test_a_cifar_pickle_is_opened_only_after_its_checksum_and_then_only_for_arra
 
 def test_a_cut_binary_batch_is_explained():
     write("cifar-100-binary/train.bin", bytes(5000))
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="not a complete batch"):
         listing("cifar100")
 
 

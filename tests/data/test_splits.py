@@ -83,7 +83,10 @@ def test_two_tables_on_an_axis_give_two_runs_and_a_moved_copy_gives_none(photos,
 
 
 def test_an_exported_split_loads_as_the_same_split(cli, photos):
-    write("c.yaml", "method: frozen\ndataset: {name: folder, root: photos, known_classes: [wren, '=1+1']}")
+    write(
+        "c.yaml",
+        "method: frozen\nbackbone: tiny\ndataset: {name: folder, root: photos, known_classes: [wren, '=1+1']}",
+    )
     for _ in range(2):
         status, printed = cli("data", "c.yaml", "--export", "photos/split.csv")
         assert (status, "Wrote photos/split.csv" in printed) == (0, True)
@@ -125,7 +128,7 @@ def test_a_label_must_agree_with_its_true_class(row, photos):
 )
 def test_a_wrong_export_is_refused_and_nothing_is_written(arguments, message, cli):
     write("t.csv", "path,label\n")
-    write("c.yaml", "method: frozen\ndataset: digits\ngrid: {dataset.split_seed: [0, 1]}")
+    write("c.yaml", "method: frozen\nbackbone: tiny\ndataset: digits\ngrid: {dataset.split_seed: [0, 1]}")
     status, printed = cli("data", *arguments.split())
     assert (status, message in printed) == (2, True), printed
     assert (sorted(map(str, Path().iterdir())), Path("t.csv").read_text()) == (

@@ -104,7 +104,8 @@ def test_a_table_gives_its_folders_result_and_renamed_classes_need_no_new_run(tr
             "".join(["path,label\n", *(f"{path},{label}\n" for path, label in labels.items())]),
         )
         second = gcdbench.discover("photos/t.csv", "found", classes=6, overrides=TINY)
-        assert (second.record.training, second.record.known_names) == (first.record.training, sorted(KNOWN))
+        assert second.record.training == first.record.training
+        assert second.record.known_names == [name + suffix for name in sorted(KNOWN)]
     assert list(second.assignments.category.str.removesuffix(" bird")) == list(first.assignments.category)
     write("photos/paths.csv", "path\nNA/2 é.png\n")
     for images in ("photos/paths.csv", "photos/NA/2 é.png"):

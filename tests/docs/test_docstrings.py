@@ -104,7 +104,6 @@ def test_the_examples_in_docstrings_give_what_they_show(module):
     assert doctest.testmod(importlib.import_module(module), optionflags=flags, verbose=False).failed == 0
 
 
-@pytest.mark.xfail(reason="the docstrings are being written")
 @pytest.mark.parametrize(
     "value", dict.fromkeys(exported(gcdbench)), ids=lambda value: f"{value.__module__}.{value.__name__}"
 )

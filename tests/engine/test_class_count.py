@@ -13,7 +13,7 @@ from gcdbench.components.estimators.silhouette import silhouette
 from gcdbench.methods.simgcd import SimGCD
 from support import METHODS, blobs, build, make, stored, tiny_config, tiny_run
 
-NEED_THE_COUNT = {"simgcd", "legogcd", "sptnet", "selex"}
+NEED_THE_COUNT = {"simgcd", "legogcd", "sptnet", "selex", "hyp-simgcd", "hyp-selex", "debgcd", "protogcd"}
 
 
 def scores_of(name, rows, labels, fewest, most, **params):
@@ -82,7 +82,7 @@ def test_the_count_is_estimated_on_frozen_features_if_training_needs_it_and_else
         # With a bank the features come from that, in 16 bits. Without one they are the frozen run's own.
         assert (source.key == frozen.key) == (method in ("sptnet", "frozen"))
         torch.testing.assert_close(source.outputs(), frozen.outputs(), atol=5e-3, rtol=0)
-    if method in NEED_THE_COUNT - {"selex"}:
+    if method in NEED_THE_COUNT - {"selex", "hyp-selex"}:
         assert stored(out, estimated, "outputs")["logits"].shape == (80, count.value)
 
 

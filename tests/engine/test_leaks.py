@@ -43,7 +43,7 @@ class Scrambling:
                 if config.get("num_classes", "given") != "given":
                     visible = replace(visible, num_classes=13)  # the true count is a hidden label too
             self.truth = torch.tensor(truth)
-            return replace(split, truth=truth, visible=visible)
+            return replace(split, truth=truth, visible=visible, class_names=[*split.class_names, *"abc"])
 
         out = self.folder / f"scrambled {scramble}"
         self.monkeypatch.setattr(binding, "load_split", load)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gcdbench
@@ -216,8 +217,9 @@ def test_an_altered_record_is_in_no_leaderboard_and_predict_refuses_altered_weig
     assert f"{first.hash}/record.json is damaged, and was left out" in printed
     assert gcdbench.leaderboard(out)["all"][0] == round(second.scores.all, 2)
     alter(out / "trainings" / second.training / "weights.safetensors")
+    Image.new("RGB", (16, 16)).save("new.png")
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
-        gcdbench.predict(out / "runs" / second.hash, ".")
+        gcdbench.predict(out / "runs" / second.hash, "new.png")
 
 
 @pytest.mark.parametrize("limit", [20_000, 50_000], ids=["in a bank", "in a checkpoint"])

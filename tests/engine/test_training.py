@@ -246,7 +246,7 @@ def test_a_loss_that_is_not_finite_fails_its_run_alone(register, out):
 
     outcome = gcdbench.run(tiny_config(grid={"method": ["diverges", "simgcd"]}), out)
     assert "not finite in epoch 0" in outcome.failures["diverges standard"]
-    assert outcome.leaderboard["method"].tolist() == ["simgcd"]
+    assert outcome.leaderboard.set_index("method")["seeds"].to_dict() == {"simgcd": 1, "diverges": 0}
 
 
 def test_predictions_in_a_few_clusters_are_flagged(register, out):

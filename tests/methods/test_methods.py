@@ -54,6 +54,8 @@ def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out
         ffn=ffn,
         training__weight_decay=0.0,
         training__lr=0.01,
+        # Units start with a zero output, so at a lower rate their first layer moves by less than a rounding.
+        **({} if ffn == "standard" else {"ffn__unit_lr_scale": 10.0}),
         **FOR_A_TINY_MODEL.get(name, {}),
     )
     method = trainer.model.method
@@ -289,7 +291,7 @@ COMMON = {
 
 
 @pytest.mark.parametrize("benchmark_name", BENCHMARKS)
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", PUBLISHED)  # test_newer_methods.py has the others
 def test_the_recipe_is_the_published_one(name, benchmark_name):
     dataset = {"name": "table", "root": "any.npz", "recipe": benchmark_name}
     resolved = flatten(

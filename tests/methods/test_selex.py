@@ -48,7 +48,7 @@ def test_a_group_has_the_mean_of_its_images_and_an_empty_cluster_borrows_from_it
     points = torch.tensor([[0.0], [0.0], [0.0], [2.0], [10.0], [14.0]])
     centres = torch.tensor([[0.0], [2.0], [10.0], [-100.0], [14.0]])
     finest = Clustering(torch.tensor([0, 0, 0, 1, 2, 4]), centres, 0.0)
-    labels, radii = hierarchy.pseudo_labels(points, finest, known=2, groups=[2])
+    labels, radii = hierarchy.pseudo_labels(points, finest, known=2, groups=[2], restarts=1)
     assert labels[0].tolist() == [0, 0, 0, 1, 2, 4]
     assert (labels[1] == labels[1, 0]).tolist() == [True] * 4 + [False] * 2
     assert radii.tolist() == [[1, 1, 1, 1, 2, 2], [(12 - 0.5) / 2] * 6]

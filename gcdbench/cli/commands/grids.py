@@ -83,7 +83,8 @@ def _options(
 
 
 def _show(plan: "gcdbench.Plan") -> None:
-    cli.output.show_runs(plan)
+    if not plan.searches:
+        cli.output.show_runs(plan)
     cli.output.show_plan(plan)
 
 

@@ -1,9 +1,10 @@
-"""Carries the caller's Tune callbacks to the driver and their state back, over the pipe between the two."""
+"""Carries the caller's Tune objects to the driver and callbacks' state back, over the pipe between them."""
 
 import base64
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import cloudpickle
@@ -11,19 +12,22 @@ import cloudpickle
 from gcdbench.core.errors import InputError
 
 
-def require_portable(callbacks: Sequence[Any]) -> None:
-    """Refuses anything that is not a Tune callback, or cannot be pickled."""
-    for callback in callbacks:
-        from ray.tune import Callback
+def require_portable(callbacks: Sequence[Any], searcher: Any = None, scheduler: Any = None) -> None:
+    """Refuses anything that is not of Tune's class for its argument, or cannot be pickled."""
+    given = [("callbacks", "Callback", each) for each in callbacks]
+    given += [("searcher", "search.Searcher", searcher)] * (searcher is not None)
+    given += [("scheduler", "schedulers.TrialScheduler", scheduler)] * (scheduler is not None)
+    for argument, base, each in given:
+        from ray import tune
 
-        name = getattr(callback, "__name__", type(callback).__name__)
-        if not isinstance(callback, Callback):
-            raise InputError(f"callbacks: {name} is no instance of ray.tune.Callback. Give one.")
+        name = getattr(each, "__name__", type(each).__name__)
+        if not isinstance(each, attrgetter(base)(tune)):
+            raise InputError(f"{argument}: {name} is no instance of ray.tune.{base}. Give one.")
         try:
-            pack([callback])
+            pack([each])
         except Exception as error:  # whatever its attributes raise
             raise InputError(
-                f"callbacks: {name} cannot be sent to Tune's process ({error}). Open files and clients in "
+                f"{argument}: {name} cannot be sent to Tune's process ({error}). Open files and clients in "
                 "its setup(), not before."
             ) from None
 

@@ -49,11 +49,11 @@ def main(place: str, folder: str, real_home: str) -> None:
 
     import ray
 
-    from gcdbench.grid.ray import nodes, trials
+    from gcdbench.grid.ray import nodes, trials, tuning
     from gcdbench.grid.ray.shipping import Shipment
 
     try:
-        while (request := requests.get())["do"] != "execute":
+        while (request := requests.get())["do"] not in ("execute", "search"):
             if request["do"] == "describe":
                 reply(answer=nodes.describe())
             elif request["do"] == "look":
@@ -61,14 +61,21 @@ def main(place: str, folder: str, real_home: str) -> None:
             else:
                 reply(answer=nodes.load(request["nodes"], Shipment.model_validate(request["plugins"])))
         callbacks = carried.unpack(request["callbacks"])
-        trials.tune_tasks(
-            [Task.model_validate(task) for task in request["tasks"]],
+        setting = (
             request["environment"],
             Shipment.model_validate(request["plugins"]),
             request["storage"],
             callbacks,
-            lambda event: reply(event=event.model_dump()),
         )
+        if request["do"] == "execute":
+            tasks = [Task.model_validate(task) for task in request["tasks"]]
+            trials.tune_tasks(tasks, *setting, lambda event: reply(event=event.model_dump()))
+        else:
+            job, size = carried.unpack(request["job"])
+            results = tuning.tune_search(
+                job, size, *setting, lambda number, trial: reply(number=number, trial=trial.model_dump())
+            )
+            reply(results=carried.pack(results))
         reply(answer=carried.pack([carried.plain_state(callback) for callback in callbacks]))
     except InputError as error:
         refuse(str(error))

@@ -10,13 +10,14 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gcdbench.core.errors import InputError, first_few
-from gcdbench.engine.resources import Node
+from gcdbench.core.files import cache_folder
+from gcdbench.engine.resources import Node, TrialSize
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.ray import callbacks as carried
 from gcdbench.grid.ray.launch import (
@@ -27,8 +28,9 @@ from gcdbench.grid.ray.launch import (
     trial_environment,
 )
 from gcdbench.grid.ray.shipping import Shipment
+from gcdbench.grid.search import SearchJob
 from gcdbench.grid.tasks import Emit, Event
-from gcdbench.store.records import OutputFolder
+from gcdbench.store.records import OutputFolder, SearchTrial
 
 
 class Session:
@@ -45,7 +47,7 @@ class Session:
 
         Each folder gets a new marker file, since a node may have a folder of its own with the same path.
         """
-        markers = {folder / f".seen-{uuid.uuid4().hex}": folder for folder in (plan.out, plan.tasks[0].cache)}
+        markers = {folder / f".seen-{uuid.uuid4().hex}": folder for folder in (plan.out, cache_folder())}
         try:
             for marker in markers:
                 marker.parent.mkdir(parents=True, exist_ok=True)
@@ -78,28 +80,51 @@ class Session:
 
     def execute(self, plan: Plan, plugins: Shipment, callbacks: Sequence[Any], emit: Emit) -> None:
         """Runs a plan's tasks. If the driver dies, this returns early, and some tasks get no last event."""
+        request = {"do": "execute", "tasks": [task.model_dump(mode="json") for task in plan.tasks]}
+        for reply in self._tune(request, plan.out, plugins, callbacks):
+            emit(Event.model_validate(reply["event"]))
+
+    def search(
+        self,
+        job: SearchJob,
+        size: TrialSize,
+        plugins: Shipment,
+        callbacks: Sequence[Any],
+        record: Callable[[int, SearchTrial], None],
+    ) -> list[Any]:
+        """Runs a row's search, and returns Tune's results. If the driver dies, there are none."""
+        results = []
+        for reply in self._tune(
+            {"do": "search", "job": carried.pack([job, size])}, job.out, plugins, callbacks
+        ):
+            if "trial" in reply:
+                record(reply["number"], SearchTrial.model_validate(reply["trial"]))
+            else:
+                results = carried.unpack(reply["results"])
+        return results
+
+    def _tune(
+        self, request: dict[str, Any], out: Path, plugins: Shipment, callbacks: Sequence[Any]
+    ) -> Iterator[dict[str, Any]]:
+        """Has the driver run Tune, which is its last request, and yields what it reports meanwhile."""
         with ExitStack() as stack:
             storage = self._home
             if callbacks:  # they may write into the trials' folders
-                storage = plan.out / "tune" / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
+                storage = out / "tune" / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
             elif self._address:  # Tune wants a folder that every node sees
-                shared = tempfile.TemporaryDirectory(
-                    prefix=".tune-", dir=plan.out, ignore_cleanup_errors=True
-                )
+                shared = tempfile.TemporaryDirectory(prefix=".tune-", dir=out, ignore_cleanup_errors=True)
                 storage = Path(stack.enter_context(shared))
-            request = {
-                "do": "execute",
-                "tasks": [task.model_dump(mode="json") for task in plan.tasks],
+            request = request | {
                 "callbacks": carried.pack(callbacks),
                 "plugins": plugins.model_dump(),
                 "storage": str(storage),
                 "environment": trial_environment(local=not self._address),
             }
             for reply in self._replies(request):
-                if "event" in reply:
-                    emit(Event.model_validate(reply["event"]))
-                else:
+                if "answer" in reply:
                     carried.update(callbacks, reply["answer"])
+                else:
+                    yield reply
 
     def _answer(self, request: dict[str, Any]) -> Any:
         for reply in self._replies(request):

@@ -14,6 +14,7 @@ from ray import tune
 from gcdbench.core.errors import TrainingError
 from gcdbench.core.settings import flatten
 from gcdbench.core.startup import collect_garbage_rarely
+from gcdbench.engine.resources import TrialSize
 from gcdbench.grid import logs
 from gcdbench.grid.ray.shipping import Shipment
 from gcdbench.grid.tasks import Emit, Event, Schedule, Task
@@ -35,14 +36,12 @@ def tune_tasks(
 ) -> None:
     """Runs one trial for each attempt at a task, until the schedule is empty."""
     size, by_key = tasks[0].size, {task.key: task for task in tasks}
-    # Ray would never place a trial that asks for more memory than any node has free.
-    memory = min(size.memory, max(node["Resources"].get("memory", 0) for node in ray.nodes()))
     trial = tune.with_parameters(
         _trial, tasks=by_key, environment=environment, plugins=plugins, tracked=bool(callbacks)
     )
     searcher = _ReadyTasks(Schedule(tasks), emit)
     tune.Tuner(
-        tune.with_resources(trial, {"cpu": size.cpus, "gpu": size.gpus, "memory": int(memory)}),
+        with_size(trial, size),
         tune_config=tune.TuneConfig(
             search_alg=searcher,
             num_samples=-1,
@@ -59,6 +58,21 @@ def tune_tasks(
     ).fit()
 
 
+def with_size(trial: Any, size: TrialSize) -> Any:
+    """Reserves a trial's CPUs, GPU and memory."""
+    # Ray would never place a trial that asks for more memory than any node has free.
+    memory = min(size.memory, max(node["Resources"].get("memory", 0) for node in ray.nodes()))
+    return tune.with_resources(trial, {"cpu": size.cpus, "gpu": size.gpus, "memory": int(memory)})
+
+
+def prepare_process(environment: Mapping[str, str], plugins: Shipment) -> None:
+    """Sets up a trial's process. It must come before torch is imported."""
+    os.environ.update(environment)
+    collect_garbage_rarely()
+    plugins.unpack()
+    sys.breakpointhook = _refuse_breakpoint
+
+
 def _trial(
     config: dict[str, Any],
     tasks: Mapping[str, Task],
@@ -66,12 +80,9 @@ def _trial(
     plugins: Shipment,
     tracked: bool,
 ) -> None:
-    os.environ.update(environment)
-    collect_garbage_rarely()
+    prepare_process(environment, plugins)
     from gcdbench.grid.worker import execute
 
-    plugins.unpack()
-    sys.breakpointhook = _refuse_breakpoint
     last_report, step, stage = -_SECONDS_BETWEEN_REPORTS, 0, ""
 
     def report(event: Event) -> None:
@@ -93,7 +104,7 @@ def _trial(
     task = tasks[config["task"]]
     left = {key: task.stages[key] for key in config["stages"].split()}
     task = task.model_copy(update={"stages": left, "waits": config["waits"]})
-    report(last := execute(task, report, _splits_of_this_process(), log_prints=True))
+    report(last := execute(task, report, splits_of_this_process(), log_prints=True))
     if last.state == "failed":
         # An error makes trackers mark the trial as failed, and Ray discard this process, whose CUDA context
         # or global state the failure may have spoilt.
@@ -101,7 +112,7 @@ def _trial(
 
 
 @cache
-def _splits_of_this_process() -> "Splits":
+def splits_of_this_process() -> "Splits":
     from gcdbench.engine.stages.chain import Splits
 
     return Splits(latest_only=True)
