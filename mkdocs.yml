@@ -51,6 +51,7 @@ nav:
       - Add a method: tutorial.md
       - Make a leaderboard: guides/leaderboard.md
       - Add your idea to any method: guides/addon.md
+      - Tune with Optuna and ASHA: guides/search.md
   - Reference:
       - Running:
           - grids.md

@@ -8,6 +8,7 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 from pydantic.fields import FieldInfo
 
+from gcdbench.config.search import Search
 from gcdbench.config.selection import Select
 from gcdbench.config.spec import RunSpec, TrainingSpec
 from gcdbench.core import registry
@@ -29,7 +30,7 @@ def on_files(files: Files, config: Any) -> Files:
 def _page() -> Iterator[str]:
     yield _INTRODUCTION
     yield from _table("", {name: RunSpec.model_fields[name] for name in ("num_classes", "held_out")})
-    for section, model in (("training", TrainingSpec), ("select", Select)):
+    for section, model in (("training", TrainingSpec), ("select", Select), ("search", Search)):
         yield f"## {section}\n"
         yield from _table(f"{section}.", model.leaves())
     for kind in registry.ALL_KINDS:

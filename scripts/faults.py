@@ -1,9 +1,10 @@
 """Kills a grid's command, Ray driver or worker at seeded moments, and calls the command again each time.
 
-Usage: python scripts/faults.py [--kills 30] [--seed 0]
+Usage: python scripts/faults.py [--kills 30] [--seed 0] [--search]
 
 It fails unless the scores equal an undisturbed grid's, each run is listed once, no finished stage was made
-again, and no process was left. It kills only what it started, by id. `gcdbench grid` keeps its Ray private.
+again, and no process was left. With --search it kills a search instead, whose ended trials must stay as
+they are. It kills only what it started, by id. `gcdbench grid` keeps its Ray private.
 """
 
 import argparse
@@ -26,6 +27,7 @@ import psutil
 import gcdbench
 from gcdbench.grid.ray.launch import session_members
 from gcdbench.store.integrity import is_held
+from gcdbench.store.records import SearchRecord, SearchTrial
 
 STAGES = {
     "bank": "cache/banks/*/view-*.json",
@@ -38,7 +40,7 @@ STAGES = {
 VICTIMS = ("worker", "command", "Ray driver")
 LONG_STAGES = {"bank": 1.5, "primitives": 5.0, "training": 3.0}
 """How many seconds into one a kill may come. The others are struck at once."""
-MOST_GRIDS, PATIENCE = 4, 300
+MOST_GRIDS, PATIENCE, SAMPLES = 4, 300, 12
 
 
 class Moment(NamedTuple):
@@ -205,11 +207,49 @@ def draw_moments(count: int, seed: int, stages: Counter[str], longest_delay: flo
     return moments
 
 
+def disturb_a_search(folder: Path) -> None:
+    """Kills the command and then Ray's driver, each after some more trials have ended."""
+    space = {"training.lr": {"loguniform": [0.001, 0.3]}, "ffn.K": {"choice": [2, 3]}}
+    search = {"space": space, "samples": SAMPLES, "algorithm": "optuna", "scheduler": "asha"}
+    grid = Grid(
+        folder, config(short=False) | {"seeds": [0], "grid": {"ffn": ["consensus"]}, "search": search}
+    )
+
+    def ended() -> list[SearchTrial]:
+        records = map(SearchRecord.read, folder.glob("out/validation/searches/*.json"))
+        return [trial for record in records for trial in record.trials if trial.has_ended]
+
+    kept: list[SearchTrial] = []
+    for victim in ("command", "Ray driver"):
+        command, wanted = grid.call(), len(kept) + 2
+        try:
+            wait_for(lambda wanted=wanted: len(ended()) >= wanted, "trials")
+            (driver,) = psutil.Process(command.pid).children()
+            _kill(grid, command, driver, driver if victim == "Ray driver" else None)
+        finally:
+            command.kill()
+        require(all(trial in ended() for trial in kept), "a trial that had ended was changed")
+        require(len(kept := ended()) < SAMPLES, "the search ended before it was killed")
+        require(not grid.count_finished()["evaluation"], "an interrupted search trained a winner")
+        print(f"killed the {victim} after {len(kept)} trials", flush=True)
+    for _ in range(2):
+        require(grid.call().wait() == 0, f"the last call failed:\n{grid.log.read_text()}")
+        require(all(trial in ended() for trial in kept), "a trial that had ended was changed")
+        require(len(kept := ended()) == SAMPLES, f"there are {len(kept)} trials, not {SAMPLES}")
+        require(grid.count_finished()["evaluation"] == 1, "there is not exactly one winner")
+    require("Traceback" not in grid.log.read_text(), f"a traceback was shown:\n{grid.log.read_text()}")
+    print(f"Passed: a search of {SAMPLES} trials was killed twice.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--search", action="store_true")
     options = parser.parse_args()
+    if options.search:
+        with tempfile.TemporaryDirectory() as scratch:
+            return disturb_a_search(Path(scratch).resolve() / "search")
     short, resumed = options.kills < len(STAGES), 0
     with tempfile.TemporaryDirectory() as scratch:
         calm = Grid(Path(scratch).resolve() / "calm", config(short=short))

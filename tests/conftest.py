@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,15 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 # The tests of stored hashes must pass in a checkout with edits too. Ray's trials inherit the variable.
 os.environ["GCDBENCH_IGNORE_EDITS"] = "1"
+
+
+def pytest_collection_finish():
+    """Scanning torch's and timm's objects would take a third of a second at each garbage collection."""
+    import timm  # noqa: F401
+
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -61,6 +61,7 @@ def test_the_leaderboard_has_unmatched_accuracy_only_where_clusters_name_classes
     assert "held_out_all" not in rows[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*METHODS, "frozen"])
 def test_the_held_out_split_is_scored_under_its_own_name_and_changes_no_training(method, fake_cub, tmp_path):
     # With a copy of each unlabelled image as the held-out split, both accuracies must be equal.

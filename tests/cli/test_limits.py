@@ -132,6 +132,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 def test_any_change_to_a_record_is_refused_without_a_traceback(out):
     (record,) = gcdbench.run(tiny_config(method="frozen"), out).records
     path = out / "runs" / record.hash / "record.json"

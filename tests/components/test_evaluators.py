@@ -23,6 +23,7 @@ def assign(name, rows, labels, clusters):
     return build("evaluator", name).assign(rows, labels, clusters, np.random.default_rng(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*METHODS, "frozen"])
 def test_every_evaluator_works_on_one_training_or_is_refused_at_validation(method, out):
     has_classifier = method in ("simgcd", "legogcd", "sptnet", "hyp-simgcd", "debgcd", "protogcd")

@@ -22,6 +22,7 @@ def made_up_maps(count, materials):
     return tokens + 0.1 * torch.randn_like(tokens), regions
 
 
+@pytest.mark.slow
 def test_the_model_separates_the_regions_of_a_made_up_token_map():
     materials = torch.randn(3, 14)
     model = PrimitiveModel(16, 36, 3, PrimitiveSettings(slot_width=32, decoder_width=64))

@@ -207,6 +207,7 @@ def test_in_a_notebook_all_that_the_class_uses_counts_and_nothing_else(cell, out
     assert not gcdbench.run(config(), out).failures
 
 
+@pytest.mark.slow
 def test_a_scripts_class_has_one_digest_in_every_process():
     script = "LIMITS = {'a', 'b', 'c'}\n" + source(factor="len(LIMITS)")
     write("script.py", script + "import gcdbench.core.registry as r\nprint(r.code_digest('method', 'mine'))")

@@ -78,6 +78,7 @@ def test_aircraft():
         listing("aircraft", folder)
 
 
+@pytest.mark.slow
 @needs_shared_data
 @pytest.mark.parametrize("layout", CARS_LAYOUTS)
 def test_cars_has_one_labelled_set_in_every_layout(layout):
@@ -93,6 +94,7 @@ def test_cars_has_one_labelled_set_in_every_layout(layout):
         assert held_out("cars", folder).classes == [n - 1 for n in trees.cars_classes()["test"].values()]
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_cars_annotations_that_do_not_match_the_files_are_refused():
     folder, classes = trees.cars("cars", "devkit"), trees.cars_classes()
@@ -176,6 +178,7 @@ def write_cifar(name, form, labels, monkeypatch):
         monkeypatch.setattr(dataset, "batches", checksums)
 
 
+@pytest.mark.slow
 @needs_shared_data
 @pytest.mark.parametrize(("name", "form"), [("cifar10", "python"), ("cifar100", "binary")])
 def test_cifar(name, form, monkeypatch):
@@ -244,6 +247,7 @@ def test_a_repack_says_so_and_its_rows_rank_apart(cli, out, monkeypatch):
     assert marks in ([True, True, False, False], [False, False, True, True])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("training", "validation"), [("small-train", "small-validation"), ("train", "validation")]
 )

@@ -162,6 +162,7 @@ def test_without_a_download_it_says_where_to_get_the_data_and_the_tree(arguments
     assert not Path("d").exists()
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_cars_images_get_the_devkit_and_work_without_test_labels(cli, server, monkeypatch):
     annotations = trees.cars("cars", "doubled") / "devkit/cars_train_annos.mat"

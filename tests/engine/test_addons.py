@@ -64,6 +64,7 @@ def without_addons(weights):
     return {name: weight for name, weight in weights.items() if not name.startswith("addons.")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [pytest.param({"method": name}, marks=[pytest.mark.slow] * (name == "sptnet")) for name in METHODS]

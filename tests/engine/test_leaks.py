@@ -61,6 +61,7 @@ def scrambling(tmp_path, monkeypatch):
     return Scrambling(tmp_path, monkeypatch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*METHODS, "frozen"])
 def test_scrambled_hidden_labels_change_no_weight_or_assignment(method, scrambling):
     outputs = registry.get("method", method).outputs
@@ -71,6 +72,7 @@ def test_scrambled_hidden_labels_change_no_weight_or_assignment(method, scrambli
     assert scrambling.differences(config) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["simgcd", "cms"])
 @pytest.mark.parametrize("count", [8, *registry.names("estimator")])
 def test_nor_do_they_or_the_true_count_when_it_is_not_given(count, method, scrambling):

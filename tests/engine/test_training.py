@@ -102,6 +102,7 @@ def test_bf16_stays_close_to_float32_with_losses_in_float32(name, out):
     assert logs["bf16"]["loss"].item() == pytest.approx(logs["float32"]["loss"].item(), rel=0.03)
 
 
+@pytest.mark.slow
 def test_training_learns_the_known_classes(out):
     config = tiny_config(
         dataset__images_per_class=30, training__epochs=40, training__lr=0.02, training__eval_every=20

@@ -174,10 +174,15 @@ def test_scrambling_the_hidden_labels_changes_no_trial_and_no_winner(leaks, loop
     for scramble in (False, True):
         gc.collect()
         monkeypatch.setenv("GCDBENCH_CACHE", f"cache-{scramble}")
-        settings = config(scheduler="asha", samples=2) | {"method.name": "leaky" if leaks else "simgcd"}
+        settings = config({"training.lr": {"uniform": [0.01, 0.03]}}, scheduler="asha", samples=2) | {
+            "method.name": "leaky" if leaks else "simgcd"
+        }
         settings |= {"dataset.name": "scrambled", "dataset.scramble": scramble}
         (winner,) = gcdbench.run_grid(settings, str(scramble)).records
-        found.append((searches(Path(str(scramble))), winner.spec["training"], winner.scores))
+        out = Path(str(scramble))
+        records = map(gcdbench.RunRecord.read, sorted(out.glob("validation/runs/*/record.json")))
+        trials = searches(out), [record.history for record in records]
+        found.append((trials, winner.spec["training"], winner.scores))
     assert (found[0][:2] != found[1][:2]) == leaks
     assert found[0][2] != found[1][2]
 
@@ -225,7 +230,7 @@ def test_a_space_may_be_nested_and_set_changes_it():
         (config({"training.lr": [0.1, 0.2]}), "expected one of uniform, loguniform"),
         (config({"training.lr": {"loguniform": [0, 1]}}), "two numbers above 0"),
         (config({"training.lr": {"uniform": [1, 0.1]}}), "the smaller first"),
-        (config({"training.lr": {"uniform": [-1, 1]}}), "training.lr: -1.0 is too small"),
+        (config({"training.lr": {"uniform": [-1, 1]}}), "training.lr: should be greater than 0"),
         (config({"training.epochs": {"uniform": [1, 9]}}), "training.epochs"),
         (config({"training.rl": {"uniform": [0.1, 1]}}), "Did you mean 'training.lr'|Did you mean 'lr'"),
         (config({"ffn.K": {"choice": [2, 3]}}), "changes no row"),

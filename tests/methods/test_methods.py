@@ -85,6 +85,7 @@ def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out
     assert moved == {key for key in before if key.startswith(("tail.blocks.", "method."))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
 @pytest.mark.parametrize("name", METHODS)
 def test_the_same_spec_gives_the_same_weights_twice(name, precision, tmp_path):
