@@ -85,7 +85,8 @@ def test_two_tables_on_an_axis_give_two_runs_and_a_moved_copy_gives_none(photos,
 def test_an_exported_split_loads_as_the_same_split(cli, photos):
     write(
         "c.yaml",
-        "method: frozen\nbackbone: tiny\ndataset: {name: folder, root: photos, known_classes: [wren, '=1+1']}",
+        "method: frozen\nbackbone: tiny\n"
+        "dataset: {name: folder, root: photos, known_classes: [wren, '=1+1']}",
     )
     for _ in range(2):
         status, printed = cli("data", "c.yaml", "--export", "photos/split.csv")

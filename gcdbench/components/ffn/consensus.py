@@ -113,7 +113,7 @@ class ConsensusFFN(GatedUnitsFFN):
         width = self.units.w1.shape[1]
         if isinstance(params, SchedulerParams):
             self.gate = Gate(width, count, params.gate_limit, random_start=params.init == "copy")
-            self.separation = Gate(width, count)  # W_ASR
+            self.separation = Gate(width, count)  # W_ASR of Eq. 9, which moves each unit's ratio
         ratios = torch.tensor(params.r_per_unit or [params.r] * count, dtype=torch.float64)
         self.register_buffer("r", ratios, persistent=False)
         if params.rank == "within-token":

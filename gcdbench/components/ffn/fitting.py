@@ -92,7 +92,7 @@ class UnitFit(Upstream):
     """Trains the units and the gate G so that the variant's blocks reproduce the pretrained ones.
 
     The loss is the sum over the replaced blocks of the squared error, divided by the target's variance.
-    W_ASR is left at zero, so that every variant starts training from the same ratios.
+    The scheduler's weights for the ratios (W_ASR) stay zero, so every variant starts from the same ratios.
 
     Args:
         params: The variant's parameters.

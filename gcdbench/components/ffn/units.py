@@ -222,6 +222,6 @@ class GatedUnitsFFN(FFN):
 
 
 def _not_in_the_fit(params: UnitParams) -> set[str]:
-    """W_ASR is zero during the fit, so eta matters there only under Eq. 9's literal form."""
+    """Names the settings that cannot change a fit. eta moves its ratios only under Eq. 9's literal form."""
     unused = {"unit_lr_scale", "gate_lr_scale", "gradient_window", "balance_weight"}
     return unused if getattr(params, "schedule", None) == "literal" else unused | {"eta"}
