@@ -76,6 +76,10 @@ class GridSpec:
         places = {key: place for layer in layers for key, place in layer.places.items()}
         for key, _ in parsed:
             places.pop(as_setting(key), None)
+            # A new axis of components may leave out one for which the config has settings.
+            if (kind := key.removeprefix("grid.").removesuffix(".name")) in KINDS and key.startswith("grid."):
+                own = {path for path in grid.settings if kind_of(path) == kind}
+                grid = replace(grid, inherited=grid.inherited | own)
         with with_line_numbers(places):
             return replace(grid._with(parsed), places=places)
 

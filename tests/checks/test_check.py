@@ -36,6 +36,8 @@ BUILT_INS = [
 @pytest.mark.parametrize(("kind", "name"), BUILT_INS)
 def test_every_built_in_keeps_its_contract_with_no_download(kind, name, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
+    if name not in ("simgcd", "consensus", "eagc"):  # test_methods.py trains every method with every FFN
+        monkeypatch.setattr(training, "_built_ins", {"ffn": ["consensus"], "method": ["gcd", "simgcd"]}.get)
     overrides = ["model=vit_tiny_patch16_224.augreg_in21k"] if name == "timm" else []
     if kind == "dataset" and name != "digits":
         overrides = [f"root={small_copy(name)}", "known_classes=2"]
@@ -315,7 +317,7 @@ FAULTS = {
     ],
 )
 def test_a_fault_fails_its_own_check_alone_with_advice(faulty, check, advice, register, monkeypatch):
-    # One partner of each kind is enough here. The built-ins' test meets them all.
+    # One partner of each kind is enough here. The built-ins' test above meets them all.
     monkeypatch.setattr(training, "_built_ins", {"ffn": ["moe"], "method": ["gcd"]}.get)
     register(faulty[0], "faulty")(faulty[1])
     (failed,) = (result for result in gcdbench.check("faulty") if result.state == "failed")

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from inspect import ismodule
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,7 @@ def test_it_builds_strictly_with_every_setting_and_public_name_and_loads_nothing
         assert all(f"<code>{prefix}.{path}</code>" in page for path in component.parameters)
 
     pages = "".join(path.read_text(encoding="utf-8") for path in Path("site").rglob("*.html"))
-    names = [f"gcdbench.{name}" for name in gcdbench.__all__]
+    names = [f"gcdbench.{name}" for name in gcdbench.__all__ if not ismodule(getattr(gcdbench, name))]
     for module in gcdbench.__all__:
         names += [f"gcdbench.{module}.{name}" for name in getattr(getattr(gcdbench, module), "__all__", ())]
     names += ["gcdbench.extend.Method.before_epoch", "gcdbench.extend.Addon.before_epoch"]  # inherited hooks

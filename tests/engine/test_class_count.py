@@ -72,11 +72,11 @@ def test_the_count_is_estimated_on_frozen_features_if_training_needs_it_and_else
     assert dict(given.class_count) == {"value": 10, "origin": "given", "error": 0}
 
     source = tiny_run(out, method=method, num_classes="estimate").count.source
-    if method in ("gcd", "cms"):
-        assert count.origin == f"{method} estimate, trained"
+    if method in ("gcd", "hyp-gcd", "cms"):
+        assert count.origin == f"{'cms' if method == 'cms' else 'silhouette'} estimate, trained"
         assert given.training == estimated.training == source.key
     else:
-        assert count.origin == "gcd estimate, frozen"
+        assert count.origin == "silhouette estimate, frozen"
         frozen = tiny_run(out, method="frozen").training
         make(frozen)
         # With a bank the features come from that, in 16 bits. Without one they are the frozen run's own.
