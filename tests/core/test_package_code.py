@@ -55,7 +55,7 @@ def keys():
         ("components/ffn/consensus.py", {"consensus"}, set()),
         ("components/addons/lora.py", {"lora"}, set()),
         ("components/evaluators/classifier.py", set(), {"simgcd", "legogcd"}),
-        ("data/augmentations/crop.py", RUNS - {"frozen"}, set()),
+        ("data/augmentations/crop.py", RUNS, set()),  # the code that renders all views imports it
         ("data/datasets/digits.py", set(), RUNS),
         ("engine/train/loop.py", RUNS, set()),
         ("engine/views/bank.py", RUNS, set()),

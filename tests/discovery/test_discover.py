@@ -282,12 +282,12 @@ def test_predict_refuses_another_backbone(truth, monkeypatch):
         ("predict mine photos/NA --out new.xlsx", "cannot write a .xlsx file"),
         ("predict mine photos --out photos/no-suffix", "belongs to the input"),
         ("predict mine photos --set encoding=gbk", "is not one"),
-        ("discover mine/leaderboard.csv --out mine", "is the input"),
+        ("discover tables/leaderboard.csv --out tables", "is the input"),
     ],
 )
 def test_bad_input_is_explained_and_nothing_is_written(arguments, message, cli, truth, tmp_path):
     write("mine/assignments.csv", "my own work")
-    write("mine/leaderboard.csv", "path,label")
+    write("tables/leaderboard.csv", "path,label")
     write("photos/no-suffix", "notes")
     before = sorted(tmp_path.rglob("*"))
     status, printed = cli(*arguments.split())
