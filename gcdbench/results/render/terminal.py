@@ -63,7 +63,9 @@ def as_lines(display: DisplayTable, width: int) -> Iterator[tuple[str, bool]]:
 
 def _row(columns: Sequence[Column], texts: Sequence[str], widths: dict[Column, int]) -> Iterator[str]:
     """A long name continues on the next line."""
-    cells = [_wrapped(text, widths[column]) for column, text in zip(columns, texts, strict=True)]
+    cells = [
+        _wrapped(text, widths[column], at_hyphens=True) for column, text in zip(columns, texts, strict=True)
+    ]
     for place in range(max(1, *map(len, cells))):
         padded = []
         for column, lines in zip(columns, cells, strict=True):
@@ -73,8 +75,8 @@ def _row(columns: Sequence[Column], texts: Sequence[str], widths: dict[Column, i
         yield (" " * _GAP).join(padded).rstrip()
 
 
-def _wrapped(text: str, width: int) -> list[str]:
+def _wrapped(text: str, width: int, *, at_hyphens: bool = False) -> list[str]:
     if cell_len(text := printable(text)) <= width:
         return [text] if text else []
-    lines = textwrap.wrap(text, width, subsequent_indent="  ", break_on_hyphens=False)
+    lines = textwrap.wrap(text, width, subsequent_indent="  ", break_on_hyphens=at_hyphens)
     return [piece for line in lines for piece in chop_cells(line, width)]  # some characters are two wide
