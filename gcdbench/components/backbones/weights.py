@@ -128,7 +128,9 @@ def _read_torch_file(path: Path) -> dict[str, Tensor]:
         with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings(action="ignore"):
             return dict(_tensors_in(torch.load(path, map_location="cpu", weights_only=True)))
     except Exception as error:  # a damaged file raises nearly every kind
-        refused = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL (\w+\.[\w.]+)", str(error))
+        refused = isinstance(error, pickle.UnpicklingError) and re.search(
+            r"GLOBAL ([\w.]+) (was|whose)", str(error)
+        )
         if refused:
             raise InputError(
                 f"backbone.weights: {path} holds a Python object ({refused[1]}), and loading that could run "
