@@ -113,7 +113,8 @@ def row_searches(
     for same in rows.values():
         first, seeds = same[0].runs[0], list(dict.fromkeys(run.seed for each in same for run in each.runs))
         # The grid as a whole may have raised this default, which a single row cannot know.
-        settings = same[0].settings | {"backbone.trained_blocks": first.backbone.trained_blocks}
+        blocks = first.backbone.model_dump()["trained_blocks"]
+        settings = same[0].settings | {"backbone.trained_blocks": blocks}
         whole = RowSearch(settings, seeds, ranges, select)
         searches.append(replace(whole, space={p: each for p, each in ranges.items() if _matters(whole, p)}))
     for path in ranges:

@@ -204,7 +204,8 @@ class Searches:
         from gcdbench.results.leaderboard import update_csv
 
         validation, rows = OutputFolder(out).validation, self._searched(out, planner)
-        failures, results = {}, {}
+        failures: dict[str, str] = {}
+        results = {}
         for row in rows:
             row.path.parent.mkdir(parents=True, exist_ok=True)
             with lock_of(row.path):

@@ -92,7 +92,7 @@ def with_published(board: Leaderboard) -> pd.DataFrame:
 
 @cache
 def _entries() -> defaultdict[tuple[str, ...], list[dict[str, str]]]:
-    entries = defaultdict(list)
+    entries: defaultdict[tuple[str, ...], list[dict[str, str]]] = defaultdict(list)
     for entry in csv.DictReader(
         files("gcdbench.results").joinpath("published.csv").read_text("utf-8").splitlines()
     ):

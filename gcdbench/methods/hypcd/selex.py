@@ -74,7 +74,7 @@ class HypSelEx(SelEx):
         # A level reads the first coordinates of the points, which are not mapped into the ball again.
         parts = [points, *(points[:, :width] for width in self.slices[: self.active_levels(batch.epoch)])]
         distance_weight = self.params.distance_weight_at(batch.epoch, self.epochs)
-        terms = {}
+        terms: dict[str, Term] = {}
         for geometry, share, distances in (
             ("euclidean", 1 - distance_weight, _euclidean_distances),
             ("hyperbolic", distance_weight, self.ball.distances),
