@@ -177,6 +177,7 @@ def test_a_record_holds_the_resolved_spec_which_names_the_same_run(out):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_stored_training_holds_all_that_prediction_needs_but_the_backbone(method, out, tmp_path):
     run = tiny_run(out, method=method, ffn="consensus", training__views="live")
     make(run)

@@ -160,6 +160,7 @@ def alter(path):
         "out/runs/*/assignments.csv",
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_result_is_noticed_set_aside_and_rebuilt(pattern, damage, tmp_path, monkeypatch):
     monkeypatch.setattr(integrity, "_BYTES_WORTH_A_STAMP", 0)
     config, watcher = tiny_config(ffn="consensus", training__epochs=1), Notes()
@@ -179,6 +180,7 @@ def test_a_damaged_result_is_noticed_set_aside_and_rebuilt(pattern, damage, tmp_
 @pytest.mark.parametrize(
     ("folder", "pattern"), [("trainings", "*.checkpoint"), ("primitives", "*.checkpoint"), ("banks", "*.npy")]
 )
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_set_aside_and_its_stage_starts_again(
     folder, pattern, damage, undisturbed, monkeypatch
 ):

@@ -79,6 +79,7 @@ def test_all_variants_see_the_same_batches_and_initial_heads(views, out):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_same_spec_gives_the_same_scores_twice(changes, tmp_path, monkeypatch):
     results = []
     for attempt in (1, 2):

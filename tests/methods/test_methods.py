@@ -47,6 +47,7 @@ FOR_A_TINY_MODEL = {
 
 @pytest.mark.parametrize("ffn", registry.names("ffn"))
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_every_method_trains_with_every_ffn_and_reaches_each_term(name, ffn, out):
     trainer = tiny_trainer(
         out,
@@ -121,6 +122,7 @@ def test_a_batch_of_one_unlabelled_crop_repeated_gives_finite_losses_and_weights
 
 @pytest.mark.parametrize("count", ["given", 4, 12, "estimate"])
 @pytest.mark.parametrize("name", [*METHODS, "frozen"])
+@pytest.mark.slow
 def test_a_handful_of_duplicates_with_lone_and_unlabelled_known_classes_gives_finite_scores(name, count, out):
     # Three distinct centre crops for up to twelve clusters, and three labels for four known classes.
     pictures = np.random.default_rng(0).integers(256, size=(3, 8, 24, 3), dtype=np.uint8)[np.arange(12) % 3]
