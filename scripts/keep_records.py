@@ -24,7 +24,8 @@ LEADERBOARDS = Path(__file__).parents[1] / "leaderboards"
 
 def keep(name: str, folders: Sequence[Path], into: Path, *, unfinished: bool) -> Path:
     """Keeps the records, and returns the folder that they are now in."""
-    settings = GridSpec.load(name).settings
+    grid = GridSpec.load(name)
+    settings = {point.settings["dataset.name"]: point.settings for point in grid.points()}
     finished, partial = OutputFolder(into / name), OutputFolder(into / "unfinished" / name)
     sources = [OutputFolder(absolute(each)) for each in folders]
     if empty := [each.root for each in sources if not each.records() + each.validation.records()]:
@@ -57,16 +58,18 @@ def _require_finished(folders: Sequence[OutputFolder]) -> None:
         raise InputError(f"Only validation runs are done. {advice}")
 
 
-def _copy(source: OutputFolder, target: OutputFolder, settings: Mapping[str, Any]) -> None:
+def _copy(source: OutputFolder, target: OutputFolder, settings: Mapping[str, Mapping[str, Any]]) -> None:
+    """`settings` has the config's values for each of its datasets."""
+
+    def portable(spec: Mapping[str, Any]) -> Any:
+        return _portable(spec, settings.get(spec["dataset"]["name"], {}))
+
     for record in map(RunRecord.read, source.records()):
         # A record that lists files which are not beside it would count as damaged, and be run again.
-        changes = {"spec": _portable(record.spec, settings), "files": {}}
+        changes = {"spec": portable(record.spec), "files": {}}
         record.model_copy(update=changes).write(target.record(record.hash))
     for plan in plans_of(source):
-        rows = {
-            key: row.model_copy(update={"spec": _portable(row.spec, settings)})
-            for key, row in plan.rows.items()
-        }
+        rows = {key: row.model_copy(update={"spec": portable(row.spec)}) for key, row in plan.rows.items()}
         plan.model_copy(update={"rows": rows}).write(plan_file(target, plan))
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from gcdbench.config.axes import Product, as_list, paths_in, read_product, read_products
 from gcdbench.config.baseline import Conditions, as_options, check_baseline, read_baseline
-from gcdbench.config.expansion import Expansion, expand
+from gcdbench.config.expansion import Expansion, Point, expand
 from gcdbench.config.layers import FORMAT, StoredRun, as_setting, read_layers, with_line_numbers
 from gcdbench.config.paths import TOP_KEYS, Assignments, assignments, has_setting, kind_of, owners, section_of
 from gcdbench.config.reading import parse_overrides
@@ -91,6 +91,10 @@ class GridSpec:
         )
         return {"format": FORMAT, **spec.model_dump(mode="json", exclude=unused), "seeds": [spec.seed]}
 
+    def points(self) -> list[Point]:
+        """Returns each choice on the axes, with its settings as the config gives them."""
+        return self._expansion.points
+
     def runs(self) -> list[RunSpec]:
         """Returns every distinct run, validated. An axis collapses for a component that lacks its setting."""
         specs = distinct(spec for point in self._expansion.points for spec in point.runs)
@@ -100,7 +104,7 @@ class GridSpec:
         """Returns the groups of runs from which `select` picks one winner each, or none without `select`."""
         if not self.select:
             return []
-        points = self._expansion.points
+        points = self.points()
         with with_line_numbers(self.places):
             return candidate_groups(points, self._axes, self.validation)
 

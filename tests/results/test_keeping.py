@@ -52,3 +52,15 @@ def test_no_path_of_this_machine_is_kept(fake_cub, out, tmp_path):
     files = list(Path("kept").rglob("*.json"))
     assert {path.parent.parent.name for path in files} == {"runs", "birds.yaml"}
     assert not any(str(tmp_path) in path.read_text() for path in files)
+
+
+def test_each_dataset_of_a_grid_keeps_its_own_root(fake_cub, out):
+    shutil.copytree(fake_cub / "images", "photos")
+    datasets = [{"name": "cub", "root": "birds", "known_classes": 2}, {"name": "folder", "root": "photos"}]
+    config = tiny_config(method="frozen", dataset="cub") | {"grid": {"dataset": datasets}}
+    del config["dataset.name"]
+    Path("both.yaml").write_text(yaml.safe_dump(config))
+    gcdbench.run("both.yaml", out)
+    keep_records(["both.yaml", str(out), "--into", "kept"])
+    kept = [gcdbench.RunRecord.read(path).spec["dataset"] for path in Path("kept").rglob("record.json")]
+    assert {each["name"]: Path(each["root"]).name for each in kept} == {"cub": "birds", "folder": "photos"}
