@@ -125,5 +125,5 @@ def test_two_block_step(measure: Measure, photos: Path) -> None:
 
 
 def test_consensus_step(measure: Measure, photos: Path) -> None:
-    ffn = {"name": "consensus", "primitives": {"epochs": 1}}
+    ffn = {"name": "consensus", "primitives": {"epochs": 1}, "fit": {"steps": 1, "batch_size": 1}}
     measure_step(measure, "consensus step", training(photos, 2, ffn=ffn), rounds=1)

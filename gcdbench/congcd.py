@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams, obstacle_to_variants
 from gcdbench.components.ffn.fitting import Regression, UnitFit
+from gcdbench.components.ffn.units import UnitParams
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import TailBlock
 from gcdbench.components.primitives import PrimitiveModel, Primitives
@@ -31,7 +32,8 @@ def consensus_ffn(mlp: nn.Module, variant: str = "consensus", **settings: Any) -
     Args:
         mlp: The pretrained FFN, a timm `Mlp`.
         variant: `consensus`, one of its ablations, or `moe`.
-        **settings: The settings of `ffn` in a config, such as `K=4`.
+        **settings: The settings of `ffn` in a config, such as `K=4`. A lone FFN cannot be fitted, so `init`
+            is `slice` here by default. `init="beside"` keeps the pretrained FFN's output.
 
     Returns:
         A module to call as `ffn(z, Context(prefix_tokens, patch_inputs, masks))`, with tokens `z` of shape
@@ -44,6 +46,8 @@ def consensus_ffn(mlp: nn.Module, variant: str = "consensus", **settings: Any) -
         >>> ffn(z, Context(1, z[:, 1:], masks)).tokens.shape
         torch.Size([2, 17, 32])
     """
+    if issubclass(registry.get("ffn", variant).Params, UnitParams):
+        settings = {"init": "slice"} | settings
     params = component_spec("ffn", settings | {"name": variant})
     if _fit_of(params):
         warnings.warn(
@@ -96,6 +100,8 @@ def add_consensus(
     kept, replaced = blocks[: -params.blocks], blocks[-params.blocks :]
     added = ConsensusBlocks(replaced, params, vit.num_prefix_tokens, vit.patch_embed.num_patches)
     added.to(replaced[0].mlp.fc1.weight).train(vit.training)
+    if isinstance(params, UnitParams) and "init" not in settings:
+        added._released_params = component_spec("ffn", settings | {"name": variant, "init": "slice"})
     fit = _fit_of(params)
     primitives = params.primitives if isinstance(params, MaskParams) else None
     if images is not None and (fit or primitives):
@@ -140,6 +146,11 @@ class ConsensusBlocks(nn.Module):
             self.primitives = PrimitiveModel(width, patches, params.K, params.primitives)
             self.primitives.requires_grad_(False)
         self.register_load_state_dict_pre_hook(_note_stored_primitives)
+        # `fitted` and `slice` have weights of the same shapes, so this buffer tells their state dicts apart.
+        is_fitted = isinstance(params, UnitParams) and params.init == "fitted"
+        self.register_buffer("fitted_start", torch.tensor(True) if is_fitted else None)
+        self._released_params: Any = None
+        self.register_load_state_dict_pre_hook(_follow_released_default)
 
     def forward(self, x: Tensor) -> Tensor:
         """Runs the blocks.
@@ -221,6 +232,21 @@ def _train(stage: Upstream, model: nn.Module, count: int, read: Callable[[Rows],
 
 def _note_stored_primitives(module: ConsensusBlocks, state: dict[str, Any], prefix: str, *_: Any) -> None:
     module._fitted |= any(name.startswith(f"{prefix}primitives.") for name in state)
+
+
+def _follow_released_default(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Makes a model with the default start compute as `slice`, if the state dict was saved with that start.
+
+    `slice` was the default of gcdbench 0.1.0, so programs written for it do not name their start.
+    """
+    has_blocks = any(name.startswith(f"{prefix}blocks.") for name in state)
+    if module._released_params is None or not has_blocks or f"{prefix}fitted_start" in state:
+        return
+    module.params, module.fitted_start = module._released_params, None
+    for block in module.blocks:
+        block.ffn.params = module.params
+        if block.ffn.gate is not None:
+            block.ffn.gate.limit = module.params.gate_limit
 
 
 @contextmanager

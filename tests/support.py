@@ -120,7 +120,7 @@ def tiny_config(**changes):
         config["training.views"] = "live"
     if "primitives" in registry.get("ffn", config.get("ffn.name", "standard")).Params.model_fields:
         config = {"ffn.primitives.epochs": 2, "ffn.primitives.decoder_width": 16} | config
-    if config.get("ffn.init") == "fitted":
+    if "fit" in registry.get("ffn", config.get("ffn.name", "standard")).Params.model_fields:
         config = {"ffn.fit.steps": 4} | config
     return config
 

@@ -33,7 +33,7 @@ from support import (
 )
 
 CLUSTERERS = [getattr(cluster, name) for name in cluster.__all__]
-QUICK = {"primitives": {"epochs": 20, "decoder_width": 16, "lr": 0.01}}
+QUICK = {"primitives": {"epochs": 20, "decoder_width": 16, "lr": 0.01}, "fit": {"steps": 2}}
 
 
 def test_every_public_name_can_be_imported():
@@ -163,6 +163,25 @@ def test_the_patched_vit_trains_saves_and_loads():
     fresh.load_state_dict(model.state_dict())
     with warnings.catch_warnings(action="error"):
         torch.testing.assert_close(copy.deepcopy(fresh).eval()(pixels), model(pixels))
+
+
+@pytest.mark.parametrize("variant", ["consensus", "moe", "consensus-no-scheduler"])
+def test_a_state_dict_of_the_released_default_start_gives_the_outputs_that_it_gave(variant):
+    pixels, old = torch.randn(4, 3, 16, 16), vit()
+    primitives = {} if variant == "moe" else {"primitives": {"epochs": 1}}
+    for weight in add_consensus(old, pixels, variant, init="slice", **primitives).blocks.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    for _ in range(2):  # the second time, the state dict is one that was saved again
+        new = vit()
+        add_consensus(new, variant=variant, **primitives)
+        new.load_state_dict(old.state_dict())
+        torch.testing.assert_close(new.eval()(pixels), old.eval()(pixels))
+        old = new
+
+    named = vit()
+    add_consensus(named, variant=variant, init="fitted", **primitives)
+    with pytest.raises(RuntimeError, match="fitted_start"):
+        named.load_state_dict(old.state_dict())
 
 
 def test_what_cannot_take_congcd_is_refused_and_left_as_it_was():

@@ -72,7 +72,11 @@ def test_a_pages_commands_run_at_a_tiny_size(page, cli):
             name = "grid" if "--dry-run" in arguments else "run"
             smaller += ["dataset=digits"]
             if "--set" not in arguments:  # A command that narrows its grid is small already.
-                smaller += ["ffn.primitives.epochs=1", "grid={method: [simgcd], ffn: [standard, consensus]}"]
+                smaller += [
+                    "ffn.primitives.epochs=1",
+                    "ffn.fit.steps=1",
+                    "grid={method: [simgcd], ffn: [standard, consensus]}",
+                ]
         elif name in ("discover", "report"):
             smaller = [each for each in smaller if not each.startswith("dataset")]
             arguments += ["--no-analyses"] if name == "report" else []

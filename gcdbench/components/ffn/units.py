@@ -34,7 +34,7 @@ _LITERAL = {
 _DEFAULTS_BY_START: Mapping[str, Mapping[str, Any]] = {
     "slice": _LITERAL,
     "copy": _LITERAL,
-    "fitted": {"unit_lr_scale": "backbone"},
+    "beside": {"unit_lr_scale": 0.1},
 }
 """`slice` and `copy` follow the paper's equations to the letter, which also keeps their released keys."""
 
@@ -51,18 +51,18 @@ LrScale = Annotated[float | Literal["backbone", "ffn"], BeforeValidator(_check_l
 class UnitParams(FFNParams):
     """The parameters that `moe`, `consensus` and its ablations share."""
 
-    init: Literal["beside", "fitted", "slice", "copy"] = Field(
-        "beside",
-        description="How the units start: new and beside the pretrained FFN, as slices of it that are first "
-        "fitted to the pretrained network, as plain slices, or as copies. It sets the defaults of `rank`, "
-        "`schedule`, `gate_limit` and the learning rates.",
+    init: Literal["fitted", "beside", "slice", "copy"] = Field(
+        "fitted",
+        description="How the units start: as slices of the pretrained FFN that are first fitted to the "
+        "pretrained network, new and beside it, as plain slices, or as copies. It sets the defaults of "
+        "`rank`, `schedule`, `gate_limit` and the learning rates.",
     )
     beside_width: float = Field(
         1 / 16, gt=0, le=1, description="Under `beside`, a unit's width as a share of the pretrained FFN's."
     )
     fit: FitSettings = Field(FitSettings(), description="Under `fitted`, how the units are fitted.")
     unit_lr_scale: LrScale = Field(
-        0.1,
+        "backbone",
         description="Multiplies training.lr for the units. `backbone` stands for training.backbone_lr_scale, "
         "and `ffn` for training.ffn_lr_scale.",
     )
