@@ -6,7 +6,7 @@ select: {seeds: [0], epochs_scale: 2}
 search:
   space:
     training.backbone_lr_scale: {loguniform: [0.001, 0.03]}
-    ffn.unit_lr_scale: {loguniform: [0.01, 1]}
+    ffn.unit_lr_scale: {loguniform: [0.001, 0.1]}
     ffn.r: {uniform: [0.1, 0.9]}
   samples: 12
   algorithm: optuna

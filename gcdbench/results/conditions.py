@@ -47,6 +47,7 @@ def setting_named(key: str, rows: Sequence[Row], option: str) -> str:
     if not any(path in row.settings for row in rows):
         known = {each.removesuffix(".name") for row in rows for each in row.settings}
         endings = sorted(each for each in known if each.endswith(f".{key}"))
+        endings.sort(key=lambda each: each.count("."))  # `lr` more likely means training.lr than ffn.fit.lr
         hint = f" Did you mean '{endings[0]}'?" if endings else did_you_mean(key, known)
         raise InputError(f"{option}: no row has the setting '{key}'.{hint} Give a column's name.")
     return path

@@ -125,10 +125,14 @@ def vit(backbone="tiny-reg"):
     return registry.build("backbone", tiny_spec(backbone=backbone).backbone).load()
 
 
+def quick_settings(variant):
+    return {name: QUICK[name] for name in QUICK if name in registry.get("ffn", variant).Params.model_fields}
+
+
 @pytest.mark.parametrize("variant", VARIANTS[1:])
 def test_one_call_gives_a_timm_vit_the_benchmarks_network(variant):
     model, pixels = vit(), torch.randn(6, 3, 16, 16)
-    quick = QUICK if "primitives" in registry.get("ffn", variant).Params.model_fields else {}
+    quick = quick_settings(variant)
     added = add_consensus(model, pixels, variant, **quick)
     scramble(added.blocks, 0.05)
     encoder = tiny_encoder(backbone="tiny-reg", ffn=variant)
@@ -168,18 +172,18 @@ def test_the_patched_vit_trains_saves_and_loads():
 @pytest.mark.parametrize("variant", ["consensus", "moe", "consensus-no-scheduler"])
 def test_a_state_dict_of_the_released_default_start_gives_the_outputs_that_it_gave(variant):
     pixels, old = torch.randn(4, 3, 16, 16), vit()
-    primitives = {} if variant == "moe" else {"primitives": {"epochs": 1}}
-    for weight in add_consensus(old, pixels, variant, init="slice", **primitives).blocks.parameters():
+    quick = quick_settings(variant)
+    for weight in add_consensus(old, pixels, variant, init="slice", **quick).blocks.parameters():
         torch.nn.init.normal_(weight, std=0.3)
     for _ in range(2):  # the second time, the state dict is one that was saved again
         new = vit()
-        add_consensus(new, variant=variant, **primitives)
+        add_consensus(new, variant=variant, **quick)
         new.load_state_dict(old.state_dict())
         torch.testing.assert_close(new.eval()(pixels), old.eval()(pixels))
         old = new
 
     named = vit()
-    add_consensus(named, variant=variant, init="fitted", **primitives)
+    add_consensus(named, variant=variant, init="fitted", **quick)
     with pytest.raises(RuntimeError, match="fitted_start"):
         named.load_state_dict(old.state_dict())
 

@@ -84,7 +84,7 @@ def test_status_and_prune_see_a_running_grid_and_a_pruned_cache_is_made_again(ou
 
 
 def test_the_cache_is_listed_and_pruned(cli, out, tmp_path):
-    gcdbench.run(tiny_config(ffn="consensus"), out)
+    gcdbench.run(tiny_config(ffn="consensus", ffn__init="beside"), out)
     status, printed = cli("cache")
     assert (status, cli("cache", "list")[1]) == (0, printed)
     for words in ("crop views of 80 images, tiny at 16 px", "centre views", "primitives, K=8", "3 entries"):

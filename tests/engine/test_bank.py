@@ -73,11 +73,15 @@ def test_a_view_depends_on_its_image_and_not_on_the_others(out):
 def test_banks_and_primitives_are_shared_by_seeds_variants_and_splits(out):
     grid = {"ffn": ["standard", "consensus", "consensus-no-scheduler"], "dataset.split_seed": [0, 1]}
     plan = gcdbench.plan(tiny_config(ffn="consensus", seeds=[0, 1], grid=grid), out)
-    assert [task.kind for task in plan.tasks] == ["bank"] * 4 + ["primitives"] + ["training"] * 12
+    assert [task.kind for task in plan.tasks] == ["bank"] * 4 + ["primitives", "fit", "fit"] + [
+        "training"
+    ] * 12
 
 
 def test_live_views_store_only_the_sample_that_primitives_train_on(out):
-    config = tiny_config(ffn="consensus", training__views="live", ffn__primitives__max_images=10)
+    config = tiny_config(
+        ffn="consensus", ffn__init="beside", training__views="live", ffn__primitives__max_images=10
+    )
     assert gcdbench.plan(config, out).cache_bytes == 10 * 17 * 16 * 2
     assert gcdbench.plan(tiny_config(training__views="live"), out).cache_bytes == 0
 

@@ -68,9 +68,18 @@ def test_eagc_with_every_part_off_is_the_plain_method(tmp_path):
     assert_identical({name: weights_of(control)[name] for name in expected}, expected)
 
 
-@pytest.mark.parametrize("ffn", ["standard", "consensus"])
+def test_eagcs_warm_start_leaves_fitted_units_as_they_are_and_sets_the_attention(tmp_path):
+    plain, trainer = (tiny_trainer(tmp_path, ffn="consensus", **own) for own in ({}, QUICK))
+    cold, warm = (each.model.encoder.tail.blocks[-1] for each in (plain, trainer))
+    reference = trainer.model.addons["eagc"].reference.blocks[-1]
+    assert torch.equal(warm.attn.qkv.weight, reference.attn.qkv.weight)
+    assert not torch.equal(warm.attn.qkv.weight, cold.attn.qkv.weight)
+    assert torch.equal(warm.ffn.units.w1, cold.ffn.units.w1)
+
+
+@pytest.mark.parametrize("ffn", [{}, {"ffn": "consensus", "ffn__init": "beside"}])
 def test_eagc_starts_from_its_reference_and_trains_the_heads_ten_times_faster(ffn, tmp_path):
-    plain, trainer = tiny_trainer(tmp_path, ffn=ffn), tiny_trainer(tmp_path, ffn=ffn, **QUICK)
+    plain, trainer = tiny_trainer(tmp_path, **ffn), tiny_trainer(tmp_path, **ffn, **QUICK)
     batch, reference = next(trainer.batches(0)), trainer.model.addons["eagc"].reference
     started, anchors = trainer.model.encoder(batch.inputs).features, reference(batch.inputs.tokens).features
     torch.testing.assert_close(started, anchors)
