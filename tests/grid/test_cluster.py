@@ -13,7 +13,8 @@ import pytest
 import gcdbench
 from gcdbench import InputError
 from gcdbench.api.watcher import Watcher
-from gcdbench.grid import planner, worker
+from gcdbench.grid import worker
+from gcdbench.grid.ray import session
 from gcdbench.grid.ray.launch import (
     end_session,
     private_environment,
@@ -79,7 +80,7 @@ def refuse_a_plugin_and_a_path_that_a_node_lacks(cluster, out, monkeypatch):
 
     # The nodes share this disk, but /proc/self is another folder in every process.
     Path("own cache").mkdir()
-    monkeypatch.setattr(planner, "cache_folder", lambda: Path("/proc/self/cwd/own cache"))
+    monkeypatch.setattr(session, "cache_folder", lambda: Path("/proc/self/cwd/own cache"))
     with pytest.raises(
         InputError, match=r"cannot be seen:\n  /proc/self/cwd/own cache on .*\n.*own cache on "
     ) as caught:
