@@ -90,7 +90,7 @@ def test_each_row_searches_its_own_settings_with_the_same_budget_and_trains_its_
     space = LR | {"ffn.K": {"choice": [2, 3]}}
     settings = config(space, {"method": ["frozen", "simgcd"], "ffn": ["standard", "moe"]})
     # With fewer images, all trials of a row can score alike, and any of them would pass as the winner.
-    settings |= {"ffn.fit.steps": 4, "dataset.images_per_class": 32}
+    settings |= tiny_config(ffn="moe", dataset__images_per_class=32, training__epochs=3)
     rows = gcdbench.run_grid(settings, out).leaderboard.set_index(["method", "ffn"])
     assert rows["select"].to_dict() == {
         ("frozen", "standard"): None,

@@ -58,7 +58,9 @@ def test_the_validation_split_is_the_labelled_images_with_some_classes_and_label
 @pytest.mark.slow
 def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
     axes = {"method": ["frozen", "simgcd"], "ffn": ["standard", "moe"], "training.lr": RATES}
-    outcome = gcdbench.run(config(axes, ffn="moe", seeds=[0, 1]), out)
+    # Naming the FFN makes `tiny_config` shorten its fit, as it does for `plain` below.
+    settings = config(axes, ffn="moe", seeds=[0, 1])
+    outcome = gcdbench.run(settings, out)
     ranking = gcdbench.load_results(out / "validation")
     assert len(ranking) == 2 * 3 * 2
     means = ranking.groupby(["ffn", "training.lr"], sort=False)["all"].mean()
@@ -77,7 +79,7 @@ def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
     )
     (fixed,) = gcdbench.run(plain, "plain").records
     assert (fixed.training, fixed.scores) == (winner.training, winner.scores)
-    again = gcdbench.plan(config(axes, ffn="moe", seeds=[0, 1]), out)
+    again = gcdbench.plan(settings, out)
     assert (len(again.runs), again.tasks) == (6, [])
     assert len(gcdbench.status(out)) == 12 + 6
 
