@@ -2,6 +2,7 @@
 format: 1
 extends: cars50
 seeds: [0, 1, 2]
+grid: {ffn.name: [standard, consensus]}
 select: {seeds: [0], epochs_scale: 2}
 search:
   space:

@@ -1,6 +1,7 @@
 # Chooses ConGCD's default start, ranking and learning rates on the labelled images of Cars-50 and CUB-50.
 format: 1
 extends: cars50
+training: {precision: float32}
 seeds: [0, 1]
 select: {over: [ffn], epochs_scale: 2}
 grid:
