@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_MOST_TOKENS_UNFUSED = 300
+"""Up to here, the attention matrix is about as large as the FFN's hidden activations, or smaller."""
 
 
 def full_precision(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -45,16 +47,26 @@ def full_precision(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 def quick_attention(x: Tensor) -> AbstractContextManager[Any]:
-    """Return a context in which attention runs in float32, if that is faster for the tokens `x`.
+    """Return a context in which attention takes its fastest form for the input `x`.
 
-    On a CPU, the backward pass of torch's fused attention is up to four times slower in bf16.
+    On a CPU, torch's fused attention gains nothing from bf16, and its backward pass is up to four times
+    slower than in float32. Two plain matrix products do gain, but they store the attention matrix.
     """
-    slow = x.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled()
-    return _Float32Attention() if slow else nullcontext()
+    return _CpuAttention() if x.is_cpu and torch.is_autocast_enabled("cpu") else nullcontext()
 
 
-class _Float32Attention(TorchFunctionMode):
+class _CpuAttention(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is F.scaled_dot_product_attention:
-            function = full_precision(function)
+            has_options = len(args) != 3 or any(torch.is_tensor(v) or v for v in (kwargs or {}).values())
+            if not has_options and args[1].shape[-2] <= _MOST_TOKENS_UNFUSED:
+                return _unfused_attention(*args)
+            if torch.is_grad_enabled():
+                function = full_precision(function)
         return function(*args, **(kwargs or {}))
+
+
+def _unfused_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    # The softmax ignores a shift of the keys. Centring them keeps the logits small, where bf16 is finer.
+    keys = keys - keys.detach().mean(dim=-2, keepdim=True)
+    return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(dim=-1) @ values

@@ -4,9 +4,12 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.tail import TailBlock
+from gcdbench.components.precision import quick_attention
 from gcdbench.core import registry
 from support import PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder, tiny_spec
 
@@ -97,7 +100,40 @@ def test_the_prefix_does_not_depend_on_its_chunks(monkeypatch):
     torch.testing.assert_close(prefix(pixels), at_once)
 
 
-def test_attention_trains_in_float32_under_a_cpus_bf16_and_equals_torchs_own_to_bf16s_rounding(monkeypatch):
+@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("tokens_need_a_gradient", [False, True])
+def test_pieces_and_the_folded_norm_change_no_value_gradient_or_log(
+    name, tokens_need_a_gradient, monkeypatch
+):
+    tail, masks = scramble(tiny_encoder(ffn=name).tail).double(), random_masks(5, 8, torch.float64)
+    x = torch.randn(5, 1 + PATCHES, WIDTH, dtype=torch.float64, requires_grad=tokens_need_a_gradient)
+    direction, sizes, whole = torch.randn(5, WIDTH, dtype=torch.float64), [], TailBlock._whole
+    monkeypatch.setattr("gcdbench.components.network.tail._TOKENS_AT_ONCE", 2 * (1 + PATCHES))
+    monkeypatch.setattr(
+        TailBlock, "_whole", lambda block, x, *rest: sizes.append(len(x)) or whole(block, x, *rest)
+    )
+
+    def with_gradients():
+        encoded, tensors = tail(x, masks), [x] * tokens_need_a_gradient + [*tail.blocks.parameters()]
+        return encoded.features, encoded.ffn_logs, gradients(encoded.features, direction, tensors)
+
+    fast = with_gradients()
+    for block in tail.blocks:
+        block.register_forward_hook(lambda *_: None)  # any hook turns the shortcuts off
+    torch.testing.assert_close(fast, with_gradients())
+    assert sizes == [2, 2, 1, 5, 5]
+
+
+def test_an_ffn_with_a_loss_sees_the_whole_batch(monkeypatch):
+    tail, x = tiny_encoder(ffn="moe", ffn__top_k=2).tail, torch.randn(5, 1 + PATCHES, WIDTH)
+    at_once = tail(x).ffn_loss
+    monkeypatch.setattr("gcdbench.components.network.tail._TOKENS_AT_ONCE", 1)
+    torch.testing.assert_close(tail(x).ffn_loss, at_once)
+
+
+@pytest.mark.parametrize(("most_tokens", "dtype"), [(PATCHES, torch.float32), (1 + PATCHES, torch.bfloat16)])
+def test_attention_under_a_cpus_bf16_equals_torchs_own_to_bf16s_rounding(most_tokens, dtype, monkeypatch):
+    monkeypatch.setattr("gcdbench.components.precision._MOST_TOKENS_UNFUSED", most_tokens)
     block = scramble(tiny_encoder().tail.blocks[-1])
     x, direction = torch.randn(2, 6, 1 + PATCHES, WIDTH)
     widths = []
@@ -112,7 +148,19 @@ def test_attention_trains_in_float32_under_a_cpus_bf16_and_equals_torchs_own_to_
     monkeypatch.setattr("gcdbench.components.network.tail.quick_attention", nullcontext)
     for wide, narrow in zip(ours, with_gradients(), strict=True):
         assert (wide - narrow).norm() < 0.02 * narrow.norm()
-    assert widths == [torch.float32, torch.bfloat16]
+    assert widths == [dtype, torch.bfloat16]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"is_causal": True}, {"scale": 0.5}, {"attn_mask": torch.eye(9, dtype=torch.bool)}],
+    ids=str,
+)
+def test_quick_attention_keeps_the_options_of_the_call(options):
+    parts = torch.randn(3, 2, 4, 9, 16, dtype=torch.float64)  # autocast leaves float64 as it is
+    with torch.autocast("cpu", torch.bfloat16), quick_attention(parts):
+        ours = F.scaled_dot_product_attention(*parts, **options)
+    torch.testing.assert_close(ours, F.scaled_dot_product_attention(*parts, **options))
 
 
 class MixesTokens(nn.Module):

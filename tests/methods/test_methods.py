@@ -169,12 +169,12 @@ def test_the_sampler_draws_the_published_share_of_labelled_images(name, out):
     )
 
 
-@pytest.mark.parametrize("rows", [2, 40])
-def test_the_wide_heads_dot_products_equal_those_of_z_in_value_and_gradient(rows, monkeypatch):
+@pytest.mark.parametrize(("rows", "width"), [(2, 300), (2, 8), (40, 8)])
+def test_the_wide_heads_dot_products_equal_those_of_z_in_value_and_gradient(rows, width, monkeypatch):
     monkeypatch.setattr(wide_head, "_ROWS_AT_ONCE", 7)
-    assert wide_head._gram_is_cheaper(rows, 8) == (rows == 40)
+    assert wide_head._gram_is_cheaper(rows, width) == (width == 8)
     head, features = (
-        scramble(wide_head.WideHead(5, 6, 8, 50)).double(),
+        scramble(wide_head.WideHead(5, 6, width, 50)).double(),
         torch.randn(rows, 5, dtype=torch.float64),
     )
     z = F.normalize(F.normalize(head.projector(features)) @ F.normalize(head.directions.weight).T)
@@ -184,6 +184,17 @@ def test_the_wide_heads_dot_products_equal_those_of_z_in_value_and_gradient(rows
     torch.testing.assert_close(
         *(torch.autograd.grad(each, head.parameters(), pull) for each in (fast, plain))
     )
+
+
+def test_under_bf16_the_gram_matrix_adds_little_to_the_rounding_of_the_projections():
+    head, features, pull = wide_head.WideHead(32, 64, 64, 8192), torch.randn(16, 32), torch.randn(2, 16, 16)
+    with torch.autocast("cpu", torch.bfloat16):
+        fast, projections = torch.stack(head.dot_products(features, [512])), head.projector(features)
+    z = F.normalize(head.directions(projections))
+    plain = torch.stack([z[:, :length] @ z[:, :length].T for length in (8192, 512)])
+    torch.testing.assert_close(fast, plain, atol=1e-3, rtol=0)
+    ours, expected = (torch.autograd.grad(each, head.directions.weight, pull)[0] for each in (fast, plain))
+    assert (ours - expected).norm() < 0.01 * expected.norm()
 
 
 @pytest.mark.parametrize("views", [3, "live"])

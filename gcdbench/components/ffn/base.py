@@ -88,6 +88,8 @@ class FFN(Component, nn.Module, ABC):
     Params: ClassVar[type[ComponentSpec]] = FFNParams
     least_params = FFNParams
     reads: frozenset[Read] = frozenset()
+    _treats_each_image_alone = False
+    """If it has no loss and its logs are means over the images, a batch may be run in pieces."""
 
     def __init__(self, params: ComponentSpec, mlp: "Mlp") -> None:
         super().__init__()

@@ -105,6 +105,7 @@ class ConsensusFFN(GatedUnitsFFN):
 
     reads: frozenset[Read] = frozenset({"patch_inputs", "masks"})
     params: ThresholdParams
+    _treats_each_image_alone = True
 
     def __init__(self, params: ThresholdParams, mlp: "Mlp") -> None:
         super().__init__(params, mlp)

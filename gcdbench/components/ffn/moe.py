@@ -42,6 +42,7 @@ class MixtureOfExperts(GatedUnitsFFN):
         count, random_start = params.K + params.M, params.init == "copy" or params.top_k is not None
         self.units = Units(mlp, count, params)
         self.gate = Gate(self.units.w1.shape[1], count, params.gate_limit, random_start=random_start)
+        self._treats_each_image_alone = params.top_k is None  # the balance loss is one of the whole batch
 
     @classmethod
     def changes_the_pretrained_output(cls, params: Params) -> bool:

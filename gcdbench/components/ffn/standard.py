@@ -17,6 +17,7 @@ class Standard(FFN):
 
     citation = "Dosovitskiy et al., An Image is Worth 16x16 Words, ICLR 2021"
     Params = ComponentSpec
+    _treats_each_image_alone = True
 
     def __init__(self, params: ComponentSpec, mlp: "Mlp") -> None:
         super().__init__(params, mlp)

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gcdbench.components.pieces import rows_at_once
+
 _VALUES_AT_ONCE = 2**17
 """On a CPU the selection is made in pieces of this size, each of which stays in the core's cache."""
 
@@ -93,7 +95,7 @@ def _selection(scores: Tensor, threshold: Tensor, above: bool) -> Tensor:
 
 
 def _pieces(z: Tensor) -> list[slice]:
-    images = max(1, _VALUES_AT_ONCE // z[0].numel()) if z.is_cpu else len(z)
+    images = rows_at_once(z, z[0].numel(), _VALUES_AT_ONCE)
     return [slice(first, first + images) for first in range(0, len(z), images)]
 
 

@@ -12,6 +12,8 @@ from gcdbench.components.ffn.base import FFNParams
 from gcdbench.components.ffn.standard import Standard
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded, Tail, TailBlock
+from gcdbench.components.pieces import rows_at_once
+from gcdbench.components.precision import quick_attention
 from gcdbench.core import registry
 from gcdbench.core.registry import ComponentSpec, Read
 
@@ -30,10 +32,9 @@ class Prefix(nn.Module):
         model.blocks = model.blocks[:cut]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        if pixels.is_cuda:
-            return self._tokens(pixels)
-        images = max(1, _PATCHES_AT_ONCE // self.model.patch_embed.num_patches)
-        return torch.cat([self._tokens(chunk) for chunk in pixels.split(images)])
+        images = rows_at_once(pixels, self.model.patch_embed.num_patches, _PATCHES_AT_ONCE)
+        with quick_attention(pixels):
+            return torch.cat([self._tokens(piece) for piece in pixels.split(images)])
 
     def _tokens(self, pixels: Tensor) -> Tensor:
         model = self.model

@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
+from gcdbench.components.pieces import rows_at_once
 from gcdbench.components.precision import full_precision, quick_attention
 from gcdbench.core.errors import TrainingError
 from gcdbench.core.registry import Read
+
+_TOKENS_AT_ONCE = 2100
+"""On a CPU a block runs on pieces of this size. Smaller ones would spend their time on casting weights."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +62,53 @@ class TailBlock(nn.Module):
         return _is_plain(self.attn) and _is_layer_norm(self.norm1)
 
     @property
-    def allows_class_token_alone(self) -> bool:
-        """Whether `class_token` may stand in for `forward`, which it may only for layers that it knows."""
+    def _allows_shortcuts(self) -> bool:
+        """The faster paths hold only for layers that they know, so a wrapper or a hook turns them off."""
         unchanged = self._layers() == self._known_layers and not any(map(_has_hooks, self.modules()))
-        return unchanged and self.has_plain_attention and "patch_outputs" not in self.ffn_reads
+        return unchanged and self.has_plain_attention
+
+    @property
+    def allows_class_token_alone(self) -> bool:
+        """Whether `class_token` may stand in for `forward`."""
+        return self._allows_shortcuts and "patch_outputs" not in self.ffn_reads
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
+        """Computes every token. The second result has the FFN's loss and logs."""
+        attend, images = self._attention_for(x), rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE)
+        if images >= len(x) or not (self._allows_shortcuts and self.ffn._treats_each_image_alone):
+            return self._whole(x, masks, attend)
+        parts = x.split(images)
+        mask_parts = [None] * len(parts) if masks is None else masks.split(images)
+        # With the cache, the pieces would share one bf16 copy of each weight, and sum its gradient in bf16.
+        with _without_autocast_cache(x):
+            results = [self._whole(*pair, attend) for pair in zip(parts, mask_parts, strict=True)]
+        tokens = torch.cat([part for part, _ in results])
+        logs = {
+            name: sum(output.logs[name] * (len(part) / len(x)) for part, output in results)
+            for name in results[0][1].logs
+        }
+        return tokens, FFNOutput(tokens, logs=logs)
+
+    def _attention_for(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        """Returns a function that equals `attn(norm1(·))`."""
+        if x.requires_grad or not (torch.is_grad_enabled() and self._allows_shortcuts):
+            return lambda tokens: self.attn(self.norm1(tokens))
+        # The tokens need no gradient, unless it is for the norm's scale and shift. Folding those into the
+        # next layer spares that matrix product.
+        norm, qkv = self.norm1, self.attn.qkv
+        folded = {
+            "qkv.weight": qkv.weight * norm.weight,
+            "qkv.bias": qkv.bias + (qkv.weight * norm.bias).sum(dim=1),
+        }
+        return lambda tokens: functional_call(
+            self.attn, folded, F.layer_norm(tokens, norm.normalized_shape, eps=norm.eps)
+        )
+
+    def _whole(
+        self, x: Tensor, masks: Tensor | None, attend: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, FFNOutput]:
         with quick_attention(x):
-            x = x + self.ls1(self.attn(self.norm1(x)))
+            x = x + self.ls1(attend(x))
         z = self.norm2(x)
         context = Context(
             self.prefix_tokens,
@@ -75,20 +120,26 @@ class TailBlock(nn.Module):
 
     def class_token(self, x: Tensor) -> tuple[Tensor, FFNOutput]:
         """Equals the first row of `forward` in value and gradient, but never forms a key or a value."""
-        patch_inputs = None
-        if "patch_inputs" in self.ffn_reads:
-            # Before torch 2.11, autocast would reuse these gradient-free casts of the weights further down.
-            with torch.no_grad(), _without_autocast_cache(x):
-                patch_inputs = self.norm2(x + self.ls1(self.attn(self.norm1(x))))[:, self.prefix_tokens :]
+        patch_inputs = self._patch_inputs(x) if "patch_inputs" in self.ffn_reads else None
 
         # Attention sums to 1, so the value layer can follow the weighted mean in place of preceding it.
         # So can the norm's scale and shift, which spares the gradient of every token.
-        weight, bias = self._projection(2)
-        means = _attend(self._class_queries(x), x, self.norm1.eps)[1] * self.norm1.weight + self.norm1.bias
-        values = torch.einsum("bhd,hed->bhe", means, weight) + bias
-        token = x[:, :1] + self.ls1(self.attn.proj(values.flatten(1)[:, None]))
+        (weight, bias), token = self._projection(2), x[:, :1]
+        queries, images = self._class_queries(token), rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE)
+        parts = zip(queries.split(images), x.split(images), strict=True)
+        means = torch.cat([_attend(*pair, self.norm1.eps)[1] for pair in parts])
+        values = torch.einsum("bhd,hed->bhe", means * self.norm1.weight + self.norm1.bias, weight) + bias
+        token = token + self.ls1(self.attn.proj(values.flatten(1)[:, None]))
         output = self.ffn(self.norm2(token), Context(self.prefix_tokens, patch_inputs))
         return token + self.ls2(output.tokens), output
+
+    @torch.no_grad()
+    def _patch_inputs(self, x: Tensor) -> Tensor:
+        parts = x.split(rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE))
+        # Before torch 2.11, autocast would reuse these gradient-free casts for the class token.
+        with _without_autocast_cache(x), quick_attention(x):
+            inputs = [self.norm2(part + self.ls1(self.attn(self.norm1(part)))) for part in parts]
+        return torch.cat([part[:, self.prefix_tokens :] for part in inputs])
 
     def class_attention(self, x: Tensor) -> Tensor:
         """The class token's attention, (rows, heads, tokens)."""
