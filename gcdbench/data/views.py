@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gcdbench.core.keys import stream_seed
-from gcdbench.data.augmentations.base import Augmentation, centre_crop
+from gcdbench.data.augmentations.base import Augmentation, centre_crop, resize_for_crop
 from gcdbench.data.augmentations.crop import Crop
 from gcdbench.data.images import Picture
 
@@ -70,8 +70,15 @@ def augment(view: View, image: Image.Image, size: int, *, seed_globals: bool) ->
 def _render_one(
     picture: Picture, wanted: Sequence[View], *, size: int, seed_globals: bool
 ) -> NDArray[np.uint8]:
-    image = picture.open(size)
+    image, first = picture.open(size), wanted[0]
+    if first and isinstance(crop := first[0], Crop) and all(_crops_like(view, crop) for view in wanted):
+        # Resizing is most of a crop's work. An image that already has its size is left as it is.
+        image = resize_for_crop(image, size, crop.params.crop_fraction)
     return np.stack([np.asarray(augment(view, image, size, seed_globals=seed_globals)) for view in wanted])
+
+
+def _crops_like(view: View, crop: Crop) -> bool:
+    return view is not None and type(view[0]) is Crop and view[0].params == crop.params
 
 
 def _is_plain_crop(kind: type[Augmentation]) -> bool:

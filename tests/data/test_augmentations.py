@@ -77,3 +77,13 @@ def test_the_built_ins_equal_the_crop_followed_by_torchvisions_transform(name, p
         assert build("augmentation", name, **params)(noise(0), 16, np.random.default_rng(seed)) == transform(
             cropped
         )
+
+
+@pytest.mark.parametrize("shape", [(24, 24), (37, 91), (130, 47), (9, 14)])
+@pytest.mark.parametrize("second_fraction", [0.875, 0.5])
+def test_views_that_share_one_resizing_equal_those_made_alone(shape, second_fraction):
+    picture = Picture("", np.asarray(noise(0, shape)))
+    crops = [Crop(Crop.Params(name="crop", crop_fraction=each)) for each in (0.875, second_fraction)]
+    together = render([picture], [[(crop, seed) for seed, crop in enumerate(crops)]], 16, 1)[:, 0]
+    alone = [crop(picture.open(), 16, np.random.default_rng(seed)) for seed, crop in enumerate(crops)]
+    assert np.array_equal(together, np.stack(alone))
