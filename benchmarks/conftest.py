@@ -1,7 +1,10 @@
 """Times each piece of work with its peak memory, and ends with the ratios."""
 
 import json
-from collections.abc import Callable, Iterator
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,7 @@ _machine: dict[str, Any] = {}
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--json", default="results/benchmarks.json", help="where the ratios are written")
     parser.addoption("--gpu", action="store_true", help="measure on the GPU")
+    parser.addoption("--turns", type=int, default=3, help="how often the sides of a comparison take turns")
     parser.addoption("--profile", action="store_true", help="run our steps once more, under torch's profiler")
 
 
@@ -39,23 +43,44 @@ def _on_the_whole_machine(
         yield
 
 
-@pytest.fixture
-def measure(benchmark: Any, pytestconfig: pytest.Config) -> Measure:
-    def run(
-        name: str, work: Callable[[], Any], *, rounds: int = 1, per: int = 1, profiled: bool = False
-    ) -> Any:
-        def finished_work() -> Any:
-            result = work()
-            if hardware.gpus():
-                torch.cuda.synchronize()
-            return result
+def _finished(work: Callable[[], Any]) -> Any:
+    result = work()
+    if hardware.gpus():
+        torch.cuda.synchronize()
+    return result
 
+
+@pytest.fixture
+def measure(benchmark: Any) -> Measure:
+    def run(name: str, work: Callable[[], Any], *, rounds: int = 1, per: int = 1) -> Any:
         with meter.peak_memory() as gigabytes:
-            result = benchmark.pedantic(finished_work, rounds=rounds, warmup_rounds=rounds > 1)
+            result = benchmark.pedantic(_finished, [work], rounds=rounds, warmup_rounds=rounds > 1)
         _measured[name] = Measured(benchmark.stats["median"] / per, gigabytes())
-        if profiled and pytestconfig.getoption("--profile"):
-            _profiles[name] = meter.profile(finished_work)
         return result
+
+    return run
+
+
+@pytest.fixture
+def measure_in_turns(pytestconfig: pytest.Config) -> Measure:
+    """A shared machine's speed drifts, so the sides of a ratio take turns, and each turn gives one ratio.
+
+    Each piece of work returns the number of units, such as steps, by which its time is divided.
+    """
+
+    def run(works: Mapping[str, Callable[[], int]], profiled: tuple[str, ...] = ()) -> None:
+        seconds, peaks = {name: list[float]() for name in works}, dict.fromkeys(works, 0.0)
+        for _ in range(pytestconfig.getoption("--turns")):
+            for name, work in works.items():
+                with meter.peak_memory() as gigabytes:
+                    start = time.perf_counter()
+                    units = _finished(work)
+                    seconds[name].append((time.perf_counter() - start) / units)
+                peaks[name] = max(peaks[name], gigabytes())
+        for name, turns in seconds.items():
+            _measured[name] = Measured(statistics.median(turns), peaks[name], turns)
+        for name in profiled if pytestconfig.getoption("--profile") else ():
+            _profiles[name] = meter.profile(partial(_finished, works[name]))
 
     return run
 
@@ -68,7 +93,10 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         terminalreporter.line(f"{name}: {profile}")
     for each in found:
         verdict = "met" if each["met"] else "MISSED"
-        terminalreporter.line(f"{each['work']:48} {each['ratio']:8.2f}   target {each['target']:8} {verdict}")
+        spread = "   ({:.2f} to {:.2f})".format(*each["range"]) if "range" in each else ""
+        terminalreporter.line(
+            f"{each['work']:48} {each['ratio']:8.2f}   target {each['target']:8} {verdict}{spread}"
+        )
     path = Path(config.getoption("--json"))
     path.parent.mkdir(parents=True, exist_ok=True)
     content = {"format": 1, "hardware": _machine, "measured": {n: m._asdict() for n, m in _measured.items()}}

@@ -4,12 +4,15 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import pytest
 
 import gcdbench
 from conftest import Measure
 from gcdbench.engine import hardware
+from gcdbench.store.records import OutputFolder
 
 RUNS, SECONDS, TRIAL_EPOCHS = 24, 10, 40
 CONFIG = {
@@ -36,19 +39,25 @@ def config(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder / "grid.yaml"
 
 
-@pytest.mark.parametrize("name", ["grid on Ray", "grid without Ray"])
-def test_grid(name: str, measure: Measure, config: Path, tmp_path: Path) -> None:
+def test_grid(measure_in_turns: Measure, config: Path) -> None:
     cores = min(hardware.cpus(), RUNS)
     shares = [["run", config, "--set", f"seeds={list(range(first, RUNS, cores))}"] for first in range(cores)]
 
-    def work() -> list[int]:
-        processes = [
-            subprocess.Popen(
-                [sys.executable, "-m", "gcdbench", *call, "--out", tmp_path, "--cpus-per-trial", "1"]
-            )
-            for call in ([["grid", config]] if name == "grid on Ray" else shares)
-        ]
-        return [process.wait() for process in processes]
+    def run_at_once(calls: list[list[Any]]) -> int:
+        with TemporaryDirectory() as out:
+            processes = [
+                subprocess.Popen(
+                    [sys.executable, "-m", "gcdbench", *call, "--out", out, "--cpus-per-trial", "1"]
+                )
+                for call in calls
+            ]
+            assert [process.wait() for process in processes] == [0] * len(calls)
+            assert len(OutputFolder(Path(out)).records()) == RUNS
+        return 1
 
-    assert not any(measure(name, work))
-    assert gcdbench.leaderboard(tmp_path)["seeds"][0] == RUNS
+    measure_in_turns(
+        {
+            "grid on Ray": lambda: run_at_once([["grid", config]]),
+            "grid without Ray": lambda: run_at_once(shares),
+        }
+    )

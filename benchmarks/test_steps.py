@@ -1,7 +1,12 @@
 """Training steps of DINOv2 ViT-B/14 at 224 px, on batches of 128, with reading, losses and optimiser."""
 
 import itertools
+import json
+import subprocess
+import sys
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -19,7 +24,7 @@ from gcdbench.engine.stages.chain import bind
 from gcdbench.engine.stages.training import Training
 from gcdbench.store.records import OutputFolder
 
-BATCH, CLASSES, SIZE = 128, 64, 224
+BATCH, CLASSES, SIZE, EPOCHS = 128, 64, 224, 200
 
 
 @pytest.fixture(scope="module")
@@ -33,37 +38,61 @@ def photos(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder
 
 
+def settings(photos: Path, blocks: int, views: int | str = 2, ffn: Any = "standard") -> dict[str, Any]:
+    return {
+        "dataset": {"name": "folder", "root": str(photos)},
+        "backbone": {"name": "dinov2-vitb14", "image_size": SIZE, "trained_blocks": blocks},
+        "method": "simgcd",
+        "ffn": ffn,
+        "training": {"views": views, "epochs": EPOCHS},
+    }
+
+
 def training(photos: Path, blocks: int, views: int | str = 2, ffn: Any = "standard") -> Training:
-    spec = RunSpec.parse(
-        {
-            "dataset": {"name": "folder", "root": photos},
-            "backbone": {"name": "dinov2-vitb14", "image_size": SIZE, "trained_blocks": blocks},
-            "method": "simgcd",
-            "ffn": ffn,
-            "training": {"views": views},
-        }
-    )
+    spec = RunSpec.parse(settings(photos, blocks, views, ffn))
     return bind([spec], OutputFolder(photos / ".out"), cache_folder(), hardware.best_precision())[0].training
 
 
-def measure_step(measure: Measure, name: str, stage: Training, rounds: int) -> None:
+def repeated(step: Callable[[], Any], on_a_cpu: int = 1) -> Callable[[], int]:
+    """A GPU's steps are short, so it takes ten in a turn, after one that warms it up."""
+    count = 10 if hardware.gpus() else on_a_cpu
+    if count > 1:
+        step()
+    return lambda: len([step() for _ in range(count)])
+
+
+def our_step(stage: Training) -> Callable[[], None]:
     for need in stage.needs:
         need.ensure(unwatched)
     trainer, epochs = stage.trainer(), itertools.count()
     trainer.model.set_training(True)
     trainer.before_epoch(0)
-    logs = measure(
-        name,
-        lambda: trainer.step(next(trainer.batches(next(epochs)))),
-        rounds=rounds_here(rounds),
-        profiled=True,
-    )
-    assert logs["loss"].isfinite()
+
+    def step() -> None:
+        assert trainer.step(next(trainer.batches(next(epochs))))["loss"].isfinite()
+
+    return step
 
 
-def rounds_here(on_a_cpu: int) -> int:
-    """A GPU's first round is its warm-up."""
-    return 10 if hardware.gpus() else on_a_cpu
+def plain_step(photos: Path, blocks: int) -> Callable[[], None]:
+    stage = training(photos, blocks, "live")
+    files, labels = [each.source for each in stage.data.images.pictures], torch.tensor(stage.data.labels)
+    z, logits = torch.randn(2 * BATCH, 256), torch.rand(2 * BATCH, CLASSES)
+    terms = stage.trainer().model.method.objective(z, logits, labels.repeat(2), 0)
+    ours = sum(term.weight * term.value for term in terms.values())
+    torch.testing.assert_close(plain_loop.loss(z, logits, labels.repeat(2)), ours)
+
+    loop = plain_loop.PlainLoop(stage.backbone.load(), blocks, CLASSES, SIZE).to(hardware.device())
+    loop.step(files[:2], torch.arange(2, device=hardware.device()))  # warms up
+    return lambda: loop.step(files, labels.to(hardware.device()))
+
+
+def whole_run(photos: Path) -> int:
+    """The command from its start to its leaderboard, with the bank in the cache. An epoch has one step."""
+    with TemporaryDirectory() as out:
+        (config := Path(out, "run.yaml")).write_text(json.dumps(settings(photos, 1)))
+        subprocess.run([sys.executable, "-m", "gcdbench", "run", config, "--out", out], check=True)
+    return EPOCHS
 
 
 def test_matrix_product(measure: Measure) -> None:
@@ -75,23 +104,6 @@ def test_matrix_product(measure: Measure) -> None:
             square @ square
 
     measure("137 GFLOP of matrix product", multiply, rounds=10)
-
-
-@pytest.mark.parametrize(("blocks", "name"), [(1, "plain step"), (2, "plain step, two blocks")])
-def test_plain_step(blocks: int, name: str, measure: Measure, photos: Path) -> None:
-    stage = training(photos, blocks, "live")
-    files, labels = [each.source for each in stage.data.images.pictures], torch.tensor(stage.data.labels)
-    z, logits, method = (
-        torch.randn(2 * BATCH, 256),
-        torch.rand(2 * BATCH, CLASSES),
-        stage.trainer().model.method,
-    )
-    ours = sum(term.weight * term.value for term in method.objective(z, logits, labels.repeat(2), 0).values())
-    torch.testing.assert_close(plain_loop.loss(z, logits, labels.repeat(2)), ours)
-
-    loop = plain_loop.PlainLoop(stage.backbone.load(), blocks, CLASSES, SIZE).to(hardware.device())
-    loop.step(files[:8], torch.arange(8, device=hardware.device()))  # warms up
-    measure(name, lambda: loop.step(files, labels.to(hardware.device())), rounds=rounds_here(1))
 
 
 def test_decoding(measure: Measure, photos: Path) -> None:
@@ -112,18 +124,22 @@ def test_bank_building(measure: Measure, photos: Path) -> None:
     )
 
 
-def test_bank_step(measure: Measure, photos: Path) -> None:
-    measure_step(measure, "bank step", training(photos, 1), rounds=20)
+def test_one_block(measure_in_turns: Measure, photos: Path) -> None:
+    works = {
+        "bank step": repeated(our_step(training(photos, 1)), 20),
+        "step of a whole run": lambda: whole_run(photos),
+        "plain step": repeated(plain_step(photos, 1)),
+        "live step": repeated(our_step(training(photos, 1, "live"))),
+    }
+    measure_in_turns(works, profiled=("bank step", "live step"))
 
 
-def test_live_step(measure: Measure, photos: Path) -> None:
-    measure_step(measure, "live step", training(photos, 1, "live"), rounds=1)
-
-
-def test_two_block_step(measure: Measure, photos: Path) -> None:
-    measure_step(measure, "bank step, two blocks", training(photos, 2), rounds=1)
-
-
-def test_consensus_step(measure: Measure, photos: Path) -> None:
+def test_two_blocks(measure_in_turns: Measure, photos: Path) -> None:
+    """The consensus FFN has its defaults. A short fit does not change the time of a step."""
     ffn = {"name": "consensus", "primitives": {"epochs": 1}, "fit": {"steps": 1, "batch_size": 1}}
-    measure_step(measure, "consensus step", training(photos, 2, ffn=ffn), rounds=1)
+    works = {
+        "bank step, two blocks": repeated(our_step(training(photos, 2))),
+        "plain step, two blocks": repeated(plain_step(photos, 2)),
+        "consensus step": repeated(our_step(training(photos, 2, ffn=ffn))),
+    }
+    measure_in_turns(works, profiled=("bank step, two blocks", "consensus step"))
