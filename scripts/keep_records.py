@@ -17,7 +17,7 @@ from gcdbench.core.errors import InputError
 from gcdbench.core.files import absolute
 from gcdbench.results.plans import plan_file, plans_of
 from gcdbench.results.runs import Runs
-from gcdbench.store.records import OutputFolder, RunRecord
+from gcdbench.store.records import OutputFolder, RunRecord, SearchRecord
 
 LEADERBOARDS = Path(__file__).parents[1] / "leaderboards"
 
@@ -71,6 +71,8 @@ def _copy(source: OutputFolder, target: OutputFolder, settings: Mapping[str, Map
     for plan in plans_of(source):
         rows = {key: row.model_copy(update={"spec": portable(row.spec)}) for key, row in plan.rows.items()}
         plan.model_copy(update={"rows": rows}).write(plan_file(target, plan))
+    for path in source.search("*").parent.glob("*.json"):
+        SearchRecord.read(path).write(target.search(path.stem))
 
 
 def _portable(value: Any, settings: Mapping[str, Any], key: str = "") -> Any:
