@@ -36,23 +36,21 @@ def test_its_csv_is_rebuilt_from_its_records_which_hold_no_machines_path(folder)
     assert not [path for path in folder.root.rglob("*.json") if '"/' in path.read_text()]
 
 
-def best_trial(folder, record):
-    trials = SearchRecord.read(folder.validation.search(record.spec["selection"]["search_key"])).trials
-    return max((trial for trial in trials if trial.state == "done"), key=lambda trial: trial.curve[-1][1])
+def search_winners(grid, folder):
+    """The runs of each row's best finished trial. The kept searches differ in their FFN."""
+    selections = {each.spec["ffn"]["name"]: each.spec["selection"] for each in by_spec(folder).values()}
+    for row in grid.searches()[1]:
+        selection = selections[row.runs(row.example)[0].ffn.name]
+        trials = SearchRecord.read(folder.validation.search(selection["search_key"])).trials
+        best = max((trial for trial in trials if trial.state == "done"), key=lambda trial: trial.curve[-1][1])
+        yield from (spec.model_dump() | {"selection": selection} for spec in row.runs(best.values))
 
 
 @each_kept_folder
 def test_its_records_are_the_runs_of_its_config_and_under_select_the_winners_of_validation(folder):
     grid = GridSpec.load(folder.root.name)
     if grid.search:
-        records = by_spec(folder)
-        chosen = {
-            record.spec["ffn"]["name"]: best_trial(folder, record).values for record in records.values()
-        }
-        rows = {row.runs(row.example)[0].ffn.name: row for row in grid.searches()[1]}
-        assert set(records) == {
-            key(spec.model_dump()) for name, row in rows.items() for spec in row.runs(chosen[name])
-        }
+        assert set(by_spec(folder)) == set(map(key, search_winners(grid, folder)))
         return
     scores = {name: record.scores.all for name, record in by_spec(folder.validation).items()}
     winners = [spec for group in grid.candidate_groups() for spec in group.winner(scores)]
