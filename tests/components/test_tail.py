@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from gcdbench.components.ffn.base import FFNOutput
+from gcdbench.components.ffn.standard import Standard
 from gcdbench.components.network.encoder import Inputs
 from gcdbench.components.network.tail import TailBlock
 from gcdbench.components.precision import quick_attention
@@ -129,6 +131,17 @@ def test_an_ffn_with_a_loss_sees_the_whole_batch(monkeypatch):
     at_once = tail(x).ffn_loss
     monkeypatch.setattr("gcdbench.components.network.tail._TOKENS_AT_ONCE", 1)
     torch.testing.assert_close(tail(x).ffn_loss, at_once)
+
+
+def test_a_plugin_that_extends_a_built_in_ffn_sees_the_whole_batch(monkeypatch):
+    class Counting(Standard):
+        def forward(self, z, context):
+            return FFNOutput(self.mlp(z), loss=torch.tensor(len(z)))
+
+    monkeypatch.setattr("gcdbench.components.network.tail._TOKENS_AT_ONCE", 1)
+    pretrained = registry.build("backbone", tiny_spec().backbone).load().blocks[-1]
+    block = TailBlock(pretrained, Counting(Standard.Params(name="standard"), pretrained.mlp), 1)
+    assert block(torch.randn(5, 1 + PATCHES, WIDTH), None)[1].loss == 5
 
 
 @pytest.mark.parametrize(("most_tokens", "dtype"), [(PATCHES, torch.float32), (1 + PATCHES, torch.bfloat16)])

@@ -72,10 +72,16 @@ class TailBlock(nn.Module):
         """Whether `class_token` may stand in for `forward`."""
         return self._allows_shortcuts and "patch_outputs" not in self.ffn_reads
 
+    @property
+    def _allows_pieces(self) -> bool:
+        # A plugin that extends a built-in FFN inherits its flag, but may add a loss or mix the images.
+        is_built_in = type(self.ffn).__module__.startswith("gcdbench.components.")
+        return self._allows_shortcuts and is_built_in and self.ffn._treats_each_image_alone
+
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
         """Computes every token. The second result has the FFN's loss and logs."""
         attend, images = self._attention_for(x), rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE)
-        if images >= len(x) or not (self._allows_shortcuts and self.ffn._treats_each_image_alone):
+        if images >= len(x) or not self._allows_pieces:
             return self._whole(x, masks, attend)
         parts = x.split(images)
         mask_parts = [None] * len(parts) if masks is None else masks.split(images)
