@@ -1,7 +1,9 @@
 # Tunes SimGCD with and without ConGCD on Cars-50. Each gets the same number of trials, on the labelled images alone.
 format: 1
 extends: cars50
-grid: {ffn.name: [standard, consensus]}
+grid:
+  - ffn.name: [standard, consensus]
+  - method: [frozen]
 seeds: [0, 1, 2]
 select: {seeds: [0], epochs_scale: 1.8}
 search:

@@ -38,8 +38,12 @@ def test_its_csv_is_rebuilt_from_its_records_which_hold_no_machines_path(folder)
 
 def search_winners(grid, folder):
     """The runs of each row's best finished trial. The kept searches differ in their FFN."""
-    selections = {each.spec["ffn"]["name"]: each.spec["selection"] for each in by_spec(folder).values()}
+    searched = [each.spec for each in by_spec(folder).values() if "selection" in each.spec]
+    selections = {spec["ffn"]["name"]: spec["selection"] for spec in searched}
     for row in grid.searches()[1]:
+        if not row.space:
+            yield from (spec.model_dump() for spec in row.runs({}))
+            continue
         selection = selections[row.runs(row.example)[0].ffn.name]
         trials = SearchRecord.read(folder.validation.search(selection["search_key"])).trials
         best = max((trial for trial in trials if trial.state == "done"), key=lambda trial: trial.curve[-1][1])
