@@ -90,7 +90,7 @@ class TailBlock(nn.Module):
             results = [self._whole(*pair, attend) for pair in zip(parts, mask_parts, strict=True)]
         tokens = torch.cat([part for part, _ in results])
         logs = {
-            name: sum(output.logs[name] * (len(part) / len(x)) for part, output in results)
+            name: torch.stack([output.logs[name] * len(part) for part, output in results]).sum(dim=0) / len(x)
             for name in results[0][1].logs
         }
         return tokens, FFNOutput(tokens, logs=logs)
