@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gcdbench
 from gcdbench.grid.search import PARTS
-from gcdbench.store.records import SearchRecord
+from gcdbench.store.records import OutputFolder, SearchRecord
 
 CONFIG = {
     "extends": "cars50",
@@ -34,7 +34,7 @@ def main(out: str, *overrides: str) -> None:
         folder = Path(out, scheduler)
         outcome = gcdbench.run_grid(CONFIG, folder, overrides=[f"search.scheduler={scheduler}", *overrides])
         assert not outcome.failures, outcome.failures
-        (trials,) = (SearchRecord.read(path).trials for path in folder.glob("validation/searches/*.json"))
+        (trials,) = (SearchRecord.read(path).trials for path in OutputFolder(folder).validation.searches())
         samples.append([trial.values for trial in trials])
         share = sum(trial.curve[-1][0] for trial in trials) / (PARTS * len(trials))
         best = max((trial for trial in trials if trial.state == "done"), key=lambda trial: trial.curve[-1][1])

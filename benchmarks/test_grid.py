@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pytest
@@ -12,7 +11,6 @@ import pytest
 import gcdbench
 from conftest import Measure
 from gcdbench.engine import hardware
-from gcdbench.store.records import OutputFolder
 
 RUNS, SECONDS, TRIAL_EPOCHS = 24, 10, 40
 CONFIG = {
@@ -39,20 +37,19 @@ def config(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder / "grid.yaml"
 
 
-def test_grid(measure_in_turns: Measure, config: Path) -> None:
+def test_grid(measure_in_turns: Measure, config: Path, tmp_path: Path) -> None:
     cores = min(hardware.cpus(), RUNS)
     shares = [["run", config, "--set", f"seeds={list(range(first, RUNS, cores))}"] for first in range(cores)]
 
+    outs: list[Path] = []
+
     def run_at_once(calls: list[list[Any]]) -> int:
-        with TemporaryDirectory() as out:
-            processes = [
-                subprocess.Popen(
-                    [sys.executable, "-m", "gcdbench", *call, "--out", out, "--cpus-per-trial", "1"]
-                )
-                for call in calls
-            ]
-            assert [process.wait() for process in processes] == [0] * len(calls)
-            assert len(OutputFolder(Path(out)).records()) == RUNS
+        outs.append(out := tmp_path / str(len(outs)))
+        processes = [
+            subprocess.Popen([sys.executable, "-m", "gcdbench", *call, "--out", out, "--cpus-per-trial", "1"])
+            for call in calls
+        ]
+        assert [process.wait() for process in processes] == [0] * len(calls)
         return 1
 
     measure_in_turns(
@@ -61,3 +58,4 @@ def test_grid(measure_in_turns: Measure, config: Path) -> None:
             "grid without Ray": lambda: run_at_once(shares),
         }
     )
+    assert all(gcdbench.leaderboard(out)["seeds"][0] == RUNS for out in outs)

@@ -58,20 +58,23 @@ def repeated(step: Callable[[], Any], on_a_cpu: int = 1) -> Callable[[], int]:
     count = 10 if hardware.gpus() else on_a_cpu
     if count > 1:
         step()
-    return lambda: len([step() for _ in range(count)])
+
+    def turn() -> int:
+        losses = [step() for _ in range(count)]
+        # Reading a loss between two steps would make a GPU wait. The plain step returns none.
+        assert all(loss is None or loss.isfinite() for loss in losses)
+        return count
+
+    return turn
 
 
-def our_step(stage: Training) -> Callable[[], None]:
+def our_step(stage: Training) -> Callable[[], torch.Tensor]:
     for need in stage.needs:
         need.ensure(unwatched)
     trainer, epochs = stage.trainer(), itertools.count()
     trainer.model.set_training(True)
     trainer.before_epoch(0)
-
-    def step() -> None:
-        assert trainer.step(next(trainer.batches(next(epochs))))["loss"].isfinite()
-
-    return step
+    return lambda: trainer.step(next(trainer.batches(next(epochs))))["loss"].detach()
 
 
 def plain_step(photos: Path, blocks: int) -> Callable[[], None]:

@@ -71,7 +71,7 @@ def _copy(source: OutputFolder, target: OutputFolder, settings: Mapping[str, Map
     for plan in plans_of(source):
         rows = {key: row.model_copy(update={"spec": portable(row.spec)}) for key, row in plan.rows.items()}
         plan.model_copy(update={"rows": rows}).write(plan_file(target, plan))
-    for path in source.search("*").parent.glob("*.json"):
+    for path in source.searches():
         SearchRecord.read(path).write(target.search(path.stem))
 
 

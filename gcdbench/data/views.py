@@ -70,15 +70,17 @@ def augment(view: View, image: Image.Image, size: int, *, seed_globals: bool) ->
 def _render_one(
     picture: Picture, wanted: Sequence[View], *, size: int, seed_globals: bool
 ) -> NDArray[np.uint8]:
-    image, first = picture.open(size), wanted[0]
-    if first and isinstance(crop := first[0], Crop) and all(_crops_like(view, crop) for view in wanted):
+    image, fractions = picture.open(size), {_plain_crop_fraction(view) for view in wanted}
+    if len(fractions) == 1 and (fraction := fractions.pop()):
         # Resizing is most of a crop's work. An image that already has its size is left as it is.
-        image = resize_for_crop(image, size, crop.params.crop_fraction)
+        image = resize_for_crop(image, size, fraction)
     return np.stack([np.asarray(augment(view, image, size, seed_globals=seed_globals)) for view in wanted])
 
 
-def _crops_like(view: View, crop: Crop) -> bool:
-    return view is not None and type(view[0]) is Crop and view[0].params == crop.params
+def _plain_crop_fraction(view: View) -> float | None:
+    if view and isinstance(crop := view[0], Crop) and _is_plain_crop(type(crop)):
+        return crop.params.crop_fraction
+    return None
 
 
 def _is_plain_crop(kind: type[Augmentation]) -> bool:

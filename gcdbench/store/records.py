@@ -73,6 +73,9 @@ class OutputFolder:
     def search(self, key: str) -> Path:
         return self.root / "searches" / f"{key}.json"
 
+    def searches(self) -> list[Path]:
+        return sorted(self.root.glob("searches/*.json"))
+
     def estimate(self, key: str) -> Path:
         return self.root / "estimates" / f"{key}.json"
 

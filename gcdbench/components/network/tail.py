@@ -80,7 +80,7 @@ class TailBlock(nn.Module):
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
         """Computes every token. The second result has the FFN's loss and logs."""
-        attend, images = self._attention_for(x), rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE)
+        attend, images = self._attention_for(x), _images_at_once(x)
         if images >= len(x) or not self._allows_pieces:
             return self._whole(x, masks, attend)
         parts = x.split(images)
@@ -131,7 +131,7 @@ class TailBlock(nn.Module):
         # Attention sums to 1, so the value layer can follow the weighted mean in place of preceding it.
         # So can the norm's scale and shift, which spares the gradient of every token.
         (weight, bias), token = self._projection(2), x[:, :1]
-        queries, images = self._class_queries(token), rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE)
+        queries, images = self._class_queries(token), _images_at_once(x)
         parts = zip(queries.split(images), x.split(images), strict=True)
         means = torch.cat([_attend(*pair, self.norm1.eps)[1] for pair in parts])
         values = torch.einsum("bhd,hed->bhe", means * self.norm1.weight + self.norm1.bias, weight) + bias
@@ -141,7 +141,7 @@ class TailBlock(nn.Module):
 
     @torch.no_grad()
     def _patch_inputs(self, x: Tensor) -> Tensor:
-        parts = x.split(rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE))
+        parts = x.split(_images_at_once(x))
         # Before torch 2.11, autocast would reuse these gradient-free casts for the class token.
         with _without_autocast_cache(x), quick_attention(x):
             inputs = [self.norm2(part + self.ls1(self.attn(self.norm1(part)))) for part in parts]
@@ -165,6 +165,10 @@ class TailBlock(nn.Module):
         """The query (0), key (1) or value (2) layer, by head."""
         shape = (3, self.attn.num_heads, -1)
         return self.attn.qkv.weight.unflatten(0, shape)[part], self.attn.qkv.bias.unflatten(0, shape)[part]
+
+
+def _images_at_once(x: Tensor) -> int:
+    return rows_at_once(x, x.shape[1], _TOKENS_AT_ONCE)
 
 
 def _without_autocast_cache(x: Tensor) -> torch.autocast:
