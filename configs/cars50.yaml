@@ -14,5 +14,7 @@ training: {epochs: 5, batch_size: 32, views: 4, precision: bf16, backbone_lr_sca
 seeds: [0, 1, 2, 3, 4]
 grid:
   - ffn.name: [standard, consensus]
+  - {ffn.name: [consensus], ffn.init: &starts [fitted, beside]}
   - method: [frozen]
   - {method: [selex], ffn.name: [standard, consensus], seeds: [0, 1, 2]}
+  - {method: [selex], ffn.name: [consensus], ffn.init: *starts, seeds: [0, 1, 2]}

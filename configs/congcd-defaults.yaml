@@ -1,18 +1,24 @@
 # Chooses ConGCD's default start, ranking and learning rates on the labelled images of Cars-50 and CUB-50.
+# The default is the consensus candidate with the best mean validation score over both datasets and both methods.
 format: 1
 extends: cars50
-training: {precision: float32}
-seeds: [0, 1]
-select: {over: [ffn], epochs_scale: 2}
+seeds: [0]
+select: {over: [ffn], seeds: [0, 1, 2], epochs_scale: 2}
 grid:
-  - ffn: &candidates
+  - method: &methods [simgcd, selex]
+    ffn: &candidates
       - {name: standard}
       - {name: consensus, init: beside, rank: channel, unit_lr_scale: 0.1, gate_lr_scale: backbone}
       - {name: consensus, init: beside, rank: channel, unit_lr_scale: 1.0, gate_lr_scale: 1.0}
       - {name: consensus, init: beside, rank: within-token, unit_lr_scale: 0.1, gate_lr_scale: backbone}
       - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: backbone}
+      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: 0.03, gate_lr_scale: backbone}
+      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: 0.1}
+      - {name: consensus, init: fitted, rank: within-token, unit_lr_scale: backbone, gate_lr_scale: backbone}
+      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: backbone, fit: {steps: 1200}}
   - dataset: &cub [{name: cub, root: data/cub, max_classes: 50, known_classes: 25}]
     training.epochs: [7]
+    method: *methods
     ffn: *candidates
   - {method: [frozen]}
   - {method: [frozen], dataset: *cub}
