@@ -123,13 +123,14 @@ class ConsensusFFN(GatedUnitsFFN):
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         gates, ratios = self._schedule(z)
         if self.params.rank == "within-token":
-            activations, sizes = self._rank_within_tokens(z, ratios, context), self.units.widths
+            activations = self._rank_within_tokens(z, ratios, context)
+            by_unit = zip(self.units.widths, ratios.T, strict=True)
+            realised = torch.stack([whole_rank(width * ratio, width) / width for width, ratio in by_unit], 1)
         else:
             assert context.patch_inputs is not None
-            activations = self._rank_over_patches(z, ratios, context)
-            sizes = [context.patch_inputs.shape[1]] * self.params.unit_count
-        realised = [whole_rank(size * ratios[:, unit], size) / size for unit, size in enumerate(sizes)]
-        logs = {"gate": gates[:, 0].mean(dim=0), "ratio": torch.stack(realised, dim=1).mean(dim=0)}
+            activations, patches = self._rank_over_patches(z, ratios, context), context.patch_inputs.shape[1]
+            realised = whole_rank(patches * ratios, patches) / patches
+        logs = {"gate": gates[:, 0].mean(dim=0), "ratio": realised.mean(dim=0)}
         return FFNOutput(self.units(z, activations, gates), logs=logs)
 
     def _schedule(self, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -148,18 +149,16 @@ class ConsensusFFN(GatedUnitsFFN):
         assert context.patch_inputs is not None
         patches = context.patch_inputs.shape[1]
         scores, ranked = self._scores(z), sort_descending(self._scores(context.patch_inputs))
-        projections = [
-            project_selected(
-                z,
-                weight,
-                scores,
-                ranked,
-                patches * ratios[:, unit],
-                above=unit < self.params.dominant_units,
-                window=self._window(patches),
-            )
-            for unit, weight in enumerate(self.units.first_layers())
-        ]
+        projections = project_selected(
+            z,
+            self.units.w1,
+            self.units.widths,
+            scores,
+            ranked,
+            patches * ratios,
+            dominant=self.params.dominant_units,
+            window=self._window(patches),
+        )
         return [self.units.activation(each) for each in self._pre_activations(projections, context)]
 
     def _rank_within_tokens(self, z: Tensor, ratios: Tensor, context: Context) -> list[Tensor]:

@@ -5,6 +5,7 @@ hard. In the backward pass, the derivative in R is the central difference of the
 ranks. Unlike a soft rank, that also exists for the class token, whose value is not among the sorted ones.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -55,34 +56,45 @@ def select_within_token(values: Tensor, rank: Tensor, *, above: bool, window: in
 
 
 def project_selected(
-    z: Tensor, weight: Tensor, scores: Tensor, ranked: Tensor, rank: Tensor, *, above: bool, window: int
-) -> Tensor:
-    """Ranks over an image's patches, and applies a linear layer to the selected entries.
+    z: Tensor,
+    weight: Tensor,
+    widths: Sequence[int],
+    scores: Tensor,
+    ranked: Tensor,
+    rank: Tensor,
+    *,
+    dominant: int,
+    window: int,
+) -> Sequence[Tensor]:
+    """Ranks over an image's patches, and applies each unit's linear layer to the entries that it selects.
 
     Args:
-        z: The layer's input, (images, tokens, channels).
-        weight: The layer's weights, (outputs, channels).
+        z: The layers' input, (images, tokens, channels).
+        weight: The weights of all units, one after another, (outputs, channels).
+        widths: Each unit's number of outputs.
         scores: What is compared with the threshold: z itself, or one number for each token.
         ranked: The patches' scores, as `sort_descending` gives them.
-        rank: The real-valued rank R of each image, (images,).
-        above: Whether to select the scores at or above the R-th largest, or those at or below it.
+        rank: The real-valued rank R, (images, units).
+        dominant: The first `dominant` units select the scores at or above the R-th largest. The others select
+            those at or below it.
         window: The number of ranks on either side of R from which R gets its gradient.
 
     Returns:
-        The layer's output without a bias, (images, tokens, outputs).
+        Each unit's output without a bias, (images, tokens, its width).
     """
     ranks, span = _rank_and_window(rank, window, ranked.shape[-1])
-    thresholds = _values_at(ranked, ranks).permute(2, 0, 1).contiguous()[:, :, None]
+    values = _values_at(ranked, ranks.flatten(1)).unflatten(-1, (len(widths), 3))
+    thresholds = values.permute(2, 3, 0, 1).contiguous()[:, :, :, None]  # (units, 3, images, 1, channels)
     if torch.is_autocast_enabled(z.device.type):
         weight = weight.to(torch.get_autocast_dtype(z.device.type))
-    return _SelectedProjection.apply(z, weight, rank, scores, thresholds, span, above)
+    return _SelectedProjections.apply(z, weight, rank, scores, thresholds, span, widths, dominant)
 
 
 def _rank_and_window(rank: Tensor, window: int, count: int) -> tuple[Tensor, Tensor]:
-    """The whole rank and the window's two ends (images, 3), and the distance between the ends (images,)."""
+    """The whole rank and the window's two ends, along a new last axis, and the distance between the ends."""
     centre = whole_rank(rank, count)
     ranks = torch.stack([centre, centre - window, centre + window], dim=-1).clamp(1, count)
-    return ranks, (ranks[:, 2] - ranks[:, 1]).clamp_min(1)
+    return ranks, (ranks[..., 2] - ranks[..., 1]).clamp_min(1)
 
 
 def _values_at(ranked: Tensor, ranks: Tensor) -> Tensor:
@@ -99,8 +111,11 @@ def _pieces(z: Tensor) -> list[slice]:
     return [slice(first, first + images) for first in range(0, len(z), images)]
 
 
-class _SelectedProjection(torch.autograd.Function):
-    """Repeats the selection in the backward pass. Autograd would keep several copies of z for each unit."""
+class _SelectedProjections(torch.autograd.Function):
+    """Repeats the selections in the backward pass. Autograd would keep several copies of z for each unit.
+
+    The units share one buffer for their selected inputs, and add their gradients for z in place.
+    """
 
     @staticmethod
     def forward(
@@ -111,31 +126,37 @@ class _SelectedProjection(torch.autograd.Function):
         scores: Tensor,
         thresholds: Tensor,
         span: Tensor,
-        above: bool,
-    ) -> Tensor:
+        widths: Sequence[int],
+        dominant: int,
+    ) -> tuple[Tensor, ...]:
         ctx.save_for_backward(z, weight, scores, thresholds, span)
-        ctx.above = above
-        inputs = torch.empty_like(z, dtype=weight.dtype)
-        for rows in _pieces(z):
-            inputs[rows] = z[rows] * _selection(scores[rows], thresholds[0, rows], above)
-        return inputs @ weight.T
+        ctx.widths, ctx.dominant = widths, dominant
+        inputs, outputs = torch.empty_like(z, dtype=weight.dtype), []
+        for unit, layer in enumerate(weight.split(list(widths))):
+            for rows in _pieces(z):
+                selected = _selection(scores[rows], thresholds[unit, 0, rows], unit < dominant)
+                torch.mul(z[rows], selected, out=inputs[rows])
+            outputs.append(inputs @ layer.T)
+        return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         z, weight, scores, thresholds, span = ctx.saved_tensors
-        inputs, grad_inputs = torch.empty_like(z, dtype=grad.dtype), grad @ weight
-        grad_z, grad_rank = torch.empty_like(z), z.new_zeros(len(z))
-        for rows in _pieces(z):
-            threshold, earlier, later = thresholds[:, rows]
-            selected, grad_piece = (
-                _selection(scores[rows], threshold, ctx.above),
-                grad_inputs[rows].to(z.dtype),
-            )
-            inputs[rows] = z[rows] * selected
-            torch.mul(grad_piece, selected, out=grad_z[rows])
-            if ctx.needs_input_grad[2]:
-                change = _selection(scores[rows], later, ctx.above)
-                change.sub_(_selection(scores[rows], earlier, ctx.above))
-                grad_rank[rows] = grad_piece.mul_(z[rows]).mul_(change).sum(dim=(1, 2))
-        grad_weight = grad.flatten(0, 1).T @ inputs.flatten(0, 1)
-        return grad_z, grad_weight, grad_rank / span, None, None, None, None
+        inputs, grad_layers = torch.empty_like(z, dtype=weight.dtype), []
+        grad_z, grad_rank = torch.zeros_like(z), z.new_zeros(len(grads), len(z))
+        for unit, (layer, grad) in enumerate(zip(weight.split(list(ctx.widths)), grads, strict=True)):
+            above, grad_inputs = unit < ctx.dominant, grad @ layer
+            for rows in _pieces(z):
+                threshold, earlier, later = thresholds[unit, :, rows]
+                selected, grad_piece = (
+                    _selection(scores[rows], threshold, above),
+                    grad_inputs[rows].to(z.dtype),
+                )
+                torch.mul(z[rows], selected, out=inputs[rows])
+                grad_z[rows].addcmul_(grad_piece, selected)
+                if ctx.needs_input_grad[2]:
+                    change = _selection(scores[rows], later, above)
+                    change.sub_(_selection(scores[rows], earlier, above))
+                    torch.sum(grad_piece.mul_(z[rows]).mul_(change), dim=(1, 2), out=grad_rank[unit, rows])
+            grad_layers.append(grad.flatten(0, 1).T @ inputs.flatten(0, 1))
+        return grad_z, torch.cat(grad_layers), grad_rank.T / span, None, None, None, None, None
