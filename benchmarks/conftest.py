@@ -3,7 +3,7 @@
 import json
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ _machine: dict[str, Any] = {}
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--json", default="results/benchmarks.json", help="where the ratios are written")
     parser.addoption("--gpu", action="store_true", help="measure on the GPU")
+    parser.addoption("--random-weights", action="store_true", help="time the steps without a download")
     parser.addoption("--turns", type=int, default=3, help="how often the sides of a comparison take turns")
     parser.addoption("--profile", action="store_true", help="run our steps once more, under torch's profiler")
 
@@ -65,14 +66,19 @@ def measure(benchmark: Any) -> Measure:
 def measure_in_turns(pytestconfig: pytest.Config) -> Measure:
     """A shared machine's speed drifts, so the sides of a ratio take turns, and each turn gives one ratio.
 
-    Each piece of work returns the number of units, such as steps, by which its time is divided.
+    Each piece of work returns the number of units, such as steps, by which its time is divided. A turn starts
+    with all freed memory given back, so those in `warmed` first run once untimed, to fetch theirs.
     """
 
-    def run(works: Mapping[str, Callable[[], int]], profiled: tuple[str, ...] = ()) -> None:
+    def run(
+        works: Mapping[str, Callable[[], int]], warmed: Collection[str] = (), profiled: Collection[str] = ()
+    ) -> None:
         seconds, peaks = {name: list[float]() for name in works}, dict.fromkeys(works, 0.0)
         for _ in range(pytestconfig.getoption("--turns")):
             for name, work in works.items():
                 with meter.peak_memory() as gigabytes:
+                    if name in warmed:
+                        _finished(work)
                     start = time.perf_counter()
                     units = _finished(work)
                     seconds[name].append((time.perf_counter() - start) / units)

@@ -37,10 +37,12 @@ class PlainLoop(nn.Module):
             ]
         )
 
-    def step(self, files: Sequence[Path], labels: Tensor) -> None:
+    def read(self, files: Sequence[Path]) -> Tensor:
         images = [Image.open(file).convert("RGB") for file in files]
-        pixels = torch.stack([self.view(image) for _ in range(2) for image in images])
-        features = self.vit(pixels.to(labels.device))
+        return torch.stack([self.view(image) for _ in range(2) for image in images])
+
+    def step(self, pixels: Tensor, labels: Tensor) -> None:
+        features = self.vit(pixels.to(labels.device, non_blocking=True))
         logits = F.normalize(features) @ F.normalize(self.prototypes.weight).T
         self.optimiser.zero_grad()
         loss(self.projector(features), logits, labels.repeat(2)).backward()

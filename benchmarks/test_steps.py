@@ -7,24 +7,28 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 import plain_loop
 from conftest import Measure
 from gcdbench import RunSpec
+from gcdbench.components.backbones.pretrained import skeleton
+from gcdbench.core import registry
 from gcdbench.core.files import cache_folder
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.stages.chain import bind
 from gcdbench.engine.stages.training import Training
+from gcdbench.engine.views.feeding import prefetched
 from gcdbench.store.records import OutputFolder
 
-BATCH, CLASSES, SIZE, EPOCHS = 128, 64, 224, 200
+BACKBONE, BATCH, CLASSES, SIZE, EPOCHS = "dinov2-vitb14", 128, 64, 224, 200
 
 
 @pytest.fixture(scope="module")
@@ -38,26 +42,46 @@ def photos(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder
 
 
-def settings(photos: Path, blocks: int, views: int | str = 2, ffn: Any = "standard") -> dict[str, Any]:
+class Files(NamedTuple):
+    photos: Path
+    weights: str | None
+    """None stands for the published weights."""
+
+
+@pytest.fixture(scope="module")
+def files(photos: Path, tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Files:
+    if not pytestconfig.getoption("--random-weights"):
+        return Files(photos, None)
+    weights = str(tmp_path_factory.mktemp("weights") / "random.safetensors")
+    save_file(skeleton(registry.get("backbone", BACKBONE).timm_name, SIZE, "cpu").state_dict(), weights)
+    return Files(photos, weights)
+
+
+def settings(files: Files, blocks: int, views: int | str = 2, ffn: Any = "standard") -> dict[str, Any]:
     return {
-        "dataset": {"name": "folder", "root": str(photos)},
-        "backbone": {"name": "dinov2-vitb14", "image_size": SIZE, "trained_blocks": blocks},
+        "dataset": {"name": "folder", "root": str(files.photos)},
+        "backbone": {
+            "name": BACKBONE,
+            "weights": files.weights,
+            "image_size": SIZE,
+            "trained_blocks": blocks,
+        },
         "method": "simgcd",
         "ffn": ffn,
         "training": {"views": views, "epochs": EPOCHS},
     }
 
 
-def training(photos: Path, blocks: int, views: int | str = 2, ffn: Any = "standard") -> Training:
-    spec = RunSpec.parse(settings(photos, blocks, views, ffn))
-    return bind([spec], OutputFolder(photos / ".out"), cache_folder(), hardware.best_precision())[0].training
+def training(files: Files, blocks: int, views: int | str = 2, ffn: Any = "standard") -> Training:
+    spec = RunSpec.parse(settings(files, blocks, views, ffn))
+    return bind([spec], OutputFolder(files.photos / ".out"), cache_folder(), hardware.best_precision())[
+        0
+    ].training
 
 
 def repeated(step: Callable[[], Any], on_a_cpu: int = 1) -> Callable[[], int]:
-    """A GPU's steps are short, so it takes ten in a turn, after one that warms it up."""
-    count = 10 if hardware.gpus() else on_a_cpu
-    if count > 1:
-        step()
+    """A GPU's steps are short, so it takes ten times as many in a turn."""
+    count = on_a_cpu * (10 if hardware.gpus() else 1)
 
     def turn() -> int:
         losses = [step() for _ in range(count)]
@@ -71,29 +95,34 @@ def repeated(step: Callable[[], Any], on_a_cpu: int = 1) -> Callable[[], int]:
 def our_step(stage: Training) -> Callable[[], torch.Tensor]:
     for need in stage.needs:
         need.ensure(unwatched)
-    trainer, epochs = stage.trainer(), itertools.count()
+    trainer = stage.trainer()
     trainer.model.set_training(True)
     trainer.before_epoch(0)
-    return lambda: trainer.step(next(trainer.batches(next(epochs))))["loss"].detach()
+    batches = itertools.chain.from_iterable(map(trainer.batches, itertools.count()))
+    batches = prefetched(batches) if hardware.gpus() else batches
+    return lambda: trainer.step(next(batches))["loss"].detach()
 
 
-def plain_step(photos: Path, blocks: int) -> Callable[[], None]:
-    stage = training(photos, blocks, "live")
-    files, labels = [each.source for each in stage.data.images.pictures], torch.tensor(stage.data.labels)
+def plain_step(files: Files, blocks: int) -> Callable[[], None]:
+    stage = training(files, blocks, "live")
+    paths, labels = [each.source for each in stage.data.images.pictures], torch.tensor(stage.data.labels)
     z, logits = torch.randn(2 * BATCH, 256), torch.rand(2 * BATCH, CLASSES)
     terms = stage.trainer().model.method.objective(z, logits, labels.repeat(2), 0)
     ours = sum(term.weight * term.value for term in terms.values())
     torch.testing.assert_close(plain_loop.loss(z, logits, labels.repeat(2)), ours)
 
     loop = plain_loop.PlainLoop(stage.backbone.load(), blocks, CLASSES, SIZE).to(hardware.device())
-    loop.step(files[:2], torch.arange(2, device=hardware.device()))  # warms up
-    return lambda: loop.step(files, labels.to(hardware.device()))
+    labels = labels.to(hardware.device())
+    if hardware.gpus():  # The papers decode in worker processes, which are taken to keep up.
+        pixels = loop.read(paths).pin_memory()
+        return lambda: loop.step(pixels, labels)
+    return lambda: loop.step(loop.read(paths), labels)
 
 
-def whole_run(photos: Path) -> int:
+def whole_run(files: Files) -> int:
     """The command from its start to its leaderboard, with the bank in the cache. An epoch has one step."""
     with TemporaryDirectory() as out:
-        (config := Path(out, "run.yaml")).write_text(json.dumps(settings(photos, 1)))
+        (config := Path(out, "run.yaml")).write_text(json.dumps(settings(files, 1)))
         subprocess.run([sys.executable, "-m", "gcdbench", "run", config, "--out", out], check=True)
     return EPOCHS
 
@@ -109,16 +138,16 @@ def test_matrix_product(measure: Measure) -> None:
     measure("137 GFLOP of matrix product", multiply, rounds=10)
 
 
-def test_decoding(measure: Measure, photos: Path) -> None:
+def test_decoding(measure: Measure, files: Files) -> None:
     """What a live step needs of the CPUs, which must keep up with a GPU."""
-    stage = training(photos, 1, "live")
+    stage = training(files, 1, "live")
     rows, random = np.arange(BATCH), np.random.default_rng(0)
     views = measure("decoding a batch", lambda: stage.source.training_views(rows, random, 2), rounds=3)
     assert len(views.pixels) == 2 * BATCH
 
 
-def test_bank_building(measure: Measure, photos: Path) -> None:
-    stages = training(photos, 1).needs
+def test_bank_building(measure: Measure, files: Files) -> None:
+    stages = training(files, 1).needs
     assert all(stage.state() == "missing" for stage in stages)
     measure(
         "bank, a view of an image",
@@ -127,22 +156,24 @@ def test_bank_building(measure: Measure, photos: Path) -> None:
     )
 
 
-def test_one_block(measure_in_turns: Measure, photos: Path) -> None:
+def test_one_block(measure_in_turns: Measure, files: Files) -> None:
     works = {
-        "bank step": repeated(our_step(training(photos, 1)), 20),
-        "step of a whole run": lambda: whole_run(photos),
-        "plain step": repeated(plain_step(photos, 1)),
-        "live step": repeated(our_step(training(photos, 1, "live"))),
+        "bank step": repeated(our_step(training(files, 1)), 20),
+        "step of a whole run": lambda: whole_run(files),
+        "plain step": repeated(plain_step(files, 1)),
+        "live step": repeated(our_step(training(files, 1, "live"))),
     }
-    measure_in_turns(works, profiled=("bank step", "live step"))
+    measure_in_turns(
+        works, warmed=works.keys() - {"step of a whole run"}, profiled=("bank step", "live step")
+    )
 
 
-def test_two_blocks(measure_in_turns: Measure, photos: Path) -> None:
+def test_two_blocks(measure_in_turns: Measure, files: Files) -> None:
     """The consensus FFN has its defaults. A short fit does not change the time of a step."""
     ffn = {"name": "consensus", "primitives": {"epochs": 1}, "fit": {"steps": 1, "batch_size": 1}}
     works = {
-        "bank step, two blocks": repeated(our_step(training(photos, 2))),
-        "plain step, two blocks": repeated(plain_step(photos, 2)),
-        "consensus step": repeated(our_step(training(photos, 2, ffn=ffn))),
+        "bank step, two blocks": repeated(our_step(training(files, 2))),
+        "plain step, two blocks": repeated(plain_step(files, 2)),
+        "consensus step": repeated(our_step(training(files, 2, ffn=ffn))),
     }
-    measure_in_turns(works, profiled=("bank step, two blocks", "consensus step"))
+    measure_in_turns(works, warmed=works, profiled=("bank step, two blocks", "consensus step"))

@@ -1,5 +1,7 @@
 """Decodes images and turns them into batches of augmented views."""
 
+import math
+import signal
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,8 @@ View = tuple[Augmentation, int] | None
 
 _single_threaded: set[frozenset[type]] = set()
 """The sets of augmentations that were seen to draw from Python's or NumPy's global generator."""
+_IDLE_SECONDS = 60
+"""Worker processes end after this long without work, also if their parent was killed."""
 
 
 def render(
@@ -52,15 +56,38 @@ def render(
         return render_all(seed_globals=True)
 
 
+def render_in_processes(
+    pictures: Sequence[Picture], views: Sequence[Sequence[View]], size: int, workers: int
+) -> NDArray[np.uint8]:
+    """Equals `render`, without the threads' contest for Python's lock, which would starve a GPU.
+
+    A worker has not loaded the plugins, so anything but the built-in crop is left to `render`.
+    """
+    from joblib.externals.loky import get_reusable_executor
+
+    kinds = {type(view[0]) for wanted in views for view in wanted if view} | set(map(type, pictures))
+    if workers == 1 or not kinds <= {Crop, Picture}:
+        return render(pictures, views, size, workers)
+    pool = get_reusable_executor(workers, timeout=_IDLE_SECONDS, initializer=_prepare_worker)
+    one = partial(_render_one, size=size, seed_globals=False)
+    return np.stack(list(pool.map(one, pictures, views, chunksize=math.ceil(len(views) / workers))), axis=1)
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
+    warnings.simplefilter("ignore")
+
+
 def augment(view: View, image: Image.Image, size: int, *, seed_globals: bool) -> Image.Image:
     """Makes one view. With `seed_globals` it also seeds Python's and NumPy's global generators."""
-    from gcdbench.data.seeding import PrivateTorchGenerator, seed_global_generators
-
     if view is None:
         return centre_crop(image, size)
     augmentation, seed = view
     if _is_plain_crop(type(augmentation)):
         return augmentation(image, size, np.random.default_rng(seed))
+    # This imports torch, which the worker processes are spared.
+    from gcdbench.data.seeding import PrivateTorchGenerator, seed_global_generators
+
     if seed_globals:
         seed_global_generators(stream_seed(seed, "global"))
     with PrivateTorchGenerator(stream_seed(seed, "torch")):

@@ -9,9 +9,10 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.transforms import v2
 
+from gcdbench import InputError
 from gcdbench.data.images import Picture
-from gcdbench.data.views import render
-from gcdbench.extend import Crop
+from gcdbench.data.views import render, render_in_processes
+from gcdbench.extend import Augmentation, Crop
 from support import build
 from trees import noise
 
@@ -87,3 +88,19 @@ def test_views_that_share_one_resizing_equal_those_made_alone(shape, second_frac
     together = render([picture], [[(crop, seed) for seed, crop in enumerate(crops)]], 16, 1)[:, 0]
     alone = [crop(picture.open(), 16, np.random.default_rng(seed)) for seed, crop in enumerate(crops)]
     assert np.array_equal(together, np.stack(alone))
+
+
+@pytest.mark.slow
+def test_worker_processes_make_the_same_views_and_leave_a_plugin_to_threads(tmp_path):
+    class InThisProcess(Augmentation):
+        def __call__(self, image, size, random):
+            seen.append(image)
+            return image.resize((size, size))
+
+    seen, crop = [], build("augmentation", "crop")
+    for views in ([[(crop, seed), None] for seed in range(5)], [[(InThisProcess(None), 0)]] * 5):
+        in_processes = render_in_processes(PICTURES[:5], views, 16, 2)
+        assert np.array_equal(in_processes, render(PICTURES[:5], views, 16, 1))
+    assert len(seen) == 2 * 5
+    with pytest.raises(InputError, match=r"gone\.png: missing"):
+        render_in_processes([Picture("gone", tmp_path / "gone.png")], [[None]], 16, 2)

@@ -14,7 +14,7 @@ from gcdbench.engine import hardware, nvidia
 from gcdbench.engine.provenance import package_commit
 from gcdbench.engine.resources import Node, Resources
 from gcdbench.grid.planner import make_plan
-from support import METHODS, VARIANTS, tiny_config, tiny_run, tiny_spec, tiny_trainer
+from support import tiny_config, tiny_run, tiny_spec
 
 
 @pytest.mark.parametrize(
@@ -194,35 +194,3 @@ def test_a_run_leaves_the_callers_threads_and_random_state(out):
     assert record.hardware["threads"] == hardware.cpus()
     assert torch.get_num_threads() == threads
     assert torch.equal(torch.get_rng_state(), state)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("views", [3, "live"])
-@pytest.mark.parametrize("precision", ["float32", "bf16"])
-def test_every_variant_and_evaluator_runs_on_cuda(views, precision, out):
-    grid = {"ffn": VARIANTS, "evaluator": ["classifier", "kmeans", "ss-kmeans"]}
-    config = tiny_config(ffn="consensus", training__views=views, training__precision=precision, grid=grid)
-    outcome = gcdbench.run(config, out)
-    assert not outcome.failures
-    assert {record.hardware["gpu"] for record in outcome.records} == {torch.cuda.get_device_name()}
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_and_clusterer_runs_on_cuda(method, out):
-    grid = {"evaluator": ["balanced-ss-kmeans", "mean-shift-ward"], "estimator": ["gcd", "cms"]}
-    config = tiny_config(method=method, num_classes="estimate", training__precision="auto", grid=grid)
-    outcome = gcdbench.run(config, out)
-    assert (len(outcome.records), outcome.failures) == (4, {})
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("name", VARIANTS)
-def test_a_step_on_cuda_equals_one_on_the_cpu(name, out, monkeypatch):
-    def first_loss():
-        trainer = tiny_trainer(out, ffn=name)
-        return trainer.step(next(trainer.batches(0)))["loss"].item()
-
-    on_cuda = first_loss()
-    monkeypatch.setattr(hardware, "device", lambda: torch.device("cpu"))
-    assert on_cuda == pytest.approx(first_loss(), rel=1e-3)

@@ -13,7 +13,7 @@ from gcdbench.core import registry
 from gcdbench.core.keys import key_of, stream_seed
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.data.split import Images
-from gcdbench.data.views import View, render
+from gcdbench.data.views import View, render, render_in_processes
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import VERSION, Progress
 from gcdbench.engine.views.arrays import ArrayStage, Rows
@@ -22,7 +22,8 @@ from gcdbench.engine.views.arrays import ArrayStage, Rows
 def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone: Backbone) -> Tensor:
     """Renders views of B images as normalised pixels (V·B, 3, H, W) on the device, all first views first."""
     pictures = [images.pictures[row] for row in rows]
-    rendered = render(pictures, views, backbone.params.image_size, torch.get_num_threads())
+    decode = render_in_processes if hardware.gpus() else render
+    rendered = decode(pictures, views, backbone.params.image_size, torch.get_num_threads())
     images.require_unchanged(rows)
     batch = hardware.upload(torch.from_numpy(rendered)).flatten(0, 1) / 255
     mean, std = hardware.upload(torch.tensor([backbone.architecture.mean, backbone.architecture.std]))
