@@ -12,6 +12,7 @@ grid:
       - {name: consensus, init: beside, rank: channel, unit_lr_scale: 1.0, gate_lr_scale: 1.0}
       - {name: consensus, init: beside, rank: within-token, unit_lr_scale: 0.1, gate_lr_scale: backbone}
       - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: backbone}
+      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: 0.001, gate_lr_scale: backbone}
       - {name: consensus, init: fitted, rank: channel, unit_lr_scale: 0.03, gate_lr_scale: backbone}
       - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: 0.1}
       - {name: consensus, init: fitted, rank: within-token, unit_lr_scale: backbone, gate_lr_scale: backbone}
