@@ -1,6 +1,6 @@
 # Tunes SimGCD with and without ConGCD on Cars-50. Each gets the same number of trials, on the labelled images alone.
 format: 1
-extends: cars50
+extends: cars50-fitted
 grid:
   - ffn.name: [standard, consensus]
   - method: [frozen]

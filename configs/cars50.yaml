@@ -10,11 +10,9 @@ method: simgcd
 evaluator: {name: balanced-ss-kmeans, restarts: 10}    # the ConGCD paper's, for every row
 ffn:
   primitives: {epochs: 40, batch_size: 32, lr: 0.001}
-training: {epochs: 5, batch_size: 32, views: 4, precision: bf16, backbone_lr_scale: 0.003}
+training: {epochs: 5, batch_size: 32, views: 4, precision: float32, backbone_lr_scale: 0.003}
 seeds: [0, 1, 2, 3, 4]
 grid:
   - ffn.name: [standard, consensus]
-  - {ffn.name: [consensus], ffn.init: &starts [fitted, beside]}
   - method: [frozen]
   - {method: [selex], ffn.name: [standard, consensus], seeds: [0, 1, 2]}
-  - {method: [selex], ffn.name: [consensus], ffn.init: *starts, seeds: [0, 1, 2]}

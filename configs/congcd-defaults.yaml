@@ -3,7 +3,7 @@
 format: 1
 extends: cars50
 seeds: [0]
-select: {over: [ffn], seeds: [0, 1, 2], epochs_scale: 2}
+select: {over: [ffn], seeds: [0, 1], epochs_scale: 2}
 grid:
   - method: &methods [simgcd, selex]
     ffn: &candidates
@@ -12,11 +12,6 @@ grid:
       - {name: consensus, init: beside, rank: channel, unit_lr_scale: 1.0, gate_lr_scale: 1.0}
       - {name: consensus, init: beside, rank: within-token, unit_lr_scale: 0.1, gate_lr_scale: backbone}
       - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: backbone}
-      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: 0.001, gate_lr_scale: backbone}
-      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: 0.03, gate_lr_scale: backbone}
-      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: 0.1}
-      - {name: consensus, init: fitted, rank: within-token, unit_lr_scale: backbone, gate_lr_scale: backbone}
-      - {name: consensus, init: fitted, rank: channel, unit_lr_scale: backbone, gate_lr_scale: backbone, fit: {steps: 1200}}
   - dataset: &cub [{name: cub, root: data/cub, max_classes: 50, known_classes: 25}]
     training.epochs: [7]
     method: *methods

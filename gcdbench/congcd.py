@@ -67,7 +67,8 @@ def add_consensus(
             these without labels, and so do the units under `init="fitted"`. Leave them out only if you load
             a state dict next.
         variant: `consensus`, one of its ablations, or `moe`.
-        **settings: The settings of `ffn` in a config, such as `K=4`.
+        **settings: The settings of `ffn` in a config, such as `K=4`. Here `init` is `fitted` by default.
+            Give `init="beside"` for a config's default, and train those units at the heads' learning rate.
 
     Returns:
         The module that now stands in for the last blocks, `vit.blocks[-1]`.
@@ -82,7 +83,9 @@ def add_consensus(
     """
     from timm.models.vision_transformer import Block
 
-    params = component_spec("ffn", settings | {"name": variant})
+    # Programs for gcdbench 0.1.0 name no start, and load weights that have the shapes of slices.
+    has_units = issubclass(registry.get("ffn", variant).Params, UnitParams)
+    params = component_spec("ffn", ({"init": "fitted"} if has_units else {}) | settings | {"name": variant})
     if not isinstance(params, FFNParams):
         raise InputError(f"'{variant}' replaces no FFN. Choose another variant.")
     blocks = list(getattr(vit, "blocks", ()))
@@ -100,7 +103,7 @@ def add_consensus(
     kept, replaced = blocks[: -params.blocks], blocks[-params.blocks :]
     added = ConsensusBlocks(replaced, params, vit.num_prefix_tokens, vit.patch_embed.num_patches)
     added.to(replaced[0].mlp.fc1.weight).train(vit.training)
-    if isinstance(params, UnitParams) and "init" not in settings:
+    if has_units and "init" not in settings:
         added._released_params = component_spec("ffn", settings | {"name": variant, "init": "slice"})
     fit = _fit_of(params)
     primitives = params.primitives if isinstance(params, MaskParams) else None

@@ -14,9 +14,9 @@ from gcdbench.core.registry import register
 def gentle_rates(params: BackboneParams) -> dict[str, Any]:
     """Returns lower learning rates than the papers', whose single one collapses two trained blocks of DINOv2.
 
-    `backbone_lr_scale` covers the pretrained weights, and by default also an FFN variant's gate and its
-    `fitted` units. `ffn_lr_scale` covers a plugin FFN's new weights, and the units and gate that start as
-    `slice` or `copy`. Units that start `beside` the pretrained FFN have their own `ffn.unit_lr_scale`.
+    `backbone_lr_scale` covers the pretrained weights, and by default also the units and gate that start
+    `fitted`. `ffn_lr_scale` covers a plugin FFN's new weights, and the units and gate that start as `slice`
+    or `copy`. Those that start `beside` the pretrained FFN have learning rates of their own.
     """
     pretrained = 0.1 if params.trained_blocks <= 1 else 0.01
     return {"training": {"backbone_lr_scale": pretrained, "ffn_lr_scale": 0.1}}

@@ -34,7 +34,7 @@ _LITERAL = {
 _DEFAULTS_BY_START: Mapping[str, Mapping[str, Any]] = {
     "slice": _LITERAL,
     "copy": _LITERAL,
-    "beside": {"unit_lr_scale": 0.1},
+    "fitted": {"unit_lr_scale": "backbone", "gate_lr_scale": "backbone"},
 }
 """`slice` and `copy` follow the paper's equations to the letter, which also keeps their released keys."""
 
@@ -51,10 +51,10 @@ LrScale = Annotated[float | Literal["backbone", "ffn"], BeforeValidator(_check_l
 class UnitParams(FFNParams):
     """The parameters that `moe`, `consensus` and its ablations share."""
 
-    init: Literal["fitted", "beside", "slice", "copy"] = Field(
-        "fitted",
-        description="How the units start: as slices of the pretrained FFN that are first fitted to the "
-        "pretrained network, new and beside it, as plain slices, or as copies. It sets the defaults of "
+    init: Literal["beside", "fitted", "slice", "copy"] = Field(
+        "beside",
+        description="How the units start: new and beside the pretrained FFN, as slices of it that are first "
+        "fitted to the pretrained network, as plain slices, or as copies. It sets the defaults of "
         "`rank`, `schedule`, `gate_limit` and the learning rates.",
     )
     beside_width: float = Field(
@@ -62,7 +62,7 @@ class UnitParams(FFNParams):
     )
     fit: FitSettings = Field(FitSettings(), description="Under `fitted`, how the units are fitted.")
     unit_lr_scale: LrScale = Field(
-        "backbone",
+        1.0,
         description="Multiplies training.lr for the units. `backbone` stands for training.backbone_lr_scale, "
         "and `ffn` for training.ffn_lr_scale.",
     )
@@ -89,7 +89,7 @@ class GateParams(UnitParams):
         1.0, gt=0, description="Keeps the gate's logits within ± this value. With null the gate is unbounded."
     )
     gate_lr_scale: LrScale = Field(
-        "backbone", description="Multiplies training.lr for the gate. It takes the values of `unit_lr_scale`."
+        1.0, description="Multiplies training.lr for the gate. It takes the values of `unit_lr_scale`."
     )
 
 
