@@ -40,6 +40,12 @@ def ratios(measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
             12,
         ),
         ("speed-up: consensus step", by_turn("plain step, two blocks", "consensus step"), ">=", 10),
+        (
+            "speed-up: consensus step, fitted",
+            by_turn("plain step, two blocks", "consensus step, fitted"),
+            ">=",
+            10,
+        ),
         ("speed-up: step, live views", by_turn("plain step", "live step"), ">=", 3),
         ("time: consensus over standard", by_turn("consensus step", "bank step, two blocks"), "<=", 1.5),
         ("time: ss-kmeans over scikit-learn", of("ss-kmeans", "scikit-learn k-means"), "<=", 1),

@@ -169,11 +169,13 @@ def test_one_block(measure_in_turns: Measure, files: Files) -> None:
 
 
 def test_two_blocks(measure_in_turns: Measure, files: Files) -> None:
-    """The consensus FFN has its defaults. A short fit does not change the time of a step."""
-    ffn = {"name": "consensus", "primitives": {"epochs": 1}, "fit": {"steps": 1, "batch_size": 1}}
+    """The consensus FFN has its defaults. Briefly trained primitives and fits do not change a step's time."""
+    ffn = {"name": "consensus", "primitives": {"epochs": 1}}
+    fitted = ffn | {"init": "fitted", "fit": {"steps": 1, "batch_size": 1}}
     works = {
         "bank step, two blocks": repeated(our_step(training(files, 2))),
         "plain step, two blocks": repeated(plain_step(files, 2)),
         "consensus step": repeated(our_step(training(files, 2, ffn=ffn))),
+        "consensus step, fitted": repeated(our_step(training(files, 2, ffn=fitted))),
     }
-    measure_in_turns(works, warmed=works, profiled=("bank step, two blocks", "consensus step"))
+    measure_in_turns(works, warmed=works, profiled=works.keys() - {"plain step, two blocks"})

@@ -6,7 +6,6 @@ method: {name: simgcd, entropy_weight: 4, hidden_width: 512}
 ffn:
   name: consensus
   primitives: {epochs: 30, batch_size: 16, lr: 0.002}
-  fit: {steps: 100, batch_size: 16}
 training: {epochs: 4, batch_size: 32, views: 2, lr: 0.005, backbone_lr_scale: 0.1}
 seeds: [0]
 grid:

@@ -129,13 +129,14 @@ def quick_settings(variant):
     return {name: QUICK[name] for name in QUICK if name in registry.get("ffn", variant).Params.model_fields}
 
 
+@pytest.mark.parametrize("init", ["beside", "fitted"])
 @pytest.mark.parametrize("variant", VARIANTS[1:])
-def test_one_call_gives_a_timm_vit_the_benchmarks_network(variant):
+def test_one_call_gives_a_timm_vit_the_benchmarks_network(variant, init):
     model, pixels = vit(), torch.randn(6, 3, 16, 16)
     quick = quick_settings(variant)
-    added = add_consensus(model, pixels, variant, **quick)
+    added = add_consensus(model, pixels, variant, init=init, **quick)
     scramble(added.blocks, 0.05)
-    encoder = tiny_encoder(backbone="tiny-reg", ffn=variant)
+    encoder = tiny_encoder(backbone="tiny-reg", ffn=variant, ffn__init=init)
     state = {
         name.replace(".0.gamma", ".gamma") if name.count(".") == 3 else name: value
         for name, value in added.blocks.state_dict().items()

@@ -78,7 +78,7 @@ def test_uniform_masks_are_recorded_and_flagged(out):
 
 
 def test_one_block_warns_and_trains_no_primitives(out):
-    plan = gcdbench.plan(tiny_config(ffn="consensus", backbone__trained_blocks=1), out)
+    plan = gcdbench.plan(tiny_config(ffn="consensus", ffn__init="fitted", backbone__trained_blocks=1), out)
     assert "K only counts units" in plan.warnings[0]
     assert {task.kind for task in plan.tasks} == {"bank", "fit", "training"}
     assert not gcdbench.plan(tiny_config(ffn="consensus"), out).warnings

@@ -72,7 +72,7 @@ def test_a_view_depends_on_its_image_and_not_on_the_others(out):
 
 def test_banks_and_primitives_are_shared_by_seeds_variants_and_splits(out):
     grid = {"ffn": ["standard", "consensus", "consensus-no-scheduler"], "dataset.split_seed": [0, 1]}
-    plan = gcdbench.plan(tiny_config(ffn="consensus", seeds=[0, 1], grid=grid), out)
+    plan = gcdbench.plan(tiny_config(ffn="consensus", ffn__init="fitted", seeds=[0, 1], grid=grid), out)
     assert [task.kind for task in plan.tasks] == ["bank"] * 4 + ["primitives", "fit", "fit"] + [
         "training"
     ] * 12

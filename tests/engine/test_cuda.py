@@ -16,8 +16,10 @@ from support import METHODS, VARIANTS, blobs, build, tiny_config, tiny_trainer
 
 pytestmark = pytest.mark.cuda
 every_method_and_variant = pytest.mark.parametrize(
-    ("method", "ffn"),
-    [*((name, "standard") for name in METHODS), *(("simgcd", name) for name in VARIANTS[1:])],
+    "changes",
+    [{"method": name} for name in METHODS]
+    + [{"ffn": name, "ffn__init": init} for name in VARIANTS[1:] for init in ("beside", "fitted")],
+    ids=lambda changes: "-".join(changes.values()),
 )
 
 
@@ -47,11 +49,11 @@ def test_every_addon_runs(addon, out):
 
 
 @every_method_and_variant
-def test_a_steps_loss_and_gradients_equal_the_cpus(method, ffn, out, monkeypatch):
+def test_a_steps_loss_and_gradients_equal_the_cpus(changes, out, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
     def first_step():
-        trainer = tiny_trainer(out, method=method, ffn=ffn)
+        trainer = tiny_trainer(out, **changes)
         trainer.before_epoch(0)
         gradients = {}
         for name, weight in trainer.model.trained_weights().items():
@@ -69,8 +71,8 @@ def test_a_steps_loss_and_gradients_equal_the_cpus(method, ffn, out, monkeypatch
 
 @every_method_and_variant
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_a_step_never_waits_for_the_gpu(method, ffn, out):
-    trainer = tiny_trainer(out, method=method, ffn=ffn, training__precision="bf16")
+def test_a_step_never_waits_for_the_gpu(changes, out):
+    trainer = tiny_trainer(out, training__precision="bf16", **changes)
     trainer.before_epoch(0)
     trainer.step(next(trainer.batches(0)))  # uploads the bank
     torch.cuda.set_sync_debug_mode("error")
