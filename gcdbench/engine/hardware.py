@@ -15,7 +15,6 @@ import torch
 from joblib import cpu_count
 from torch import Tensor
 
-from gcdbench.components.sharing import gpu_shared
 from gcdbench.config.spec import Precision
 from gcdbench.core.keys import stream_seed
 from gcdbench.engine import nvidia
@@ -128,8 +127,7 @@ def using(threads: int, *, gpu: float, step_bytes: float | None = None) -> Itera
     torch.set_num_threads(threads)
     _gpu_share, _step_bytes = gpu, step_bytes
     try:
-        with gpu_shared(0 < gpu < 1):
-            yield
+        yield
     finally:
         torch.set_num_threads(threads_before)
         _gpu_share, _step_bytes = before

@@ -83,16 +83,13 @@ def test_a_step_never_waits_for_the_gpu(changes, out):
     assert loss.isfinite()
 
 
-@pytest.mark.parametrize("share", [1, 0.5])
 @pytest.mark.parametrize("name", ["kmeans", "ss-kmeans", "balanced-ss-kmeans", "mean-shift-ward"])
-def test_an_evaluator_finds_the_cpus_clusters(name, share):
+def test_an_evaluator_finds_the_cpus_clusters(name):
     rows, labels, _ = blobs(600, spread=0.25)
     assign = build("evaluator", name).assign
-    with hardware.using(1, gpu=share):
-        on_cpu, on_gpu = (
-            assign(F.normalize(rows).to(at), labels.to(at), 6, np.random.default_rng(0))
-            for at in ("cpu", "cuda")
-        )
+    on_cpu, on_gpu = (
+        assign(F.normalize(rows).to(at), labels.to(at), 6, np.random.default_rng(0)) for at in ("cpu", "cuda")
+    )
     assert on_gpu.is_cuda
     assert adjusted_rand_score(on_cpu, on_gpu.cpu()) == 1
 

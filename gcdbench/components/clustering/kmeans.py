@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcdbench.components.sharing import suits_the_cpu
-
 _ROWS_AT_ONCE = 2048
 _TOLERANCE = 1e-4
 """scikit-learn's default tolerance, which is relative to the mean variance of the coordinates."""
@@ -28,10 +26,6 @@ class Clustering(NamedTuple):
     centres: Tensor
     inertia: float
 
-    def to(self, device: torch.device) -> "Clustering":
-        """Return the same clustering on another device."""
-        return Clustering(self.assignments.to(device), self.centres.to(device), self.inertia)
-
 
 def kmeans(points: Tensor, clusters: int, seed: int, restarts: int = 10, iterations: int = 300) -> Clustering:
     """Run scikit-learn's k-means, or an equivalent in torch if the points are on a GPU.
@@ -46,8 +40,6 @@ def kmeans(points: Tensor, clusters: int, seed: int, restarts: int = 10, iterati
     Returns:
         The result with the lowest inertia.
     """
-    if suits_the_cpu(points):
-        return kmeans(points.cpu(), clusters, seed, restarts, iterations).to(points.device)
     if points.is_cuda:
         return device_kmeans(points, clusters, seed, restarts, iterations)
     from sklearn.cluster import KMeans

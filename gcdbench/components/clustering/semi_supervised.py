@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from gcdbench.components.clustering.kmeans import Clustering, cluster_means, nearest_centre, squared_norms
-from gcdbench.components.sharing import suits_the_cpu
 
 TOLERANCE = 1e-4
 
@@ -37,8 +36,6 @@ def best_of(
     Returns:
         The iteration with the lowest inertia, and the earliest one on a tie.
     """
-    if suits_the_cpu(points):
-        return best_of(attempt, points.cpu(), labels.cpu(), clusters, random, restarts).to(points.device)
     starts = (seed_centres(points, labels, clusters, random) for _ in range(restarts))
     results = (result for centres in starts for result in attempt(points, labels, centres))
     return min(results, key=lambda result: result.inertia)

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from gcdbench.components.clustering.kmeans import row_minima, squared_norms
-from gcdbench.components.sharing import suits_the_cpu
 
 _CPU_TILE, _GPU_TILE = 768, 8192
 """Merge costs are computed in square tiles of this size. On a CPU, a tile fits in the cache."""
@@ -41,8 +40,6 @@ def ward_tree(points: Tensor) -> Tree:
     Each round merges every pair of clusters that are each other's nearest neighbour. That gives the same
     tree as merging the cheapest pair one at a time.
     """
-    if suits_the_cpu(points):
-        return Tree(ward_tree(points.cpu()).merges.to(points.device))
     # Duplicate points are merged first, because their ties would allow only one merge in each round.
     centroids, copy_of, counts = points.unique(dim=0, return_inverse=True, return_counts=True)
     rows = torch.arange(len(points), device=points.device)
