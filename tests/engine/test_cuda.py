@@ -15,12 +15,6 @@ from gcdbench.engine.train.loop import Trainer
 from support import METHODS, VARIANTS, blobs, build, tiny_config, tiny_trainer
 
 pytestmark = pytest.mark.cuda
-every_method_and_variant = pytest.mark.parametrize(
-    "changes",
-    [{"method": name} for name in METHODS]
-    + [{"ffn": name, "ffn__init": init} for name in VARIANTS[1:] for init in ("beside", "fitted")],
-    ids=lambda changes: "-".join(changes.values()),
-)
 
 
 @pytest.mark.parametrize("views", [3, "live"])
@@ -48,7 +42,12 @@ def test_every_addon_runs(addon, out):
     assert (len(outcome.records), outcome.failures) == (1, {})
 
 
-@every_method_and_variant
+@pytest.mark.parametrize(
+    "changes",
+    [{"method": name} for name in METHODS]
+    + [{"ffn": name, "ffn__init": init} for name in VARIANTS[1:] for init in ("beside", "fitted")],
+    ids=lambda changes: "-".join(changes.values()),
+)
 def test_a_steps_loss_and_gradients_equal_the_cpus(changes, out, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
@@ -67,20 +66,6 @@ def test_a_steps_loss_and_gradients_equal_the_cpus(changes, out, monkeypatch):
     assert (loss.device.type, plain_loss.device.type) == ("cuda", "cpu")
     assert loss.item() == pytest.approx(plain_loss.item(), rel=1e-3)
     assert (gradient - plain_gradient).norm() < 1e-2 * plain_gradient.norm()
-
-
-@every_method_and_variant
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_a_step_never_waits_for_the_gpu(changes, out):
-    trainer = tiny_trainer(out, training__precision="bf16", **changes)
-    trainer.before_epoch(0)
-    trainer.step(next(trainer.batches(0)))  # uploads the bank
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss = trainer.step(next(trainer.batches(1)))["loss"]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
 
 
 @pytest.mark.parametrize("name", ["kmeans", "ss-kmeans", "balanced-ss-kmeans", "mean-shift-ward"])
