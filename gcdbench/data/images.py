@@ -43,6 +43,22 @@ class _Inspection(NamedTuple):
     is_16_bit: bool = False
 
 
+class HashedFile(NamedTuple):
+    digest: str
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+hashed_files: dict[str, HashedFile] = {}
+"""The hashed image files whose header is sound, by path. Ray's trials start with those of the command."""
+
+
+def _known_digest(version: FileVersion) -> str | None:
+    entry = hashed_files.get(str(version[0]))
+    return entry.digest if entry and entry[1:] == version[1:] else None
+
+
 @dataclass(frozen=True, eq=False)
 class Picture:
     """One image of a dataset. It is decoded only when it is needed.
@@ -88,10 +104,14 @@ class Picture:
         """
         if not isinstance(self.source, Path):
             return hashlib.sha256(str(self.source.shape).encode() + self.source.tobytes()).hexdigest()
-        digest, version = file_digest(self.source), file_version(self.source)
+        if known := _known_digest(version := file_version(self.source)):
+            return known
+        digest, header = file_digest(self.source), _inspect(version, False)
         # Results that were cached when every 16-bit file was scaled alike must not be reused for these.
-        if _inspect(version, False).is_16_bit and _is_rescaled(version):
-            return hashlib.sha256(f"{digest} rescaled".encode()).hexdigest()
+        if header.is_16_bit and _is_rescaled(version):
+            digest = hashlib.sha256(f"{digest} rescaled".encode()).hexdigest()
+        if not header.fault:
+            hashed_files[str(self.source)] = HashedFile(digest, *version[1:])
         return digest
 
     def fault(self, *, decode: bool) -> str | None:
@@ -107,7 +127,8 @@ class Picture:
             if not isinstance(self.source, Path):
                 _check_size(self.source.shape[1], self.source.shape[0])
                 return None
-            return _inspect(file_version(self.source), decode).fault
+            version = file_version(self.source)
+            return _inspect(version, decode).fault if decode or not _known_digest(version) else None
         except (OSError, ValueError, _UnusableError, Image.DecompressionBombError) as error:
             return _explain(error)
 

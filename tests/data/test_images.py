@@ -22,6 +22,15 @@ def pixels_of(content, name="a.JPEG", side=None):
     return np.asarray(picture.open(side))
 
 
+def test_a_file_that_is_damaged_after_it_was_hashed_is_hashed_and_checked_again():
+    picture = Picture("a", write("a.png", encoded(noise(0))).absolute())
+    sound = picture.digest()
+    assert picture.fault(decode=False) is None
+    write("a.png", b"no image")
+    assert sound != picture.digest() == hashlib.sha256(b"no image").hexdigest()
+    assert "not a readable image" in picture.fault(decode=False)
+
+
 def png_claiming(width, height):
     content = encoded(noise(0))
     header = b"IHDR" + struct.pack(">II", width, height) + content[24:29]

@@ -18,6 +18,7 @@ from gcdbench.api.watcher import Watcher
 from gcdbench.engine import hardware
 from gcdbench.grid.ray.launch import private_environment, private_home, trial_environment
 from support import ROOT
+from trees import encoded, noise, write
 
 CONFIG = {
     "dataset": {"name": "digits", "images_per_class": 4},
@@ -191,6 +192,42 @@ def test_a_run_that_exits_or_kills_its_process_fails_alone_and_callbacks_see_it_
     assert tracker.losses == [[2, entry["epoch"] + 1, entry["loss"]] for entry in record.history]
     assert any("faulty/all" in path.read_text() for path in out.glob("tune/*/*/*/result.json"))
     assert (tracker.scores, tracker.place) == ([record.scores.all], [str(Path.cwd()), str(Path.home())])
+
+
+HASH_SPY = """\
+import hashlib, os
+from gcdbench.extend import SimGCD, register
+
+if os.getpid() != {command}:
+    def spy(file, *arguments, hash_file=hashlib.file_digest):
+        with open({log!r}, "a") as log:
+            print(file.name, file=log)
+        return hash_file(file, *arguments)
+
+    hashlib.file_digest = spy
+
+@register("method", "spied")
+class Spied(SimGCD):
+    pass
+"""
+
+
+@pytest.mark.slow
+def test_a_trial_hashes_no_image_that_the_command_has_hashed(out, tmp_path):
+    for number in range(16):
+        write(f"photos/{number % 4}/{number}.png", encoded(noise(number)))
+    log = tmp_path / "hashed.txt"
+    Path("spy.py").write_text(HASH_SPY.format(command=os.getpid(), log=str(log)))
+    config = {
+        "dataset": {"name": "folder", "root": "photos"},
+        "backbone": {"name": "dinov2-vits14", "image_size": 28},
+        "method": {"name": "spied", "hidden_width": 32},
+        "training": {"epochs": 1, "batch_size": 8},
+    }
+    assert len(gcdbench.run_grid(config, out, plugins="spy.py").records) == 1
+    hashed = {Path(line).suffix for line in log.read_text().splitlines()}
+    assert ".safetensors" in hashed  # so the spy was at work
+    assert ".png" not in hashed
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ def main(place: str, folder: str, real_home: str) -> None:
     import ray
 
     from gcdbench.grid.ray import nodes, trials, tuning
+    from gcdbench.grid.ray.process import TrialProcess
     from gcdbench.grid.ray.shipping import Shipment
 
     try:
@@ -61,12 +62,7 @@ def main(place: str, folder: str, real_home: str) -> None:
             else:
                 reply(answer=nodes.load(request["nodes"], Shipment.model_validate(request["plugins"])))
         callbacks = carried.unpack(request["callbacks"])
-        setting = (
-            request["environment"],
-            Shipment.model_validate(request["plugins"]),
-            request["storage"],
-            callbacks,
-        )
+        setting = TrialProcess.model_validate(request["process"]), request["storage"], callbacks
         if request["do"] == "execute":
             tasks = [Task.model_validate(task) for task in request["tasks"]]
             trials.tune_tasks(tasks, *setting, lambda event: reply(event=event.model_dump()))

@@ -20,13 +20,8 @@ from gcdbench.core.files import cache_folder
 from gcdbench.engine.resources import Node, TrialSize
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.ray import callbacks as carried
-from gcdbench.grid.ray.launch import (
-    cluster_environment,
-    end_session,
-    private_environment,
-    private_home,
-    trial_environment,
-)
+from gcdbench.grid.ray.launch import cluster_environment, end_session, private_environment, private_home
+from gcdbench.grid.ray.process import TrialProcess
 from gcdbench.grid.ray.shipping import Shipment
 from gcdbench.grid.search import SearchJob
 from gcdbench.grid.tasks import Emit, Event
@@ -116,9 +111,8 @@ class Session:
                 storage = Path(stack.enter_context(shared))
             request = request | {
                 "callbacks": carried.pack(callbacks),
-                "plugins": plugins.model_dump(),
+                "process": TrialProcess.like_this_one(plugins, local=not self._address).model_dump(),
                 "storage": str(storage),
-                "environment": trial_environment(local=not self._address),
             }
             for reply in self._replies(request):
                 if "answer" in reply:

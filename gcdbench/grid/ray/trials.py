@@ -1,7 +1,5 @@
 """Runs tasks as Ray Tune trials. Ray only places them: the stored records say what is done."""
 
-import os
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -13,10 +11,9 @@ from ray import tune
 
 from gcdbench.core.errors import TrainingError
 from gcdbench.core.settings import flatten
-from gcdbench.core.startup import collect_garbage_rarely
 from gcdbench.engine.resources import TrialSize
 from gcdbench.grid import logs
-from gcdbench.grid.ray.shipping import Shipment
+from gcdbench.grid.ray.process import TrialProcess
 from gcdbench.grid.tasks import Emit, Event, Schedule, Task
 from gcdbench.store.records import OutputFolder
 
@@ -28,17 +25,14 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 
 def tune_tasks(
     tasks: Sequence[Task],
-    environment: Mapping[str, str],
-    plugins: Shipment,
+    process: TrialProcess,
     storage: str,
     callbacks: Sequence[tune.Callback],
     emit: Emit,
 ) -> None:
     """Runs one trial for each attempt at a task, until the schedule is empty."""
     size, by_key = tasks[0].size, {task.key: task for task in tasks}
-    trial = tune.with_parameters(
-        _trial, tasks=by_key, environment=environment, plugins=plugins, tracked=bool(callbacks)
-    )
+    trial = tune.with_parameters(_trial, tasks=by_key, process=process, tracked=bool(callbacks))
     searcher = _ReadyTasks(Schedule(tasks), emit)
     tune.Tuner(
         with_size(trial, size),
@@ -65,22 +59,8 @@ def with_size(trial: Any, size: TrialSize) -> Any:
     return tune.with_resources(trial, {"cpu": size.cpus, "gpu": size.gpus, "memory": int(memory)})
 
 
-def prepare_process(environment: Mapping[str, str], plugins: Shipment) -> None:
-    """Sets up a trial's process. It must come before torch is imported."""
-    os.environ.update(environment)
-    collect_garbage_rarely()
-    plugins.unpack()
-    sys.breakpointhook = _refuse_breakpoint
-
-
-def _trial(
-    config: dict[str, Any],
-    tasks: Mapping[str, Task],
-    environment: Mapping[str, str],
-    plugins: Shipment,
-    tracked: bool,
-) -> None:
-    prepare_process(environment, plugins)
+def _trial(config: dict[str, Any], tasks: Mapping[str, Task], process: TrialProcess, tracked: bool) -> None:
+    process.prepare()
     from gcdbench.grid.worker import execute
 
     last_report, step, stage = -_SECONDS_BETWEEN_REPORTS, 0, ""
@@ -116,11 +96,6 @@ def splits_of_this_process() -> "Splits":
     from gcdbench.engine.stages.chain import Splits
 
     return Splits(latest_only=True)
-
-
-def _refuse_breakpoint(*arguments: Any, **options: Any) -> None:
-    """Ray's own hook would open a port, and wait there unseen for a debugger."""
-    raise TrainingError("It called breakpoint(), but a Ray trial has no terminal. Use `gcdbench run`.")
 
 
 class _ReadyTasks(tune.search.Searcher):

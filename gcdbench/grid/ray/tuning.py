@@ -1,6 +1,6 @@
 """Runs one row's search with Tune's own search space, searchers and schedulers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray import tune
@@ -10,8 +10,8 @@ from ray.tune.search import BasicVariantGenerator, Searcher
 from gcdbench.core.errors import InputError, TrainingError
 from gcdbench.core.keys import stream_seed
 from gcdbench.engine.resources import TrialSize
-from gcdbench.grid.ray.shipping import Shipment
-from gcdbench.grid.ray.trials import prepare_process, splits_of_this_process, with_size
+from gcdbench.grid.ray.process import TrialProcess
+from gcdbench.grid.ray.trials import splits_of_this_process, with_size
 from gcdbench.grid.search import PARTS, SearchJob
 from gcdbench.store.records import SearchTrial
 
@@ -21,8 +21,7 @@ Record = Callable[[int, SearchTrial], None]
 def tune_search(
     job: SearchJob,
     size: TrialSize,
-    environment: Mapping[str, str],
-    plugins: Shipment,
+    process: TrialProcess,
     storage: str,
     callbacks: Sequence[tune.Callback],
     record: Record,
@@ -35,7 +34,7 @@ def tune_search(
     scheduler, searcher = job.scheduler, _searcher(job)
     if scheduler is None and job.search.scheduler == "asha":
         scheduler = ASHAScheduler(time_attr="ninths_trained", max_t=PARTS, grace_period=1, reduction_factor=3)
-    trial = tune.with_parameters(_trial, job=job, environment=environment, plugins=plugins)
+    trial = tune.with_parameters(_trial, job=job, process=process)
     results = tune.Tuner(
         with_size(trial, size),
         param_space=space,
@@ -77,8 +76,8 @@ class _Stopped(BaseException):
     """Ends a trial that the scheduler has stopped. Tune's own `SystemExit` would pass for a component's."""
 
 
-def _trial(config: dict[str, Any], job: SearchJob, environment: Mapping[str, str], plugins: Shipment) -> None:
-    prepare_process(environment, plugins)
+def _trial(config: dict[str, Any], job: SearchJob, process: TrialProcess) -> None:
+    process.prepare()
 
     def report(result: dict[str, Any]) -> None:
         try:
