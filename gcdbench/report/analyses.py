@@ -52,8 +52,9 @@ def _picture_grid(pictures: list[Array], names: list[str]) -> tuple[Figure, Any]
     side = COLUMN_WIDTH / max(len(pictures), 4)
     height = side * (1 + len(names)) + _TITLE_HEIGHT * len(names)
     figure, axes = panels(1 + len(names), len(pictures), height)
-    # An automatic layout would widen the first column to fit a long title.
-    figure.set_layout_engine("none")
+    # An automatic layout would widen the first column to fit a long title. After "none", in place of None,
+    # matplotlib would still ignore the margins below.
+    figure.set_layout_engine(None)
     figure.subplots_adjust(0, 0, 1, 1, wspace=0.03, hspace=_TITLE_HEIGHT / side)
     for row, name in zip(axes, ["", *names], strict=True):
         for ax, picture in zip(row, pictures, strict=True):

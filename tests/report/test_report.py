@@ -33,6 +33,7 @@ def page_of(out):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*layout")  # matplotlib only warns when it ignores a figure's layout
 def test_a_grids_report_has_every_figure_its_failure_and_each_rows_spec(out, cli):
     grid = [
         {"ffn": ["standard"]},
