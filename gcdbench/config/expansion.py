@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gcdbench.config.axes import MAX_RUNS, Product, paths_in
 from gcdbench.config.paths import Assignments, has_setting, kind_of, nest, owners, prefix_of
 from gcdbench.config.recipes import with_recipes
-from gcdbench.config.spec import RunSpec
+from gcdbench.config.spec import RunSpec, spec_key
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, suggest
 from gcdbench.core.registry import KINDS
@@ -28,7 +28,7 @@ class Point(NamedTuple):
 class Expansion(NamedTuple):
     points: list[Point]
     notes: list[str]
-    """Sentences about defaults that the config as a whole has changed."""
+    """Sentences about defaults that the config as a whole has changed, and axes that change nothing."""
 
 
 def expand(
@@ -65,7 +65,32 @@ def expand(
         spec.estimator != spec.recipe_for("estimator") for spec in specs
     ):
         raise InputError("estimator: no run estimates the class count. Add `num_classes: estimate`.")
+    notes += [
+        f"grid: every value of {axis} gives the same runs, so each is made only once. Remove this axis, or "
+        "choose the settings under which it applies. `gcdbench list KIND` describes a component's settings."
+        for axis in _axes_without_effect(products, specs)
+    ]
     return Expansion(resolved, notes)
+
+
+def _axes_without_effect(products: Sequence[Product], specs: Sequence[RunSpec]) -> list[str]:
+    """Finds the axes that change no run, such as `ffn.fit.steps` where no row has `init: fitted`.
+
+    Args:
+        products: The grid's products.
+        specs: One run of each point, in the order in which `expand` makes them.
+    """
+    keys, has_effect = map(spec_key, specs), dict[str, bool]()
+    for product in products:
+        choices = itertools.product(*(range(len(values)) for values in product.values()))
+        key_at = {choice: next(keys) for choice in choices}
+        for place, (axis, values) in enumerate(product.items()):
+            if all(value == values[0] for value in values):  # one value, or an axis that --set has emptied
+                continue
+            has_effect[axis] = has_effect.get(axis) or any(
+                key != key_at[*choice[:place], 0, *choice[place + 1 :]] for choice, key in key_at.items()
+            )
+    return [axis for axis, found in has_effect.items() if not found]
 
 
 def _require_few_runs(products: Sequence[Product], seeds: Sequence[Any]) -> None:

@@ -64,6 +64,25 @@ def test_a_config_with_masks_trains_two_blocks_in_every_row_and_says_so():
     assert blocks(dataset={"name": "cars", "root": "cars"})[0] == [0, 2, 2, 3, 3]  # SelEx's recipe has three
 
 
+@pytest.mark.parametrize(
+    ("grid", "overrides", "without_effect"),
+    [
+        ({"ffn.K": [2, 4], "ffn.fit.steps": [10, 20], "seeds": [0, 1]}, [], ["ffn.fit.steps"]),
+        ({"ffn.fit.steps": [10, 20]}, ["ffn.init=fitted"], []),
+        ({"ffn.fit.steps": [10, 20], "ffn.init": ["beside", "fitted"]}, [], []),
+        ({"ffn.beside_width": [0.1, 0.2], "ffn.init": "fitted"}, [], ["ffn.beside_width"]),
+        ({"training.bank_seed": [0, 1]}, [], ["training.bank_seed"]),
+        ({"training.lr": [0.1, 0.2]}, ["method=frozen"], ["training.lr"]),
+        ({"training.lr": [0.1, 0.2]}, ["training.lr=0.3"], []),
+        ([{"method": "frozen"}, {"method": "gcd"}, {"method": "frozen"}], ["grid.training.lr=[1, 2]"], []),
+    ],
+)
+def test_an_axis_that_changes_no_run_is_named(grid, overrides, without_effect):
+    config = BASE | {"ffn": "consensus", "backbone.trained_blocks": 2, "grid": grid}
+    notes = GridSpec.load(config, overrides).notes()
+    assert [note.partition(" gives the same runs")[0].split()[-1] for note in notes] == without_effect
+
+
 def test_a_baseline_is_validated_and_given_as_the_commands_options():
     grid = {"method": ["simgcd", "gcd"], "ffn": ["standard", "consensus"]}
     config = BASE | {"backbone.trained_blocks": 2, "grid": grid}
