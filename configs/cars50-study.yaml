@@ -1,6 +1,7 @@
 # ConGCD's ablations on Cars-50. Every row chooses its blocks' learning rate on the labelled images alone.
 format: 1
 extends: cars50
+ffn: {lr_reference_units: 10}    # the default, since these rows differ in their number of units
 select: {over: [training.backbone_lr_scale], seeds: [0, 1], epochs_scale: 2}
 grid:
   - ffn.name: [standard, moe, consensus, consensus-no-dominant, consensus-no-contextual, consensus-no-scheduler]

@@ -54,7 +54,10 @@ _SYMBOLS = {
 }
 _SET_BY_INIT = tuple(
     f"ffn.{name}"
-    for name in ("rank", "schedule", "gate_limit", "unit_lr_scale", "gate_lr_scale", "beside_width", "fit")
+    for name in (
+        *("rank", "schedule", "gate_limit", "beside_width", "fit"),
+        *("unit_lr_scale", "gate_lr_scale", "lr_reference_units"),
+    )
 )
 """`ffn.init` sets their defaults, so a label names them only where they differ under one `init`."""
 _IN_EVERY_LABEL = ("method.name", "method.imported", "ffn.name", "addons", "extends")

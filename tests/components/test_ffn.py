@@ -273,6 +273,46 @@ def test_an_ablation_loses_just_the_settings_of_its_part(name, lost):
     assert ablated == whole - lost
 
 
+def first_step(name, mlp, z, **settings):
+    """How far one step of SGD lowers a linear loss, with the pretrained weights held still."""
+    ffn = build(name, mlp, beside_width=1.0, **settings)
+    with torch.no_grad():  # equal units, so that only their number differs
+        ffn.units.w1.copy_(mlp.fc1.weight.repeat(len(ffn.units.widths), 1))
+    masks = z.new_ones(len(z), PATCHES, settings.get("K", 3))
+    before = apply(ffn, z, masks).tokens.sum()
+    before.backward()
+    with torch.no_grad():
+        for weight, scale in ffn.lr_scales(backbone=0.0, ffn=0.0).items():
+            weight -= 1e-4 * scale * weight.grad
+        return (before - apply(ffn, z, masks).tokens.sum()).item()
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("moe", "K"), ("consensus-no-dominant", "M"), ("consensus-no-contextual", "K")]
+)
+def test_a_step_moves_the_output_equally_far_with_few_units_and_with_many(name, count, mlp, z):
+    def steps(**settings):
+        others = 2 if name == "moe" else 0
+        return [first_step(name, mlp, z, **{count: units - others}, **settings) for units in (4, 10, 20)]
+
+    four, ten, twenty = steps()
+    assert ten > 0
+    assert [four, twenty] == pytest.approx([ten, ten])
+    assert steps(lr_reference_units=None) == [pytest.approx(2.5 * ten), ten, pytest.approx(ten / 2)]
+
+
+def test_the_gates_rate_grows_with_the_units_too_and_only_beside_the_pretrained_ffn(mlp):
+    def scales(**settings):
+        ffn = build("consensus", mlp, K=3, M=2, **settings)
+        found = ffn.lr_scales(backbone=0.1, ffn=0.01)
+        return found[ffn.units.w2], found[ffn.gate.weight], "lr_reference_units" in ffn.params.identity()
+
+    assert scales() == (0.5, 0.5, True)
+    assert scales(unit_lr_scale="backbone", gate_lr_scale=3) == (0.1, 1.5, True)
+    assert scales(unit_lr_scale="backbone", gate_lr_scale="ffn") == (0.1, 0.01, False)
+    assert scales(init="fitted", unit_lr_scale=2, gate_lr_scale=3) == (2, 3, False)
+
+
 @pytest.mark.parametrize(
     ("name", "units"), [("consensus-no-dominant", slice(3, 5)), ("consensus-no-contextual", slice(0, 3))]
 )

@@ -66,6 +66,12 @@ class UnitParams(FFNParams):
         description="Multiplies training.lr for the units. `backbone` stands for training.backbone_lr_scale, "
         "and `ffn` for training.ffn_lr_scale.",
     )
+    lr_reference_units: Annotated[int | None, AddedLater(None)] = Field(
+        10,
+        ge=1,
+        description="Under `beside`, a number in `unit_lr_scale` or `gate_lr_scale` holds for this many "
+        "units, and grows in proportion to their count. With null it holds for any count.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -79,6 +85,9 @@ class UnitParams(FFNParams):
         """Leaves out the settings of a start that is not chosen, as far as released keys allow."""
         values = super().identity()
         del values["beside_width" if self.init == "fitted" else "fit"]
+        scales = (values.get(name, "ffn") for name in ("unit_lr_scale", "gate_lr_scale"))
+        if self.init != "beside" or all(isinstance(scale, str) for scale in scales):
+            values.pop("lr_reference_units", None)
         return values
 
 
@@ -206,8 +215,13 @@ class GatedUnitsFFN(FFN):
         return True
 
     def lr_scales(self, backbone: float, ffn: float) -> Mapping[Tensor, float]:
+        # Each of U units has a gate near 1/U in its output and again in its gradient, so a step moves their
+        # sum by U / U². Unless the rate grows with U, fewer units learn faster, and two of them diverge.
+        reference = self.params.lr_reference_units if self.params.init == "beside" else None
+        growth = len(self.units.widths) / reference if reference else 1
+
         def number(scale: float | str) -> float:
-            return {"backbone": backbone, "ffn": ffn}[scale] if isinstance(scale, str) else scale
+            return {"backbone": backbone, "ffn": ffn}[scale] if isinstance(scale, str) else scale * growth
 
         scales: dict[Tensor, float] = dict.fromkeys(
             self.units.parameters(recurse=False), number(self.params.unit_lr_scale)
