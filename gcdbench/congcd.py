@@ -68,7 +68,8 @@ def add_consensus(
             a state dict next.
         variant: `consensus`, one of its ablations, or `moe`.
         **settings: The settings of `ffn` in a config, such as `K=4`. Here `init` is `fitted` by default.
-            Give `init="beside"` for a config's default, and train those units at the heads' learning rate.
+            Give `init="beside"` for a config's default, and train those units at the heads' learning rate,
+            times a tenth of their number.
 
     Returns:
         The module that now stands in for the last blocks, `vit.blocks[-1]`.
