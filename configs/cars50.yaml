@@ -10,7 +10,9 @@ method: simgcd
 evaluator: {name: balanced-ss-kmeans, restarts: 10}    # the ConGCD paper's, for every row
 ffn:
   primitives: {epochs: 40, batch_size: 32, lr: 0.001}
-  lr_reference_units: null    # With these ten units it equals the default, and keeps the stored runs' hashes.
+  # With these ten units, null equals the default and keeps the stored runs' hashes.
+  # Set it back to 10 before you change K or M, or run an ablation that drops units.
+  lr_reference_units: null
 training: {epochs: 5, batch_size: 32, views: 4, precision: float32, backbone_lr_scale: 0.003}
 seeds: [0, 1, 2, 3, 4]
 grid:
