@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from gcdbench.components.ffn.base import MOST_UNITS, Context, FFNOutput
-from gcdbench.components.ffn.units import Gate, GatedUnitsFFN, GateParams, Units
+from gcdbench.components.ffn.units import Gate, GatedUnitsFFN, GateParams, LrScale, UnitParams, Units
 from gcdbench.core.registry import register
 from gcdbench.core.settings import problem
 
@@ -27,6 +27,9 @@ class MixtureOfExperts(GatedUnitsFFN):
             None, ge=1, description="Number of units that a token uses. By default it uses all of them."
         )
         balance_weight: float = Field(0.01, ge=0, description="With `top_k`, the weight of the balance loss.")
+        # These units see their whole input, where those of `consensus` see a part. At the same rate a step
+        # would move the output further, and some runs diverge.
+        unit_lr_scale: LrScale = Field(0.3, description=UnitParams.model_fields["unit_lr_scale"].description)
 
         @model_validator(mode="after")
         def _enough_units(self) -> Self:
