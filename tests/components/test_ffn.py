@@ -301,6 +301,14 @@ def test_a_step_moves_the_output_equally_far_with_few_units_and_with_many(name, 
     assert steps(lr_reference_units=None) == [pytest.approx(2.5 * ten), ten, pytest.approx(ten / 2)]
 
 
+@pytest.mark.parametrize("top_k", [None, 1, 2, 5])
+def test_a_step_moves_a_mixture_of_experts_no_further_than_consensus(top_k, mlp, z):
+    consensus = first_step("consensus", mlp, z, K=8)
+    assert 0 < first_step("moe", mlp, z, K=8, top_k=top_k) < consensus
+    undamped = first_step("moe", mlp, z, K=8, top_k=top_k, unit_lr_scale=1, lr_reference_units=None)
+    assert undamped > consensus
+
+
 def test_the_gates_rate_grows_with_the_units_too_and_only_beside_the_pretrained_ffn(mlp):
     def scales(**settings):
         ffn = build("consensus", mlp, K=3, M=2, **settings)

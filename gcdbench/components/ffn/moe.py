@@ -52,6 +52,9 @@ class MixtureOfExperts(GatedUnitsFFN):
         # Under equal gates, a dense mixture of slices is the pretrained FFN already.
         return params.top_k is not None
 
+    def _units_for_a_token(self) -> int:
+        return self.params.top_k or super()._units_for_a_token()
+
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         gates, loss = self.gate(z), None
         if top_k := self.params.top_k:

@@ -70,7 +70,7 @@ class UnitParams(FFNParams):
         10,
         ge=1,
         description="Under `beside`, a number in `unit_lr_scale` or `gate_lr_scale` holds for this many "
-        "units, and grows in proportion to their count. With null it holds for any count.",
+        "units, and grows in proportion to the count that a token uses. With null it holds for any count.",
     )
 
     @model_validator(mode="before")
@@ -214,11 +214,15 @@ class GatedUnitsFFN(FFN):
         """Whether slices of the pretrained FFN give another output than it, so that a fit has work to do."""
         return True
 
+    def _units_for_a_token(self) -> int:
+        """The number of units whose gates sum to 1."""
+        return len(self.units.widths)
+
     def lr_scales(self, backbone: float, ffn: float) -> Mapping[Tensor, float]:
         # Each of U units has a gate near 1/U in its output and again in its gradient, so a step moves their
         # sum by U / U². Unless the rate grows with U, fewer units learn faster, and two of them diverge.
         reference = self.params.lr_reference_units if self.params.init == "beside" else None
-        growth = len(self.units.widths) / reference if reference else 1
+        growth = self._units_for_a_token() / reference if reference else 1
 
         def number(scale: float | str) -> float:
             return {"backbone": backbone, "ffn": ffn}[scale] if isinstance(scale, str) else scale * growth
