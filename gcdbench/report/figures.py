@@ -101,9 +101,12 @@ def mark_choices(ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:
     if len({repr(values) for values in chosen.values() if values}) < 2:
         return
     style: dict[str, Any] = {"size": 5.5, "color": "dimgrey", "ha": "center"}
+    ground = {"facecolor": "white", "edgecolor": "none", "pad": 0.2}  # so that no line crosses the text
     for row, point in points.items():
         values = list(chosen[row].values())
         text = values[0] if len(set(values)) == 1 else " / ".join(values)
-        ax.annotate(text, point, (0, 4), textcoords="offset points", **style).set_in_layout(False)
+        ax.annotate(text, point, (0, 4), textcoords="offset points", bbox=ground, **style).set_in_layout(
+            False
+        )
     names = dict.fromkeys(" / ".join(map(symbol, values)) for values in chosen.values() if values)
     ax.figure.suptitle(wrapped(f"In grey, as validation chose: {'; '.join(names)}", 72), **style)
