@@ -105,8 +105,6 @@ def mark_choices(ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:
     for row, point in points.items():
         values = list(chosen[row].values())
         text = values[0] if len(set(values)) == 1 else " / ".join(values)
-        ax.annotate(text, point, (0, 4), textcoords="offset points", bbox=ground, **style).set_in_layout(
-            False
-        )
+        ax.annotate(text, point, (0, 4), textcoords="offset points", bbox=ground, in_layout=False, **style)
     names = dict.fromkeys(" / ".join(map(symbol, values)) for values in chosen.values() if values)
     ax.figure.suptitle(wrapped(f"In grey, as validation chose: {'; '.join(names)}", 72), **style)
