@@ -85,7 +85,7 @@ def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
 
 
 def test_a_choice_that_every_row_made_is_told_once_and_stays_out_of_labels_that_do_not_need_it():
-    table = gcdbench.leaderboard(ROOT / "leaderboards/cub50-study").query("seeds == 5")
+    table = gcdbench.leaderboard(ROOT / "tests/stored/format-2-selected").query("seeds == 5")
     display = DisplayTable(table)
     assert "select validation: best of 3" in display.shared
     (chosen,) = (column for column in display.further if column.heading == "Chosen")

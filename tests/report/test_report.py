@@ -96,7 +96,7 @@ def test_the_plots_show_the_leaderboards_numbers(out):
 
 
 def test_a_point_says_what_validation_chose_where_the_rows_chose_differently():
-    plots = Plots(Leaderboard(Runs.read([ROOT / "leaderboards/cub50-study"])))
+    plots = Plots(Leaderboard(Runs.read([ROOT / "tests/stored/format-2-selected"])))
     figures = {plot.name: plot.figure for plot in (*Sweeps(plots).axes(), *plots.differences())}
     marks = {round(text.xy[0]): text.get_text() for text in figures["axis-K"].axes[0].texts}
     assert marks == {4: "0.01", 8: "0.05", 12: "0.01"}
