@@ -7,7 +7,6 @@ grid:
   - ffn.name: [standard, moe, consensus, consensus-no-dominant, consensus-no-contextual, consensus-no-scheduler]
     training.backbone_lr_scale: &rates [0.0003, 0.001, 0.003, 0.01, 0.03]
   - {method: [frozen]}
-  - {method: [selex], ffn.name: [standard, consensus], training.backbone_lr_scale: *rates, seeds: [0, 1, 2]}
   - {ffn.name: [consensus], ffn.init: [fitted, slice], training.backbone_lr_scale: *rates, seeds: [0, 1, 2]}
   - {ffn.name: [consensus], ffn.K: [4, 12], training.backbone_lr_scale: *rates, seeds: [0, 1, 2]}
   - {ffn.name: [consensus], ffn.r: [0.25, 0.75], training.backbone_lr_scale: *rates, seeds: [0, 1, 2]}
