@@ -4,10 +4,10 @@ import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -35,6 +35,7 @@ _STYLE = {
     "savefig.dpi": 240,
     "pdf.fonttype": 42,
 }
+_NOTE_STYLE: dict[str, Any] = {"size": 5.5, "color": "dimgrey", "ha": "center"}
 
 
 class Plot(NamedTuple):
@@ -69,6 +70,25 @@ def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figu
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
+def named_rows(names: Sequence[str], columns: int, spacing: float = 0.27) -> tuple[Figure, Any]:
+    """Makes a line of panels that share their rows, with the first name at the top.
+
+    The rows lie `spacing` inches apart, or further if the longest name needs more.
+    """
+    labels = [wrapped(name, 24, most_lines=8) for name in names]
+    spacing = max(spacing, 0.04 + 0.12 * max(len(label.splitlines()) for label in labels))
+    figure, (axes,) = panels(1, columns, 0.8 + spacing * len(labels), sharey=True)
+    axes[0].set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.7))
+    return figure, axes
+
+
+def note_above(figure: Figure, text: str) -> None:
+    """Adds a note over the panels, and makes the figure taller by as much. An empty note adds nothing."""
+    if note := wrapped(text, 72, most_lines=8):
+        figure.set_figheight(figure.get_figheight() + 0.1 * len(note.splitlines()))
+        figure.suptitle(f"{figure.get_suptitle()}\n{note}".strip(), **_NOTE_STYLE)
+
+
 def legend_below(ax: Axes) -> None:
     """Puts a panel's legend under the whole figure, and makes the figure taller by as much."""
     handles, labels = ax.get_legend_handles_labels()
@@ -80,8 +100,8 @@ def legend_below(ax: Axes) -> None:
         figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
-def wrapped(text: str, width: int = 48) -> str:
-    return "\n".join(textwrap.wrap(printable(text), width, max_lines=3, placeholder=" ..."))
+def wrapped(text: str, width: int = 48, most_lines: int = 3) -> str:
+    return "\n".join(textwrap.wrap(printable(text), width, max_lines=most_lines, placeholder=" ..."))
 
 
 def cut_note(shown: Sized, whole: Sized, what: str) -> str:
@@ -100,11 +120,12 @@ def mark_choices(ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:
     }
     if len({repr(values) for values in chosen.values() if values}) < 2:
         return
-    style: dict[str, Any] = {"size": 5.5, "color": "dimgrey", "ha": "center"}
     ground = {"facecolor": "white", "edgecolor": "none", "pad": 0.2}  # so that no line crosses the text
     for row, point in points.items():
         values = list(chosen[row].values())
         text = values[0] if len(set(values)) == 1 else " / ".join(values)
-        ax.annotate(text, point, (0, 4), textcoords="offset points", bbox=ground, in_layout=False, **style)
+        ax.annotate(
+            text, point, (0, 4), textcoords="offset points", bbox=ground, in_layout=False, **_NOTE_STYLE
+        )
     names = dict.fromkeys(" / ".join(map(symbol, values)) for values in chosen.values() if values)
-    ax.figure.suptitle(wrapped(f"In grey, as validation chose: {'; '.join(names)}", 72), **style)
+    note_above(cast(Figure, ax.figure), f"In grey, as validation chose: {'; '.join(names)}")

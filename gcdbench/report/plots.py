@@ -1,14 +1,25 @@
 """The figures that need only the records: differences, training curves and diagnostics."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gcdbench.config.labels import Label, label_rows
-from gcdbench.report.figures import Plot, cut_note, legend_below, mark_choices, panels, wrapped
+from gcdbench.config.labels import Label, label_rows, symbol
+from gcdbench.report.figures import (
+    Plot,
+    cut_note,
+    legend_below,
+    mark_choices,
+    named_rows,
+    note_above,
+    panels,
+    wrapped,
+)
 from gcdbench.results.leaderboard import Leaderboard, difference_column
 from gcdbench.results.marks import may_be_best
 from gcdbench.results.render.numbers import is_significant
@@ -38,7 +49,7 @@ class Plots:
         rows = [row for row in self.rows if self.lines[row]["delta"] is not None]
         if not (shown := rows[:_MOST_ROWS]):
             return
-        figure, (axes,) = panels(1, 3, 0.75 + 0.27 * len(shown), sharey=True)
+        figure, axes = self._named_rows(shown, 3, "delta")
         for ax, subset in zip(axes, SUBSETS, strict=True):
             for place, line in enumerate(self.lines[row] for row in shown):
                 delta, low, high = (
@@ -53,10 +64,9 @@ class Plots:
                     markerfacecolor="C0" if is_significant(line, subset) else "white",
                 )
             ax.axvline(0, color="grey", linewidth=0.6)
-            ax.set(title=subset.title(), ylim=(len(shown) - 0.5, -0.7))
+            ax.set(title=subset.title())
             ax.xaxis.set_major_locator(MaxNLocator(2))
         axes[1].set_xlabel("Δ accuracy (points)")
-        self._name_rows(axes[0], shown, "delta")
         caption = (
             "Each row's paired difference from its baseline, with its 95% interval. The intervals are not "
             "corrected for the number of rows. A filled point is significant after Holm's correction."
@@ -101,13 +111,12 @@ class Plots:
         rows = [row for row in self.rows if self.lines[row]["entropy"] is not None]
         if not (shown := rows[:_MOST_ROWS]):
             return
-        figure, (axes,) = panels(1, 2, 0.65 + 0.27 * len(shown), sharey=True)
+        figure, axes = self._named_rows(shown, 2, "entropy")
         for ax, name in zip(axes, ("entropy", "log_rank"), strict=True):
             means, deviations = self.means(shown, name)
             ax.errorbar(means, range(len(shown)), xerr=deviations, fmt="o", capsize=1.5)
-            ax.set(title=name.replace("_", " ").capitalize(), ylim=(len(shown) - 0.5, -0.7))
+            ax.set(title=name.replace("_", " ").capitalize())
             ax.xaxis.set_major_locator(MaxNLocator(3))
-        self._name_rows(axes[0], shown, "entropy")
         caption = (
             "The von Neumann entropy of the unit-length features, and the logarithm of the number of "
             "eigenvalues that hold 99% of their sum, as in Figure 4 of the ConGCD paper."
@@ -151,9 +160,28 @@ class Plots:
     def history(self, record: RunRecord) -> list[dict[str, Any]]:
         return RunRecord.read(self.board.runs.folders[record.hash] / "record.json").history
 
-    def _name_rows(self, ax: Axes, rows: list[Row], column: str) -> None:
-        ax.set_yticks(range(len(rows)), [wrapped(self.name(row), 24) for row in rows])
-        mark_choices(ax, {row: (self.lines[row][column], place) for place, row in enumerate(rows)})
+    def _named_rows(self, rows: list[Row], columns: int, first_column: str) -> tuple[Figure, Any]:
+        labels, note = without_usual([self.labels[row] for row in rows])
+        figure, axes = named_rows(list(map(self.name, rows, labels)), columns)
+        note_above(figure, note)
+        mark_choices(axes[0], {row: (self.lines[row][first_column], place) for place, row in enumerate(rows)})
+        return figure, axes
+
+
+def without_usual(labels: Sequence[Label]) -> tuple[list[Label], str]:
+    """Leaves out the values that most of the labels share, and returns a note that gives them once.
+
+    In an ablation each row moves one setting, which is hard to find in a list of all the others.
+    """
+    counts = Counter(pair for label in labels for pair in label.settings)
+    usual = [pair for pair, count in counts.items() if count > max(2, len(labels) / 2)]
+    brief = [
+        replace(each, settings=tuple(pair for pair in each.settings if pair not in usual)) for each in labels
+    ]
+    if not usual or len(set(brief)) < len(set(labels)):
+        return list(labels), ""
+    values = ", ".join(f"{symbol(path)}={value}" for path, value in usual)
+    return brief, f"Unless a row names another value: {values}"
 
 
 def _counted_first(row: Row) -> tuple[bool, str]:

@@ -14,8 +14,17 @@ from matplotlib.ticker import MaxNLocator
 from gcdbench.config.labels import Label, addition_name, display_name, natural_order, symbol
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.settings import within
-from gcdbench.report.figures import Plot, cut_note, legend_below, mark_choices, panels, wrapped
-from gcdbench.report.plots import FLAG, Plots
+from gcdbench.report.figures import (
+    Plot,
+    cut_note,
+    legend_below,
+    mark_choices,
+    named_rows,
+    note_above,
+    panels,
+    wrapped,
+)
+from gcdbench.report.plots import FLAG, Plots, without_usual
 from gcdbench.results.marks import may_be_best
 from gcdbench.results.render.numbers import points
 from gcdbench.results.rows import Row, column_of
@@ -122,9 +131,19 @@ class Sweeps:
         return figure
 
     def _categories(self, axis: str, series: Sequence[Series]) -> Figure:
-        ticks = {row: self._tick(row, axis) for _, rows in series for row in rows}
+        shown, section = [row for _, rows in series for row in rows], axis.removesuffix(".name")
+        labels, note = without_usual(
+            [
+                self.plots.labels[row].without(
+                    lambda path: path == axis or not path.startswith(f"{section}.")
+                )
+                for row in shown
+            ]
+        )
+        ticks = {row: _tick(row, axis, label) for row, label in zip(shown, labels, strict=True)}
         order = sorted(set(ticks.values()), key=natural_order)
-        figure, (axes,) = panels(1, 3, 0.8 + (0.24 + 0.04 * len(series)) * len(order), sharey=True)
+        figure, axes = named_rows(order, 3, 0.24 + 0.04 * len(series))
+        note_above(figure, note)
         places: dict[Row, float] = {}
         for ax, subset in zip(axes, SUBSETS, strict=True):
             for number, (label, rows) in enumerate(series):
@@ -134,9 +153,8 @@ class Sweeps:
                 style: dict[str, Any] = {"color": colour, "fmt": "o", "capsize": 1.5, "label": wrapped(label)}
                 ax.errorbar(means, [places[row] for row in rows], xerr=deviations, **style)
                 self._draw_baseline(ax, rows, subset, colour, horizontal=False)
-            ax.set(title=subset.title(), ylim=(len(order) - 0.5, -0.7))
+            ax.set(title=subset.title())
             ax.xaxis.set_major_locator(MaxNLocator(2))
-        axes[0].set_yticks(range(len(order)), [wrapped(tick, 22) for tick in order])
         axes[1].set_xlabel("accuracy (%)")
         mark_choices(axes[0], {row: (self.board.lines[row]["all"], y) for row, y in places.items()})
         legend_below(axes[0])
@@ -171,20 +189,6 @@ class Sweeps:
             label = replace(label, method="any method", extends="")
         return " + ".join(label.parts())
 
-    def _tick(self, row: Row, axis: str) -> str:
-        """Names a row's value on the axis, with the settings of the component that the value names."""
-        value, section = str(row.settings[axis]), axis.removesuffix(".name")
-        if axis == "addons":
-            name = " ".join(f"+ {addition_name(each)}" for each in value.split()) or "none"
-        else:
-            name = display_name(value)
-        own = [
-            f"{symbol(path)}={text}"
-            for path, text in self.plots.labels[row].settings
-            if path.startswith(f"{section}.") and path != axis
-        ]
-        return name + (f" ({', '.join(own)})" if own else "") + ("" if may_be_best(row.warnings) else FLAG)
-
     def _draw_baseline(
         self, ax: Axes, rows: Sequence[Row], subset: str, colour: str, *, horizontal: bool
     ) -> None:
@@ -192,6 +196,17 @@ class Sweeps:
         baselines = baselines & set(rows) or baselines
         if len(baselines) == 1 and (level := baselines.pop().mean(subset)) is not None:
             (ax.axhline if horizontal else ax.axvline)(level, color=colour, linestyle="--", linewidth=0.7)
+
+
+def _tick(row: Row, axis: str, label: Label) -> str:
+    """Names a row's value on the axis. `label` has the settings of the component that the value names."""
+    value = str(row.settings[axis])
+    if axis == "addons":
+        name = " ".join(f"+ {addition_name(each)}" for each in value.split()) or "none"
+    else:
+        name = display_name(value)
+    own = ", ".join(f"{symbol(path)}={text}" for path, text in label.settings)
+    return name + (f" ({own})" if own else "") + ("" if may_be_best(row.warnings) else FLAG)
 
 
 def _number(row: Row, axis: str) -> float | None:

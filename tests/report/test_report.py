@@ -1,5 +1,6 @@
 """`gcdbench report`, and the paper's analyses."""
 
+import itertools
 import math
 import os
 import re
@@ -16,6 +17,7 @@ import gcdbench
 from gcdbench.components.ffn.base import Context
 from gcdbench.components.spectrum import spectrum_measures
 from gcdbench.discovery.predictor import Predictor
+from gcdbench.report.figures import drawing
 from gcdbench.report.findings import findings
 from gcdbench.report.plots import Plots
 from gcdbench.report.probe import Sample, probe
@@ -101,6 +103,37 @@ def test_a_point_says_what_validation_chose_where_the_rows_chose_differently():
     marks = {round(text.xy[0]): text.get_text() for text in figures["axis-K"].axes[0].texts}
     assert marks == {4: "0.01", 8: "0.05", 12: "0.01"}
     assert figures["differences"].get_suptitle().endswith("backbone lr scale / ffn lr scale")
+
+
+def figures_with_named_rows(out):
+    plots = Plots(Leaderboard(Runs.read([out])))
+    figures = {plot.name: plot.figure for plot in (*Sweeps(plots).axes(), *plots.differences())}
+    return figures["differences"], figures["axis-ffn"]
+
+
+def test_long_row_names_are_whole_and_do_not_overlap(out):
+    store_seeds(out, [50, 52])
+    for number, variant in enumerate(["consensus", "consensus-no-contextual"] * 2, 2):
+        settings = {"K": number} | dict.fromkeys(["r", "eta", "beside_width", "unit_lr_scale"], number / 16)
+        store_seeds(out, [40, 43], ffn=variant, **{f"ffn__{key}": value for key, value in settings.items()})
+    with drawing():
+        for figure in figures_with_named_rows(out):
+            figure.draw_without_rendering()
+            names = figure.axes[0].get_yticklabels()
+            assert max(len(name.get_text().splitlines()) for name in names) > 3
+            assert not any("..." in name.get_text() for name in names)
+            boxes = [name.get_window_extent() for name in names]
+            assert not any(upper.overlaps(lower) for upper, lower in itertools.pairwise(boxes))
+
+
+def test_an_ablations_rows_are_named_by_the_setting_that_each_moves(out):
+    store_seeds(out, [50, 52])
+    for moved in ({}, {"ffn__K": 2}, {"ffn__r": 0.25}, {"ffn__eta": 2}):
+        store_seeds(out, [40, 43], ffn="consensus", **{"ffn__K": 3} | moved)
+    differences, _ = figures_with_named_rows(out)
+    names = {" ".join(name.get_text().split()) for name in differences.axes[0].get_yticklabels()}
+    assert names == {f"SimGCD + ConGCD{moved}" for moved in ("", " (K=2)", " (r=0.25)", " (η=2.0)")}
+    assert sorted(differences.get_suptitle().partition(": ")[2].split(", ")) == ["K=3", "r=0.5", "η=0.5"]
 
 
 def test_series_share_a_tick_for_the_same_settings(out):
