@@ -132,7 +132,7 @@ class _Search:
             return (
                 other.settings.get("evaluator.name") != row.settings.get("evaluator.name"),
                 len(self.items(other) ^ self.items(row)),
-                len(_differing(row, other)),
+                len(set(_differing(row, other)) - row.tuned - other.tuned),
             )
 
         distances = list(map(distance, matches))

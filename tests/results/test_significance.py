@@ -98,6 +98,18 @@ def test_the_default_baseline_is_the_same_spec_with_the_standard_ffn_or_none(out
     assert board(out).set_index("all").loc[90, "unpaired"] == "no matching row has ffn=standard"
 
 
+def test_having_chosen_the_same_rate_does_not_make_a_row_the_baseline(out):
+    tuned = chosen("training.lr")
+    store(out, 10, training__lr=0.1, edit=tuned)
+    store(out, 20, training__lr=0.1, ffn="moe", ffn__K=2, edit=tuned)
+    store(out, 30, training__lr=0.2, ffn="moe", ffn__K=3, edit=tuned)
+    assert (
+        board(out, "ffn=moe").set_index("all").loc[10, "unpaired"]
+        == "2 rows with ffn=moe tie as its baseline"
+    )
+    assert deltas(out, "ffn=moe", "K=3")[10] == -20
+
+
 def test_variants_are_compared_at_the_rates_that_each_chose(out):
     store(out, 10, training__lr=0.01, edit=chosen("training.lr"))
     store(out, 13, training__lr=0.04, ffn="moe", edit=chosen("training.lr", candidates=3))
