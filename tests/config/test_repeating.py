@@ -33,7 +33,9 @@ def test_a_winner_of_select_keeps_its_hash_until_a_setting_is_changed(out):
         gcdbench.make_specs(out / "trainings" / winner.training / "training.json")
 
 
-@pytest.mark.parametrize("folder", ["leaderboards", "tests/stored/format-2-selected"])
+@pytest.mark.parametrize(
+    "folder", ["leaderboards", "tests/stored/format-2-selected", "tests/stored/format-2-methods"]
+)
 def test_a_released_record_is_read_with_the_values_of_its_release(folder):
     paths = sorted((ROOT / folder).glob("**/runs/*/record.json"))
     kinds = {}
