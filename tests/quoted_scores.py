@@ -5,7 +5,7 @@ name is required. Each of its scores must be that of the one row which meets all
 
 - those of the comment;
 - those in the table's row: a word in backticks is one of the row's settings, and `K = 4`,
-  `<!-- K=4 -->` and a 4 under the heading `K` name one;
+  `<!-- K=4 -->` and a 4 under the heading `K` name one, and `addons=none` means an empty one;
 - those of the nearest heading, at the score or to its left, that is a word in backticks or holds a comment.
 
 In running text a score has such a comment directly after it, with `subset=known` unless it is All.
@@ -91,7 +91,7 @@ def conditions_in(text):
 
 def meets(row, condition):
     def equal(value):
-        return str(value) == wanted or (isinstance(value, int | float) and f"{value:g}" == wanted)
+        return (str(value) or "none") == wanted or (isinstance(value, int | float) and f"{value:g}" == wanted)
 
     column, _, wanted = condition.rpartition("=")
     settings = [value for key, value in row.items() if key not in ("name", "baseline_name")]

@@ -75,12 +75,12 @@ def test_each_score_that_a_page_quotes_is_that_of_its_own_row(page):
     assert misquoted(page.read_text(encoding="utf-8")) == []
 
 
-TABLE = """<!-- leaderboard: cub50-methods evaluator=balanced-ss-kmeans -->
+TABLE = """<!-- leaderboard: unfinished/cars196-methods evaluator=balanced-ss-kmeans -->
 
 | Method | All | Known |
 |---|---|---|
-| `selex` | 72.8 ± 1.0 | 81.3 ± 2.5 |
-| `cms` | 72.2 ± 0.6 | 79.6 ± 1.8 |
+| `selex` | 58.0 ± 0.6 | 73.3 ± 0.6 |
+| `cms` | 54.9 ± 1.0 | 70.3 ± 1.1 |
 """
 
 
