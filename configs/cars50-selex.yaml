@@ -6,3 +6,4 @@ grid:
   - method: [selex]
     ffn.name: [standard, consensus]
     training.backbone_lr_scale: [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
+  - {method: [frozen]}

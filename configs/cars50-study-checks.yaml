@@ -5,3 +5,4 @@ select: none
 training: {backbone_lr_scale: 0.003}
 grid:
   - ffn.name: [consensus-no-dominant]
+  - {method: [frozen]}

@@ -1,0 +1,8 @@
+# Why Hyp-SimGCD's features and BIA fall below SimGCD in cars196-methods. Planned after its scores.
+format: 1
+extends: cars196-methods
+plugins: [hyp_simgcd_projected.py]
+seeds: [0]
+grid:
+  - {method: [hyp-simgcd-projected], evaluator: &both [classifier, {name: balanced-ss-kmeans, restarts: 10}]}
+  - {method: [simgcd], addons: [[{name: bia, weight: 0.001}]], evaluator: *both}
