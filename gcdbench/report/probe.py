@@ -77,7 +77,7 @@ def probe(predictor: Predictor, sample: Sample) -> Probe:
         return values.unflatten(1, (side, side)).cpu().numpy()
 
     batch = pixels(sample.split.visible.images, sample.rows, [[None]] * len(sample.rows), backbone)
-    # An add-on such as LoRA wraps the attention's linear layers, which `class_attention` allows for.
+    # An add-on may wrap the attention's linear layers, which `class_attention` allows for.
     is_wrapped = type(last.attn) is Attention and isinstance(last.attn.q_norm, nn.Identity)
     if first and (last.has_plain_attention or is_wrapped):
         encoder.tail.reads |= {"attention"}

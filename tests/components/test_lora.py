@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.tail import TailBlock
 from gcdbench.core import registry
 from gcdbench.engine.stage import unwatched
-from support import WIDTH, scramble, tiny_spec, tiny_trainer, weights_of
+from support import PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_spec, tiny_trainer, weights_of
 
 LAYERS = {"attention": ["attn.qkv", "attn.proj"], "ffn": ["ffn.mlp.fc1", "ffn.mlp.fc2"]}
 LAYERS["both"] = LAYERS["attention"] + LAYERS["ffn"]
@@ -45,6 +46,44 @@ def test_the_network_equals_timms_under_peft_in_values_and_gradients(layers, out
     )
 
 
+@pytest.mark.parametrize("ffn", VARIANTS)
+@pytest.mark.parametrize("freeze", [True, False])
+def test_adapted_blocks_keep_the_shortcuts_which_change_no_value_or_gradient(ffn, freeze, out, monkeypatch):
+    tail = lora(out, {"ffn": ffn}, freeze=freeze).model.encoder.tail.double()
+    scramble(tail)
+    x, direction = torch.randn(5, 1 + PATCHES, WIDTH).double(), torch.randn(5, WIDTH).double()
+    masks, weights = random_masks(5, 8, torch.float64), [w for w in tail.parameters() if w.requires_grad]
+    sizes, whole = [], TailBlock._whole
+    monkeypatch.setattr("gcdbench.components.network.tail._TOKENS_AT_ONCE", 2 * (1 + PATCHES))
+    monkeypatch.setattr(
+        TailBlock, "_whole", lambda block, x, *rest: sizes.append(len(x)) or whole(block, x, *rest)
+    )
+
+    def with_gradients():
+        features = tail(x, masks).features
+        return features, torch.autograd.grad(features, weights, direction, materialize_grads=True)
+
+    fast = with_gradients()
+    assert sizes == [2, 2, 1]  # the first block in pieces, and the last on the class token alone
+    for block in tail.blocks:
+        block.register_forward_hook(lambda *_: None)  # any hook turns the shortcuts off
+    torch.testing.assert_close(fast, with_gradients())
+    assert sizes[3:] == [5, 5]
+
+
+@pytest.mark.parametrize("change", ["extended", "base replaced", "base hooked"])
+def test_an_adapter_whose_weight_may_not_be_all_that_it_computes_is_called(change, out):
+    block = lora(out).model.encoder.tail.blocks[-1]
+    assert block.allows_class_token_alone
+    layer = block.attn.qkv
+    if change == "base hooked":
+        layer.base.register_forward_hook(lambda *_: None)
+    else:
+        changed = layer if change == "extended" else layer.base
+        changed.__class__ = type("Changed", (type(changed),), {})
+    assert not block.allows_class_token_alone
+
+
 def test_the_network_starts_unchanged(out):
     plain, adapted = tiny_trainer(out), lora(out)
     torch.testing.assert_close(adapted.embed_centre_crops(), plain.embed_centre_crops())
@@ -72,8 +111,11 @@ def test_adapters_train_at_their_own_rate_in_every_trained_block(
         assert torch.equal(weight, before[name]) != should_move, name
 
 
-def test_the_class_tokens_attention_includes_the_adapters(out):
+@pytest.mark.parametrize("wrapped_again", [False, True])
+def test_the_class_tokens_attention_includes_the_adapters(wrapped_again, out):
     block = scramble(lora(out).model.encoder.tail.blocks[-1])
+    if wrapped_again:
+        block.attn.qkv = torch.nn.Sequential(block.attn.qkv)
     x, seen = torch.randn(3, 17, WIDTH), []
     attention = block.class_attention(x)
     block.attn.fused_attn = False

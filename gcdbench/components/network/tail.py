@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
+from gcdbench.components.network.low_rank import layer_types
 from gcdbench.components.pieces import rows_at_once
 from gcdbench.components.precision import full_precision, quick_attention
 from gcdbench.core.errors import TrainingError
@@ -51,20 +52,17 @@ class TailBlock(nn.Module):
         self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
         self.prefix_tokens = prefix_tokens
         # Noted now, since an add-on may later wrap the FFN or any other layer.
-        self.ffn_reads, self._known_layers = ffn.reads, self._layers()
-
-    def _layers(self) -> dict[str, type]:
-        return {name: type(layer) for name, layer in self.named_modules()}
+        self.ffn_reads, self._known_layers = ffn.reads, layer_types(self)
 
     @property
     def has_plain_attention(self) -> bool:
-        """Whether the attention is exactly what `class_token` computes. Wrapping a layer makes it false."""
+        """Whether the attention is exactly what `class_token` computes. An unknown wrapper makes it false."""
         return _is_plain(self.attn) and _is_layer_norm(self.norm1)
 
     @property
     def _allows_shortcuts(self) -> bool:
         """The faster paths hold only for layers that they know, so a wrapper or a hook turns them off."""
-        unchanged = self._layers() == self._known_layers and not any(map(_has_hooks, self.modules()))
+        unchanged = layer_types(self) == self._known_layers and not any(map(_has_hooks, self.modules()))
         return unchanged and self.has_plain_attention
 
     @property
@@ -97,7 +95,9 @@ class TailBlock(nn.Module):
 
     def _attention_for(self, x: Tensor) -> Callable[[Tensor], Tensor]:
         """Returns a function that equals `attn(norm1(·))`."""
-        if x.requires_grad or not (torch.is_grad_enabled() and self._allows_shortcuts):
+        # An adapted layer's weight is computed, so no folded one can take its place.
+        can_fold = self._allows_shortcuts and type(self.attn.qkv) is nn.Linear
+        if x.requires_grad or not (torch.is_grad_enabled() and can_fold):
             return lambda tokens: self.attn(self.norm1(tokens))
         # The tokens need no gradient, unless it is for the norm's scale and shift. Folding those into the
         # next layer spares that matrix product.
@@ -188,11 +188,11 @@ def _is_layer_norm(norm: Any) -> bool:
 
 
 def _is_plain(attention: Any) -> bool:
-    """Whether nothing but two unchanged linear layers, with biases, stands around the softmax."""
+    """Whether nothing but two linear layers, with biases, stands around the softmax."""
     from timm.layers import Attention
 
     parts = {
-        name: type(part)
+        name: layer_types(part)[""]
         for name, part in attention.named_children()
         if not isinstance(part, nn.Identity) and not (isinstance(part, nn.Dropout) and part.p == 0)
     }
