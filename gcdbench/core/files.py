@@ -22,6 +22,11 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\
 
 def absolute(path: str | Path) -> Path:
     """Resolves a path where it is typed, because trials run in another folder and under another HOME."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"A path must be a str or a Path, not {type(path).__name__}. Where a function takes several "
+            "folders, give each as its own argument, as in leaderboard(*folders)."
+        )
     return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 (Path's form raises on an unknown user)
 
 

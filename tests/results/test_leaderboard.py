@@ -243,6 +243,13 @@ def test_where_filters_rows_and_keeps_their_differences(out):
             gcdbench.leaderboard(out, where=where)
 
 
+@pytest.mark.parametrize("function", ["leaderboard", "load_results", "write_report", "status"])
+def test_a_list_in_place_of_a_folder_is_refused_with_the_fix(function, out):
+    store(out, 10)
+    with pytest.raises(InputError, match=r"not list.*its own argument"):
+        getattr(gcdbench, function)([out])
+
+
 @pytest.mark.parametrize(("name", "message"), [("t.xlsx", "cannot write a .xlsx"), ("", "overwritten")])
 def test_out_is_never_another_format_or_a_stored_result(name, message, out):
     own = OutputFolder(out).record(store(out, 10).hash).with_name("assignments.csv")
