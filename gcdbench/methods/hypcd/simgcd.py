@@ -88,13 +88,17 @@ class HypSimGCD(SimGCD):
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Compute SimGCD's terms, and replace its two contrastive ones with Hyp-GCD's four."""
-        params, points = self.params, self.ball.embed(encoded.features)
+        params, points = self.params, self.points(encoded.features)
         terms = self.objective(points, self.classifier(encoded.features), batch.labels, batch.epoch)
         del terms["nce"], terms["supcon"]
         distance_weight = params.distance_weight_at(batch.epoch, self.epochs)
         return terms | blended_contrastive(
             self.ball, points, batch.labels, params, distance_weight, params.angle_temperature_scale
         )
+
+    def points(self, features: Tensor) -> Tensor:
+        """Map features of shape `(V·B, D)` to the points of the ball that the contrastive losses compare."""
+        return self.ball.embed(features)
 
     def predict(self, encoded: Encoded, inputs: Inputs) -> Mapping[str, Tensor]:
         """Return the backbone's `features` and the classifier's `logits`, which are not cosines."""
