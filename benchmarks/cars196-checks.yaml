@@ -2,7 +2,6 @@
 format: 1
 extends: cars196-methods
 plugins: [hyp_simgcd_projected.py]
-seeds: [0]
 grid:
   - {method: [hyp-simgcd-projected], evaluator: &both [classifier, {name: balanced-ss-kmeans, restarts: 10}]}
   - {method: [simgcd], addons: [[{name: bia, weight: 0.001}]], evaluator: *both}

@@ -11,3 +11,6 @@ grid:    # Each method with its own evaluator, and then all with the same one.
   - method: [simgcd]
     addons: &addons [[bia], [eagc], [{name: eagc, anchor_weight: 0, projection_weight: 0}], [lora]]
   - {method: [simgcd], addons: *addons, evaluator: *common}
+  # LoRA's adapters at the papers' learning rate, where they diverge.
+  - {method: [simgcd], addons: [[lora]], training.adapter_lr_scale: [1]}
+  - {method: [simgcd], addons: [[lora]], training.adapter_lr_scale: [1], evaluator: *common}

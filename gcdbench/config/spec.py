@@ -296,7 +296,9 @@ class RunSpec(Settings):
             The parent's spec.
         """
         assert isinstance(self.method, ChildParams)
-        own = {"method": self.method.parent.method, "training": self.method.parent.training}
+        # The parent's settings leave out a later one that has its old value, which may not be its default.
+        training = _released_values(TrainingSpec) | self.method.parent.training
+        own = {"method": self.method.parent.method, "training": training}
         return self.parse({name: getattr(self, name) for name in INHERITED} | own | changes)
 
     def with_parent(self, parent: "RunSpec") -> Self:
@@ -323,6 +325,8 @@ class RunSpec(Settings):
         defaults = dict(registry.get("backbone", backbone.name).recipe(backbone))
         if "blocks" in registry.get("ffn", values["ffn"]["name"]).Params.model_fields:
             defaults["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, trained_blocks))}
+        if not any(registry.get("addon", name).has_adapters for name in values.get("addons") or ()):
+            defaults = _without_adapter_rate(defaults)
         values = overlay(defaults, values)
         method = registry.get("method", values["method"]["name"])
         if method.parent_method:
@@ -428,6 +432,12 @@ def _with_implied_defaults(values: dict[str, Any], typed: Mapping[str, Any]) -> 
         blocks = max(_DEFAULT_FFN_BLOCKS, values["backbone"].get("trained_blocks", 0))
         values = overlay(values, {"backbone": {"trained_blocks": blocks}})
     return values
+
+
+def _without_adapter_rate(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A rate that no weight has would only change the run's hash."""
+    training = {key: value for key, value in recipe.get("training", {}).items() if key != "adapter_lr_scale"}
+    return recipe | {"training": training}
 
 
 def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -50,6 +50,23 @@ def test_unset_values_come_from_the_recipes_and_set_ones_win():
     assert (spec.ffn.blocks, spec.training.backbone_lr_scale, spec.training.ffn_lr_scale) == (2, 0.01, 1)
 
 
+@pytest.mark.parametrize(
+    ("changes", "rate"),
+    [
+        ({"addons": ["lora"]}, 0.1),
+        ({"addons": ["bia", "lora"], "training": {"adapter_lr_scale": 1}}, 1),
+        ({"addons": ["lora"], "backbone": "dino-vitb16"}, 1),
+        ({"addons": ["bia"]}, 1),
+        ({"addons": []}, 1),
+    ],
+)
+def test_adapters_get_their_backbones_rate_in_a_run_and_in_its_parent(changes, rate):
+    values = {"dataset": "digits", "backbone": "dinov2-vits14", "method": "sptnet"} | changes
+    spec = RunSpec.parse(values)
+    assert (spec.training.adapter_lr_scale, spec.parent().training.adapter_lr_scale) == (rate, rate)
+    assert ("adapter_lr_scale" in spec.identity()["training"]) == (rate != 1)
+
+
 def test_a_config_with_masks_trains_two_blocks_in_every_row_and_says_so():
     def blocks(*overrides, dataset="digits"):
         grid = {"method": ["frozen", "simgcd", "selex"], "ffn": ["standard", "consensus"]}

@@ -1,6 +1,7 @@
 """The base class of add-ons."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -24,6 +25,8 @@ class Addon(Learner):
 
     Attributes:
         head_lr_scale: A further factor on the learning rate of the method's heads and the add-ons' weights.
+        has_adapters: Whether it adds weights to the trained blocks. `training.adapter_lr_scale` then has the
+            backbone's default, which is below 1 for DINOv2.
 
     Examples:
         >>> from gcdbench.extend import Addon, Term
@@ -34,6 +37,7 @@ class Addon(Learner):
 
     kind = "addon"
     head_lr_scale: float = 1.0
+    has_adapters: ClassVar[bool] = False
 
     def loss(self, encoded: Encoded, outputs: Mapping[str, Tensor], batch: Batch) -> Mapping[str, Term]:
         """Computes the terms that are added to the method's loss.

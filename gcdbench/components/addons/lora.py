@@ -20,6 +20,7 @@ class LoRA(Addon):
     """
 
     citation = "Hu et al., LoRA: Low-Rank Adaptation of Large Language Models, ICLR 2022"
+    has_adapters = True
 
     class Params(ComponentSpec):
         rank: int = Field(8, ge=1, le=4096, description="Rank of each adapter.")

@@ -17,9 +17,10 @@ def gentle_rates(params: BackboneParams) -> dict[str, Any]:
     `backbone_lr_scale` covers the pretrained weights, and by default also the units and gate that start
     `fitted`. `ffn_lr_scale` covers a plugin FFN's new weights, and the units and gate that start as `slice`
     or `copy`. Those that start `beside` the pretrained FFN have learning rates of their own.
+    `adapter_lr_scale` covers LoRA, which diverges at the papers' rate.
     """
     pretrained = 0.1 if params.trained_blocks <= 1 else 0.01
-    return {"training": {"backbone_lr_scale": pretrained, "ffn_lr_scale": 0.1}}
+    return {"training": {"backbone_lr_scale": pretrained, "ffn_lr_scale": 0.1, "adapter_lr_scale": 0.1}}
 
 
 class DinoV2(Pretrained):
