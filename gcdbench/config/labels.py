@@ -60,6 +60,8 @@ _SET_BY_INIT = tuple(
     )
 )
 """`ffn.init` sets their defaults, so a label names them only where they differ under one `init`."""
+_ADAPTER_RATE = "training.adapter_lr_scale"
+"""Its default and its effect depend on the add-ons, so a label treats it as one of their settings."""
 _IN_EVERY_LABEL = ("method.name", "method.imported", "ffn.name", "addons", "extends")
 _FILE_CONTENTS = {"dataset": ("fingerprint.data", "fingerprint.split"), "backbone": ("fingerprint.weights",)}
 """The sections whose files enter a key through a fingerprint, in place of a setting."""
@@ -91,7 +93,7 @@ class Label:
         words = {"": [self.method, self.ffn]} | {addon: ["+", addon] for addon in self.addons}
         last: list[str] = []
         for (path, value), key in zip(self.settings, self._keys(), strict=True):
-            (last if path == "seed" else words[_addon_of(path)]).append(
+            (last if path == "seed" else words[self._addon_before(path)]).append(
                 value if brief and path.endswith(".name") else f"{key}={value}"
             )
         return " ".join(filter(None, [*itertools.chain(*words.values()), *last, self.note]))
@@ -106,7 +108,8 @@ class Label:
         names |= {f"addons.{addon}": addition_name(addon) for addon in self.addons}
         settings: dict[str, list[str]] = {section: [] for section in names}
         for (path, value), key in zip(self.settings, self._keys(), strict=True):
-            section = next((each for each in names if each and path.startswith(f"{each}.")), "")
+            owned = f"addons.{addon}." if (addon := self._addon_before(path)) else path
+            section = next((each for each in names if each and owned.startswith(f"{each}.")), "")
             is_name = path.endswith(".name")
             settings[section].append(display_name(value) if is_name else f"{symbol(path, key)}={value}")
         settings[""] += [self.note.strip("()")] if self.note else []
@@ -118,6 +121,10 @@ class Label:
     def without(self, is_dropped: Callable[[str], bool]) -> "Label":
         """Leaves out some settings, such as the one on a figure's axis."""
         return replace(self, settings=tuple(pair for pair in self.settings if not is_dropped(pair[0])))
+
+    def _addon_before(self, path: str) -> str:
+        """The add-on after whose name a setting stands, if any."""
+        return self.addons[-1] if path == _ADAPTER_RATE and self.addons else _addon_of(path)
 
     def _keys(self) -> list[str]:
         keys = [path.split(".", 2)[2] if _addon_of(path) else short_name(path) for path, _ in self.settings]
@@ -273,6 +280,8 @@ def varying(rows: Iterable[Flat], group: Callable[[Flat, str], object] = lambda 
 def owner_of(row: Flat, key: str) -> object:
     """Identifies the component that a setting belongs to: two may have different settings of one name."""
     section = key.partition(".")[0]
+    if key == _ADAPTER_RATE:
+        return "training.epochs" in row, frozenset(map(_addon_of, row))
     if section == "training":
         return "training.epochs" in row
     if section == "ffn" and within(key, _SET_BY_INIT):

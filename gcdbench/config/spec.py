@@ -325,7 +325,7 @@ class RunSpec(Settings):
         defaults = dict(registry.get("backbone", backbone.name).recipe(backbone))
         if "blocks" in registry.get("ffn", values["ffn"]["name"]).Params.model_fields:
             defaults["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, trained_blocks))}
-        if not any(registry.get("addon", name).has_adapters for name in values.get("addons") or ()):
+        if not has_adapters(values.get("addons") or ()):
             defaults = _without_adapter_rate(defaults)
         values = overlay(defaults, values)
         method = registry.get("method", values["method"]["name"])
@@ -391,6 +391,11 @@ def distinct(specs: Iterable[RunSpec]) -> list[RunSpec]:
 def spec_key(spec: RunSpec) -> str:
     """Hashes a spec's settings. Unlike a run's hash, this needs no data to be read."""
     return key_of([spec.identity(), list(map(str, spec.locations()))])
+
+
+def has_adapters(addons: Iterable[str]) -> bool:
+    """Whether any of the named add-ons adds weights to the trained blocks."""
+    return any(registry.get("addon", name).has_adapters for name in addons)
 
 
 def _released_values(settings: type[Settings]) -> dict[str, Any]:

@@ -260,3 +260,6 @@ def test_predictions_in_a_few_clusters_are_flagged(register, out):
     config = tiny_config(method="collapses", grid={"evaluator": ["classifier", "kmeans"]})
     collapsed, spread = gcdbench.run(config, out).records
     assert (set(collapsed.warnings), set(spread.warnings)) == ({"collapsed"}, set())
+    (adapted,) = gcdbench.run(tiny_config(method="collapses", addons=["lora"]), out).records
+    advised = ["adapter_lr_scale" in each.warnings["collapsed"] for each in (collapsed, adapted)]
+    assert advised == [False, True]

@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 
 import gcdbench
 from made_up import CUB, NASTY, addon, ask, plugin, store, store_seeds
-from support import VARIANTS
+from support import VARIANTS, tiny_spec
 
 
 def written(out, name, **options):
@@ -115,6 +115,25 @@ def test_latex_puts_ours_under_each_method_with_its_difference_and_a_star(with_o
         [r"\quad + Ours", r"\textbf{61.7}", "$+0.3$"],
         ["SimGCD", "51.3", ""],
         [r"\quad + Ours", "54.4", "$+3.1^{*}$"],
+    ]
+
+
+def test_the_adapters_rate_is_named_only_where_it_tells_their_rows_apart(out):
+    def names():
+        return gcdbench.leaderboard(out)["name"].tolist()
+
+    store(out, 50)
+    store(out, 40, addons=["lora"], training__adapter_lr_scale=0.1)
+    assert names() == ["simgcd", "simgcd + lora"]
+    changes = {"addons": ["lora"], "training__adapter_lr_scale": 1.0}
+    # Only a record's spec has this value, since an identity leaves it out.
+    store(out, 30, fields={"spec": tiny_spec(**changes).model_dump(mode="json")}, **changes)
+    assert names() == ["simgcd", "simgcd + lora adapter_lr_scale=0.1", "simgcd + lora adapter_lr_scale=1.0"]
+    assert set(gcdbench.leaderboard(out)["baseline"].dropna()) == {"addons=none"}
+    assert [line[0] for line in latex_lines(written(out, "t.tex"))[2:]] == [
+        "SimGCD",
+        r"\quad + LoRA (adapter lr scale=0.1)",
+        r"\quad + LoRA (adapter lr scale=1.0)",
     ]
 
 

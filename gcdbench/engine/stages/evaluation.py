@@ -6,7 +6,7 @@ from typing import Literal
 
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.spectrum import spectrum_measures
-from gcdbench.config.spec import RunSpec
+from gcdbench.config.spec import RunSpec, has_adapters
 from gcdbench.core import registry
 from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
@@ -29,6 +29,7 @@ from gcdbench.store.records import (
 )
 
 _AGAINST_COLLAPSE = "Try a lower training.backbone_lr_scale or training.ffn_lr_scale, or more epochs."
+_AGAINST_COLLAPSE_OF_ADAPTERS = "Try a lower training.adapter_lr_scale, or more epochs."
 
 
 class Evaluation(Stage):
@@ -86,6 +87,8 @@ class Evaluation(Stage):
             metrics |= scoring.measure_held_out(new, split)
         filled = scoring.effective_clusters(assignments, split)
         advice = _AGAINST_COLLAPSE if self.spec.trains else ""
+        if has_adapters(self.spec.addons):
+            advice = _AGAINST_COLLAPSE_OF_ADAPTERS
         RunRecord(
             files=run_files.write_files(self.result.parent, assignments, split),
             hash=self.key,
