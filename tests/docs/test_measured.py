@@ -75,7 +75,7 @@ def test_each_score_that_a_page_quotes_is_that_of_its_own_row(page):
     assert misquoted(page.read_text(encoding="utf-8")) == []
 
 
-TABLE = """<!-- leaderboard: unfinished/cars196-methods evaluator=balanced-ss-kmeans -->
+TABLE = """<!-- leaderboard: cars196-methods evaluator=balanced-ss-kmeans -->
 
 | Method | All | Known |
 |---|---|---|
