@@ -297,8 +297,11 @@ class RunSpec(Settings):
         """
         assert isinstance(self.method, ChildParams)
         # The parent's settings leave out a later one that has its old value, which may not be its default.
-        training = _released_values(TrainingSpec) | self.method.parent.training
-        own = {"method": self.method.parent.method, "training": training}
+        method, training = self.method.parent.method, self.method.parent.training
+        own = {
+            "method": _released_values(registry.get("method", method["name"]).Params) | method,
+            "training": _released_values(TrainingSpec) | training,
+        }
         return self.parse({name: getattr(self, name) for name in INHERITED} | own | changes)
 
     def with_parent(self, parent: "RunSpec") -> Self:
@@ -310,8 +313,13 @@ class RunSpec(Settings):
         Returns:
             The changed spec.
         """
-        values = self.model_dump()
-        values["method"]["parent"] |= _parent_settings(parent)
+        values, stated = self.model_dump(), _parent_settings(parent)
+        values["method"]["parent"] |= stated
+        # A later setting that has its old value is not stated, so parsing may fill it in with this run's.
+        filled = self.parse(values).model_dump()["method"]["parent"]
+        for section, settings in stated.items():
+            own = getattr(parent, section)
+            settings |= {name: getattr(own, name) for name in filled[section] if name not in settings}
         return self.parse(values)
 
     @model_validator(mode="before")

@@ -7,6 +7,7 @@ import torch
 
 import gcdbench
 from gcdbench import InputError
+from gcdbench.config.spec import RunSpec
 from gcdbench.methods.base import Batch
 from support import (
     assert_identical,
@@ -124,6 +125,19 @@ def test_alone_it_trains_its_parent_first(out):
     again = record.spec | {"seeds": record.spec["seed"]}
     del again["seed"]
     assert [(run.hash, run.done) for run in gcdbench.plan(again, out).runs] == [(record.hash, True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "parents"),
+    [("warmup_epochs", 1, 0), ("optimizer", "adamw", "sgd"), ("clip_grad_norm", 1.0, None)],
+)
+def test_its_spec_keeps_a_parents_setting_that_only_the_child_changes(name, own, parents, out):
+    changes = {f"training__{name}": own, f"method__parent__training__{name}": parents}
+    training = tiny_run(out, method="sptnet", **changes).training
+    assert getattr(training.parent.spec.training, name) == parents
+    recorded = RunSpec.parse(training.spec.model_dump(mode="json"))
+    assert getattr(recorded.training, name) == own
+    assert recorded.parent() == training.parent.spec
 
 
 @pytest.mark.parametrize(
