@@ -10,6 +10,7 @@ import gcdbench
 from gcdbench import InputError
 from gcdbench.components.estimators import cms, gcd
 from gcdbench.components.estimators.silhouette import silhouette
+from gcdbench.core import registry
 from gcdbench.methods.simgcd import SimGCD
 from support import METHODS, blobs, build, make, stored, tiny_config, tiny_run
 
@@ -32,6 +33,15 @@ def test_the_silhouette_counts_novel_classes_that_disturb_no_known_one():
     rows, labels, _ = blobs(240, classes=12, known=2)
     scores = scores_of("silhouette", rows, labels, 2, 60)
     assert max(sorted(scores), key=scores.get) == 12
+
+
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
+@pytest.mark.parametrize("noise", [0, 1e-7, 1e-4])
+@pytest.mark.parametrize("name", registry.names("estimator"))
+def test_features_that_differ_only_by_rounding_give_scores_from_0_to_1(name, noise):
+    rows, labels = torch.randn(64) + noise * torch.randn(120, 64), blobs()[1]
+    scores = scores_of(name, rows, labels, 3, 12)
+    assert 0 <= min(scores.values()) <= max(scores.values()) <= 1
 
 
 @pytest.mark.parametrize("name", ["cms", "gcd"])

@@ -30,7 +30,9 @@ class SilhouetteSweep(WardSweep):
     ) -> dict[int, float]:
         points, unlabelled = F.normalize(rows, dim=1), (labels < 0).nonzero().flatten()
         sample = unlabelled[torch.from_numpy(random.permutation(len(unlabelled))[: self.params.sample])]
-        tree, distances = ward_tree(points), (1 - points[sample] @ points[sample].T).fill_diagonal_(0)
+        # Between nearly equal features, rounding gives negative distances, and those an infinite silhouette.
+        distances = (1 - points[sample] @ points[sample].T).clamp_min(0).fill_diagonal_(0)
+        tree = ward_tree(points)
 
         def score(count: int) -> float:
             cut = tree.cut(count)
