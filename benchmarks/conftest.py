@@ -4,18 +4,22 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import meter
+from gcdbench.components.backbones.pretrained import skeleton
+from gcdbench.core import registry
 from gcdbench.engine import hardware
 from ratios import Measured, ratios
 
 Measure = Callable[..., Any]
+Weights = Callable[[str, int], str | None]
 _measured: dict[str, Measured] = {}
 _profiles: dict[str, dict[str, Any]] = {}
 _machine: dict[str, Any] = {}
@@ -24,7 +28,7 @@ _machine: dict[str, Any] = {}
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--json", default="results/benchmarks.json", help="where the ratios are written")
     parser.addoption("--gpu", action="store_true", help="measure on the GPU")
-    parser.addoption("--random-weights", action="store_true", help="time the steps without a download")
+    parser.addoption("--random-weights", action="store_true", help="measure without a download")
     parser.addoption("--turns", type=int, default=3, help="how often the sides of a comparison take turns")
     parser.addoption("--profile", action="store_true", help="run our steps once more, under torch's profiler")
 
@@ -42,6 +46,21 @@ def _on_the_whole_machine(
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
         _machine.update(hardware.describe(), precision=hardware.best_precision(), torch=torch.__version__)
         yield
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Weights:
+    """Gives `backbone.weights` for a backbone and an image size. None stands for the published weights."""
+
+    @cache
+    def of(backbone: str, size: int) -> str | None:
+        if not pytestconfig.getoption("--random-weights"):
+            return None
+        path = str(tmp_path_factory.mktemp("weights") / "random.safetensors")
+        save_file(skeleton(registry.get("backbone", backbone).timm_name, size, "cpu").state_dict(), path)
+        return path
+
+    return of
 
 
 def _finished(work: Callable[[], Any]) -> Any:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from conftest import Measure
+from conftest import Measure, Weights
 from gcdbench import RunSpec
 from gcdbench.components.clustering.ward import ward_tree
 from gcdbench.config.recipes import component_spec
@@ -35,14 +35,18 @@ def features(images: int) -> tuple[Tensor, Tensor]:
 
 
 @at_both_sizes
-def test_epoch(images: int, measure: Measure, tmp_path: Path) -> None:
+def test_epoch(images: int, measure: Measure, weights: Weights, tmp_path: Path) -> None:
     """SimGCD with one trained block, on a bank of two views with made-up tokens: 6 GB at 60,000 images."""
     pixels = np.random.default_rng(0).integers(256, size=(images, 4, 4, 3), dtype=np.uint8)
     np.savez(tmp_path / "images.npz", images=pixels, labels=np.arange(images) % CLASSES)
     spec = RunSpec.parse(
         {
             "dataset": {"name": "table", "root": tmp_path / "images.npz"},
-            "backbone": {"name": "dinov2-vits14", "image_size": 112},
+            "backbone": {
+                "name": "dinov2-vits14",
+                "image_size": 112,
+                "weights": weights("dinov2-vits14", 112),
+            },
             "method": "simgcd",
             "training": {"views": 2, "epochs": 1},
         }

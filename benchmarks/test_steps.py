@@ -13,13 +13,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 
 import plain_loop
-from conftest import Measure
+from conftest import Measure, Weights
 from gcdbench import RunSpec
-from gcdbench.components.backbones.pretrained import skeleton
-from gcdbench.core import registry
 from gcdbench.core.files import cache_folder
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import unwatched
@@ -31,17 +28,6 @@ from gcdbench.store.records import OutputFolder
 BACKBONE, BATCH, CLASSES, SIZE, EPOCHS = "dinov2-vitb14", 128, 64, 224, 200
 
 
-@pytest.fixture(scope="module")
-def photos(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """One batch of made-up JPEGs, of CUB's usual size."""
-    folder, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
-    for row in range(BATCH):
-        (folder / str(row % CLASSES)).mkdir(exist_ok=True)
-        pixels = Image.fromarray(random.integers(256, size=(94, 125, 3), dtype=np.uint8))
-        pixels.resize((500, 375)).save(folder / str(row % CLASSES) / f"{row}.jpg", quality=90)
-    return folder
-
-
 class Files(NamedTuple):
     photos: Path
     weights: str | None
@@ -49,12 +35,18 @@ class Files(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def files(photos: Path, tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Files:
-    if not pytestconfig.getoption("--random-weights"):
-        return Files(photos, None)
-    weights = str(tmp_path_factory.mktemp("weights") / "random.safetensors")
-    save_file(skeleton(registry.get("backbone", BACKBONE).timm_name, SIZE, "cpu").state_dict(), weights)
-    return Files(photos, weights)
+def files(tmp_path_factory: pytest.TempPathFactory, weights: Weights) -> Files:
+    return Files(made_up_photos(tmp_path_factory.mktemp("photos"), BATCH, CLASSES), weights(BACKBONE, SIZE))
+
+
+def made_up_photos(folder: Path, count: int, classes: int) -> Path:
+    """JPEGs of CUB's usual size, in a folder for each class."""
+    random = np.random.default_rng(0)
+    for row in range(count):
+        (folder / str(row % classes)).mkdir(exist_ok=True, parents=True)
+        pixels = Image.fromarray(random.integers(256, size=(94, 125, 3), dtype=np.uint8))
+        pixels.resize((500, 375)).save(folder / str(row % classes) / f"{row}.jpg", quality=90)
+    return folder
 
 
 def settings(files: Files, blocks: int, views: int | str = 2, ffn: Any = "standard") -> dict[str, Any]:
@@ -73,10 +65,13 @@ def settings(files: Files, blocks: int, views: int | str = 2, ffn: Any = "standa
 
 
 def training(files: Files, blocks: int, views: int | str = 2, ffn: Any = "standard") -> Training:
-    spec = RunSpec.parse(settings(files, blocks, views, ffn))
-    return bind([spec], OutputFolder(files.photos / ".out"), cache_folder(), hardware.best_precision())[
-        0
-    ].training
+    return training_of(settings(files, blocks, views, ffn))
+
+
+def training_of(config: dict[str, Any]) -> Training:
+    out = OutputFolder(Path(config["dataset"]["root"], ".out"))
+    (run,) = bind([RunSpec.parse(config)], out, cache_folder(), hardware.best_precision())
+    return run.training
 
 
 def repeated(step: Callable[[], Any], on_a_cpu: int = 1) -> Callable[[], int]:
@@ -94,11 +89,13 @@ def repeated(step: Callable[[], Any], on_a_cpu: int = 1) -> Callable[[], int]:
 
 def our_step(stage: Training) -> Callable[[], torch.Tensor]:
     for need in stage.needs:
-        need.ensure(unwatched)
+        for missing in need.missing(set()):
+            missing.ensure(unwatched)
     trainer = stage.trainer()
     trainer.model.set_training(True)
     trainer.before_epoch(0)
-    batches = itertools.chain.from_iterable(map(trainer.batches, itertools.count()))
+    # A later epoch would need its own `before_epoch`.
+    batches = itertools.chain.from_iterable(map(trainer.batches, itertools.repeat(0)))
     batches = prefetched(batches) if hardware.gpus() else batches
     return lambda: trainer.step(next(batches))["loss"].detach()
 

@@ -1,5 +1,10 @@
 """Whole runs on a real GPU. They need no download, and skip where there is no GPU."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +17,8 @@ from gcdbench.components.backbones.pretrained import skeleton
 from gcdbench.core import registry
 from gcdbench.engine import checkpoints, hardware
 from gcdbench.engine.train.loop import Trainer
-from support import METHODS, VARIANTS, blobs, build, tiny_config, tiny_trainer
+from gcdbench.engine.views import feeding
+from support import METHODS, VARIANTS, blobs, build, stored, tiny_config, tiny_run, tiny_trainer
 
 pytestmark = pytest.mark.cuda
 
@@ -100,17 +106,79 @@ def test_a_run_that_was_stopped_on_the_gpu_resumes(out, monkeypatch):
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
 
 
-@pytest.mark.slow
-def test_rays_trials_share_the_gpu(out, tmp_path):
+@pytest.mark.parametrize("changes", [{"ffn": "consensus"}, {"method": "sptnet"}], ids=str)
+def test_a_model_that_trained_on_the_gpu_gives_its_outputs_on_either_device(changes, out, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    changes = changes | {"training__views": "live"}
+    (record,) = gcdbench.run(tiny_config(**changes), out).records
+    images = [picture.open() for picture in tiny_run(out, **changes).split.visible.images.pictures[:5]]
+    expected = stored(out, record, "outputs")["features"][:5]
+    for share, device in ((1, "cuda"), (0, "cpu")):
+        with hardware.using(1, gpu=share):
+            model = gcdbench.load_model(gcdbench.load_results(out)["run"][0])
+            features = model(model.preprocess(images))["features"]
+        torch.testing.assert_close(features, expected.to(device), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("bank_is_to_blame", [True, False])
+def test_running_out_of_memory_moves_the_bank_to_disk_and_then_names_the_fix(
+    bank_is_to_blame, out, monkeypatch
+):
+    step, resident = Trainer.step, []
+
+    def greedy_step(self, batch):
+        resident.append(any(copy is not None for copy in feeding._on_gpu.values()))
+        if resident[-1] or not bank_is_to_blame:
+            torch.empty(torch.cuda.mem_get_info()[1], device="cuda")
+        return step(self, batch)
+
+    monkeypatch.setattr(Trainer, "step", greedy_step)
+    outcome = gcdbench.run(tiny_config(), out)
+    assert resident[:2] == [True, False]
+    assert len(outcome.records) == bank_is_to_blame
+    assert ("Lower training.batch_size" in str(outcome.failures)) != bank_is_to_blame
+
+
+@pytest.fixture
+def small_vit(tmp_path):
+    """A config that another process can run, since it needs no backbone of the tests."""
     weights = tmp_path / "random.safetensors"
     save_file(skeleton(registry.get("backbone", "dinov2-vits14").timm_name, 28, "cpu").state_dict(), weights)
-    config = {
+    return {
         "dataset": {"name": "digits", "images_per_class": 4},
         "backbone": {"name": "dinov2-vits14", "weights": str(weights), "image_size": 28},
         "method": {"name": "simgcd", "hidden_width": 32},
         "training": {"epochs": 2, "batch_size": 16},
-        "grid": {"training.views": [2, "live"]},
     }
+
+
+@pytest.mark.slow
+def test_rays_trials_share_the_gpu(small_vit, out):
+    config = small_vit | {"grid": {"training.views": [2, "live"]}}
     outcome = gcdbench.run_grid(config, out, gpus_per_trial=0.5, cpus_per_trial=min(2, hardware.cpus()))
     assert not outcome.failures
     assert [record.hardware["gpu"] for record in outcome.records] == [torch.cuda.get_device_name()] * 2
+
+
+OUT_OF_RANGE = """
+import torch
+from gcdbench import register
+from gcdbench.extend import Addon
+
+@register("addon", "out-of-range")
+class OutOfRange(Addon):
+    def change_features(self, features):
+        return features[torch.full((len(features),), 10**6, device=features.device)]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("command", "next_run"), [("run", "missing"), ("grid", "done")])
+def test_a_device_side_assertion_fails_only_its_own_run(command, next_run, small_vit, out):
+    Path("faulty.py").write_text(OUT_OF_RANGE)
+    config = small_vit | {"plugins": ["faulty.py"], "grid": {"addons": [["out-of-range"], []]}}
+    Path("config.yaml").write_text(json.dumps(config))
+    arguments = [sys.executable, "-m", "gcdbench", command, "config.yaml", "--out", out]
+    ended = subprocess.run(arguments, capture_output=True, text=True, check=False)
+    assert ended.returncode == 1, ended.stdout + ended.stderr
+    assert sorted(run.state for run in gcdbench.status(out)) == sorted(["failed", next_run])

@@ -9,11 +9,16 @@ import pytest
 import torch
 
 import gcdbench
-from gcdbench import InputError
+from gcdbench import InputError, RunSpec
+from gcdbench.config.paths import nest
+from gcdbench.core.files import cache_folder
 from gcdbench.engine import hardware, nvidia
 from gcdbench.engine.provenance import package_commit
 from gcdbench.engine.resources import Node, Resources
+from gcdbench.engine.stages.chain import bind
+from gcdbench.grid.memory import step_bytes
 from gcdbench.grid.planner import make_plan
+from gcdbench.store.records import OutputFolder
 from support import tiny_config, tiny_run, tiny_spec
 
 
@@ -146,7 +151,7 @@ def test_such_a_gpu_is_refused_unless_the_cpu_is_asked_for(nvidia_smi, out, monk
 def test_the_plan_names_the_device_and_warns_where_a_step_cannot_fit_it(out):
     def plan(share):
         machine = node(32, gpus=2).model_copy(update={"gpu_name": A100, "gpu_memory": 40 * 10**9})
-        spec = tiny_spec(training__precision="auto", backbone__image_size=224, training__batch_size=1024)
+        spec = tiny_spec(training__precision="auto", backbone__image_size=224, training__batch_size=2048)
         return make_plan([spec], out, Resources([machine], None, share), fetch=False)
 
     whole, quarter = plan(None), plan(0.25)
@@ -154,6 +159,25 @@ def test_the_plan_names_the_device_and_warns_where_a_step_cannot_fit_it(out):
     assert (quarter.device, quarter.threads, quarter.trials_at_once) == (f"0.25 of {A100}", 4, 8)
     assert whole.warnings == []
     assert re.search(r"GPU memory, and a trial has 10\.0 GB.*--gpus-per-trial", quarter.warnings[0])
+
+
+@pytest.mark.parametrize(
+    ("changes", "in_bf16", "in_float32"),
+    [
+        ({"backbone.trained_blocks": 2}, 5.2, 7.1),
+        ({"backbone.trained_blocks": 4}, 9.3, 14.6),
+        ({"backbone.trained_blocks": 2, "ffn.name": "consensus"}, 7.2, 9.8),
+        ({"training.views": "live"}, 3.9, 5.3),
+        ({"method.name": "sptnet", "training.views": "live"}, 18.8, 27.4),
+    ],
+)
+def test_the_estimate_of_gpu_memory_is_a_little_above_what_an_h100_took(changes, in_bf16, in_float32, out):
+    """The GB come from `benchmarks/test_gpu.py`."""
+    config = {"dataset.name": "digits", "backbone.name": "dinov2-vitb14", "method.name": "simgcd"}
+    spec = RunSpec.parse(nest(config | {"training.views": 2} | changes))
+    for precision, gigabytes in (("bf16", in_bf16), ("float32", in_float32)):
+        (run,) = bind([spec], OutputFolder(out), cache_folder(), precision)
+        assert 1 <= step_bytes(run.training) / (1e9 * gigabytes) <= 1.5
 
 
 @pytest.mark.parametrize("method", ["simgcd", "gcd"])

@@ -1,0 +1,103 @@
+"""What only a GPU shows: each method's step, the planner's estimate of its memory, and a full-size run."""
+
+import gc
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+
+from conftest import Measure, Weights
+from gcdbench.config.paths import nest
+from gcdbench.core import registry
+from gcdbench.engine import hardware
+from gcdbench.engine.views import feeding
+from gcdbench.grid.memory import step_bytes
+from test_steps import BACKBONE, SIZE, made_up_photos, our_step, repeated, training_of
+
+TWO_BLOCKS = {"backbone.trained_blocks": 2}
+CONSENSUS = TWO_BLOCKS | {"ffn.name": "consensus", "ffn.primitives.epochs": 1}
+SMALL = {"backbone.name": "dinov2-vits14", "backbone.image_size": 112}
+AT_BOTH_PRECISIONS = {
+    "two blocks": TWO_BLOCKS,
+    "four blocks": {"backbone.trained_blocks": 4},
+    "moe": TWO_BLOCKS | {"ffn.name": "moe"},
+    "consensus": CONSENSUS,
+    "live views": {"training.views": "live"},
+    "sptnet": {"method.name": "sptnet", "training.views": "live"},
+}
+STEPS: dict[str, dict[str, Any]] = {
+    **{name: {"method.name": name} for name in registry.names("method") if name not in ("frozen", "sptnet")},
+    **{f"simgcd + {name}": {"addons": [name]} for name in registry.names("addon")},
+    **AT_BOTH_PRECISIONS,
+    **{
+        f"{name}, float32": own | {"training.precision": "float32"}
+        for name, own in AT_BOTH_PRECISIONS.items()
+    },
+    "ViT-S at 112 px": SMALL,
+    "ViT-S at 112 px, consensus": CONSENSUS | SMALL,
+    "448 px, two blocks": TWO_BLOCKS | {"backbone.image_size": 448},
+    "batches of 512": {"training.batch_size": 512},
+    "batches of 512, live views": {"training.batch_size": 512, "training.views": "live"},
+    "batches of 512, consensus": CONSENSUS | {"training.batch_size": 512},
+    "consensus, ranked within tokens": CONSENSUS | {"ffn.rank": "within-token"},
+    "all blocks": {"backbone.trained_blocks": 12, "training.views": "live"},
+}
+
+
+@pytest.fixture(autouse=True)
+def _on_an_empty_gpu() -> Iterator[None]:
+    if not hardware.gpus():
+        pytest.skip("needs --gpu")
+    yield
+    feeding.release()
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return made_up_photos(tmp_path_factory.mktemp("photos"), 512, 64)
+
+
+def config_of(photos: Path, weights: Weights, changes: dict[str, Any]) -> dict[str, Any]:
+    config = {
+        "dataset.name": "folder",
+        "dataset.root": str(photos),
+        "backbone.name": BACKBONE,
+        "backbone.image_size": SIZE,
+        "backbone.trained_blocks": 1,
+        "method.name": "simgcd",
+        "training.views": 2,
+        "training.epochs": 2,
+    } | changes
+    return nest(
+        config | {"backbone.weights": weights(config["backbone.name"], config["backbone.image_size"])}
+    )
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_step(name: str, measure: Measure, photos: Path, weights: Weights, capsys: Any) -> None:
+    """Nothing else may use the card, since all its memory but the token bank counts as the step's."""
+    stage = training_of(config_of(photos, weights, STEPS[name]))
+    step = our_step(stage)
+    gc.collect()
+    torch.cuda.empty_cache()
+    measure(f"GPU step: {name}", repeated(step), rounds=3, per=10)
+    free, total = torch.cuda.mem_get_info()
+    taken = total - free - sum(bank.nbytes for bank in feeding._on_gpu.values() if bank is not None)
+    with capsys.disabled():
+        print(f"{name}: takes {taken / 1e9:.1f} GB, and the estimate is {step_bytes(stage) / 1e9:.1f} GB")
+    assert taken <= step_bytes(stage)
+
+
+def test_run_of_cubs_size(measure: Measure, weights: Weights, tmp_path: Path) -> None:
+    """SimGCD's 200 epochs on 5,994 images of 200 classes, from the command's start. The bank takes 21 GB."""
+    photos = made_up_photos(tmp_path / "photos", 5994, 200)
+    config = config_of(photos, weights, {"training.views": 8, "training.epochs": 200})
+    for name, seed in (("first run", 0), ("run on the stored bank", 1)):
+        (path := tmp_path / "run.yaml").write_text(json.dumps(config | {"seeds": [seed]}))
+        command = [sys.executable, "-m", "gcdbench", "run", path, "--out", tmp_path / "out"]
+        measure(f"CUB's size: {name}", lambda command=command: subprocess.run(command, check=True))
