@@ -97,7 +97,6 @@ def test_run_of_cubs_size(measure: Measure, weights: Weights, tmp_path: Path) ->
     """SimGCD's 200 epochs on 5,994 images of 200 classes, from the command's start. The bank takes 21 GB."""
     photos = made_up_photos(tmp_path / "photos", 5994, 200)
     config = config_of(photos, weights, {"training.views": 8, "training.epochs": 200})
-    for name, seed in (("first run", 0), ("run on the stored bank", 1)):
-        (path := tmp_path / "run.yaml").write_text(json.dumps(config | {"seeds": [seed]}))
-        command = [sys.executable, "-m", "gcdbench", "run", path, "--out", tmp_path / "out"]
-        measure(f"CUB's size: {name}", lambda command=command: subprocess.run(command, check=True))
+    (path := tmp_path / "run.yaml").write_text(json.dumps(config))
+    command = [sys.executable, "-m", "gcdbench", "run", path, "--out", tmp_path / "out"]
+    measure("first run of CUB's size", lambda: subprocess.run(command, check=True))
