@@ -5,5 +5,4 @@ backbone: {name: dinov2-vits14, image_size: 56, trained_blocks: 1}
 training: {epochs: 20, views: 4}
 seeds: [0, 1, 2]
 grid:
-  - method: [frozen, gcd, simgcd, legogcd, selex, cms, hyp-gcd, hyp-simgcd, hyp-selex, debgcd, protogcd]
-  - {method: [simgcd], addons: [[bia], [eagc], [lora]]}
+  method: [frozen, gcd, simgcd, legogcd, selex, cms, hyp-gcd, hyp-simgcd, hyp-selex, debgcd, protogcd]

@@ -127,9 +127,10 @@ def whole_run(files: Files) -> int:
 def test_matrix_product(measure: Measure) -> None:
     """The machine's peak, against which a profile is read."""
     square = torch.randn(4096, 4096, device=hardware.device())
+    precision = hardware.best_precision()  # It calls nvidia-smi, which takes longer than the product.
 
     def multiply() -> None:
-        with hardware.autocast(hardware.best_precision()):
+        with hardware.autocast(precision):
             square @ square
 
     measure("137 GFLOP of matrix product", multiply, rounds=10)
