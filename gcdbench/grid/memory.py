@@ -24,7 +24,7 @@ _SAVED_IN_THE_LAST_BLOCK = 0.75
 def main_bytes(training: Training, *, on_gpu: bool) -> int:
     """Returns the most main memory that the run's process takes, which decides how many run at once."""
     outputs = 8 * len(training.data.images) * training.backbone.architecture.width
-    blocks = _trained_blocks(training) + _frozen_blocks_with_a_gradient(training)
+    blocks = training.backbone.architecture.depth if _reads_pixels(training) else _trained_blocks(training)
     activations = 0 if on_gpu else _activations(training, blocks, _ACTIVATIONS_A_BLOCK, _MORE_FOR_A_VARIANT)
     return int(_LIBRARIES_AND_HEADS + _BYTES_A_VALUE * (_weights(training) + outputs + activations))
 
@@ -32,7 +32,9 @@ def main_bytes(training: Training, *, on_gpu: bool) -> int:
 def step_bytes(training: Training) -> int:
     """Returns the GPU memory that a training step takes, without any token bank."""
     settings = training.spec.training
-    blocks = _trained_blocks(training) + _SHARE_OF_A_FROZEN_BLOCK * _frozen_blocks_with_a_gradient(training)
+    blocks = _trained_blocks(training)
+    if _reads_pixels(training):
+        blocks += _SHARE_OF_A_FROZEN_BLOCK * training.backbone.cut
     if settings.views == "live":
         blocks = max(blocks, 1)  # a GPU takes the whole batch through each frozen block at once
     a_block = _ON_A_GPU_IN_BF16 if settings.precision == "bf16" else _ACTIVATIONS_A_BLOCK
@@ -50,8 +52,8 @@ def _trained_blocks(training: Training) -> float:
     return training.backbone.architecture.depth - training.backbone.cut - _SAVED_IN_THE_LAST_BLOCK
 
 
-def _frozen_blocks_with_a_gradient(training: Training) -> int:
-    return training.backbone.cut if "pixels" in training.spec.component("method").reads else 0
+def _reads_pixels(training: Training) -> bool:
+    return "pixels" in training.spec.component("method").reads
 
 
 def _activations(training: Training, blocks: float, a_block: int, more_for_a_variant: int) -> float:
