@@ -1,9 +1,6 @@
 """What only a GPU shows: each method's step, the planner's estimate of its memory, and a full-size run."""
 
 import gc
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,22 +9,30 @@ import pytest
 import torch
 
 from conftest import Measure, Weights
-from gcdbench.config.paths import nest
 from gcdbench.core import registry
 from gcdbench.engine import hardware
 from gcdbench.engine.views import feeding
 from gcdbench.grid.memory import step_bytes
-from test_steps import BACKBONE, SIZE, made_up_photos, our_step, repeated, training_of
+from test_steps import (
+    CONSENSUS,
+    LIVE,
+    TWO_BLOCKS,
+    Files,
+    made_up_photos,
+    our_step,
+    repeated,
+    settings,
+    training,
+    whole_run,
+)
 
-TWO_BLOCKS = {"backbone.trained_blocks": 2}
-CONSENSUS = TWO_BLOCKS | {"ffn.name": "consensus", "ffn.primitives.epochs": 1}
 SMALL = {"backbone.name": "dinov2-vits14", "backbone.image_size": 112}
 AT_BOTH_PRECISIONS = {
     "two blocks": TWO_BLOCKS,
     "four blocks": {"backbone.trained_blocks": 4},
     "moe": TWO_BLOCKS | {"ffn.name": "moe"},
     "consensus": CONSENSUS,
-    "live views": {"training.views": "live"},
+    "live views": LIVE,
     "sptnet": {"method.name": "sptnet", "training.views": "live"},
 }
 STEPS: dict[str, dict[str, Any]] = {
@@ -58,30 +63,14 @@ def _on_an_empty_gpu() -> Iterator[None]:
 
 
 @pytest.fixture(scope="module")
-def photos(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return made_up_photos(tmp_path_factory.mktemp("photos"), 512, 64)
-
-
-def config_of(photos: Path, weights: Weights, changes: dict[str, Any]) -> dict[str, Any]:
-    config = {
-        "dataset.name": "folder",
-        "dataset.root": str(photos),
-        "backbone.name": BACKBONE,
-        "backbone.image_size": SIZE,
-        "backbone.trained_blocks": 1,
-        "method.name": "simgcd",
-        "training.views": 2,
-        "training.epochs": 2,
-    } | changes
-    return nest(
-        config | {"backbone.weights": weights(config["backbone.name"], config["backbone.image_size"])}
-    )
+def files(tmp_path_factory: pytest.TempPathFactory, weights: Weights) -> Files:
+    return Files(made_up_photos(tmp_path_factory.mktemp("photos"), 512, 64), weights)
 
 
 @pytest.mark.parametrize("name", STEPS)
-def test_step(name: str, measure: Measure, photos: Path, weights: Weights, capsys: Any) -> None:
+def test_step(name: str, measure: Measure, files: Files, capsys: Any) -> None:
     """Nothing else may use the card, since all its memory but the token bank counts as the step's."""
-    stage = training_of(config_of(photos, weights, STEPS[name]))
+    stage = training(settings(files, {"training.epochs": 2} | STEPS[name]))
     step = our_step(stage)
     gc.collect()
     torch.cuda.empty_cache()
@@ -95,8 +84,6 @@ def test_step(name: str, measure: Measure, photos: Path, weights: Weights, capsy
 
 def test_run_of_cubs_size(measure: Measure, weights: Weights, tmp_path: Path) -> None:
     """SimGCD's 200 epochs on 5,994 images of 200 classes, from the command's start. The bank takes 21 GB."""
-    photos = made_up_photos(tmp_path / "photos", 5994, 200)
-    config = config_of(photos, weights, {"training.views": 8, "training.epochs": 200})
-    (path := tmp_path / "run.yaml").write_text(json.dumps(config))
-    command = [sys.executable, "-m", "gcdbench", "run", path, "--out", tmp_path / "out"]
-    measure("first run of CUB's size", lambda: subprocess.run(command, check=True))
+    files = Files(made_up_photos(tmp_path, 5994, 200), weights)
+    config = settings(files, {"training.views": 8, "training.epochs": 200})
+    measure("first run of CUB's size", lambda: whole_run(config))

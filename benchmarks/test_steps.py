@@ -17,6 +17,7 @@ from PIL import Image
 import plain_loop
 from conftest import Measure, Weights
 from gcdbench import RunSpec
+from gcdbench.config.paths import nest
 from gcdbench.core.files import cache_folder
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import unwatched
@@ -26,17 +27,18 @@ from gcdbench.engine.views.feeding import prefetched
 from gcdbench.store.records import OutputFolder
 
 BACKBONE, BATCH, CLASSES, SIZE, EPOCHS = "dinov2-vitb14", 128, 64, 224, 200
+LIVE, TWO_BLOCKS = {"training.views": "live"}, {"backbone.trained_blocks": 2}
+CONSENSUS = TWO_BLOCKS | {"ffn.name": "consensus", "ffn.primitives.epochs": 1}
 
 
 class Files(NamedTuple):
     photos: Path
-    weights: str | None
-    """None stands for the published weights."""
+    weights: Weights
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory: pytest.TempPathFactory, weights: Weights) -> Files:
-    return Files(made_up_photos(tmp_path_factory.mktemp("photos"), BATCH, CLASSES), weights(BACKBONE, SIZE))
+    return Files(made_up_photos(tmp_path_factory.mktemp("photos"), BATCH, CLASSES), weights)
 
 
 def made_up_photos(folder: Path, count: int, classes: int) -> Path:
@@ -49,26 +51,23 @@ def made_up_photos(folder: Path, count: int, classes: int) -> Path:
     return folder
 
 
-def settings(files: Files, blocks: int, views: int | str = 2, ffn: Any = "standard") -> dict[str, Any]:
-    return {
-        "dataset": {"name": "folder", "root": str(files.photos)},
-        "backbone": {
-            "name": BACKBONE,
-            "weights": files.weights,
-            "image_size": SIZE,
-            "trained_blocks": blocks,
-        },
-        "method": "simgcd",
-        "ffn": ffn,
-        "training": {"views": views, "epochs": EPOCHS},
-    }
+def settings(files: Files, changes: dict[str, Any]) -> dict[str, Any]:
+    """One block of SimGCD on a bank, with some dotted keys changed."""
+    config = {
+        "dataset.name": "folder",
+        "dataset.root": str(files.photos),
+        "backbone.name": BACKBONE,
+        "backbone.image_size": SIZE,
+        "backbone.trained_blocks": 1,
+        "method.name": "simgcd",
+        "training.views": 2,
+        "training.epochs": EPOCHS,
+    } | changes
+    config["backbone.weights"] = files.weights(config["backbone.name"], config["backbone.image_size"])
+    return nest(config)
 
 
-def training(files: Files, blocks: int, views: int | str = 2, ffn: Any = "standard") -> Training:
-    return training_of(settings(files, blocks, views, ffn))
-
-
-def training_of(config: dict[str, Any]) -> Training:
+def training(config: dict[str, Any]) -> Training:
     out = OutputFolder(Path(config["dataset"]["root"], ".out"))
     (run,) = bind([RunSpec.parse(config)], out, cache_folder(), hardware.best_precision())
     return run.training
@@ -101,7 +100,7 @@ def our_step(stage: Training) -> Callable[[], torch.Tensor]:
 
 
 def plain_step(files: Files, blocks: int) -> Callable[[], None]:
-    stage = training(files, blocks, "live")
+    stage = training(settings(files, LIVE | {"backbone.trained_blocks": blocks}))
     paths, labels = [each.source for each in stage.data.images.pictures], torch.tensor(stage.data.labels)
     z, logits = torch.randn(2 * BATCH, 256), torch.rand(2 * BATCH, CLASSES)
     terms = stage.trainer().model.method.objective(z, logits, labels.repeat(2), 0)
@@ -116,12 +115,12 @@ def plain_step(files: Files, blocks: int) -> Callable[[], None]:
     return lambda: loop.step(loop.read(paths), labels)
 
 
-def whole_run(files: Files) -> int:
-    """The command from its start to its leaderboard, with the bank in the cache. An epoch has one step."""
+def whole_run(config: dict[str, Any]) -> int:
+    """The command from its start to its leaderboard. Returns the number of epochs."""
     with TemporaryDirectory() as out:
-        (config := Path(out, "run.yaml")).write_text(json.dumps(settings(files, 1)))
-        subprocess.run([sys.executable, "-m", "gcdbench", "run", config, "--out", out], check=True)
-    return EPOCHS
+        (path := Path(out, "run.yaml")).write_text(json.dumps(config))
+        subprocess.run([sys.executable, "-m", "gcdbench", "run", path, "--out", out], check=True)
+    return config["training"]["epochs"]
 
 
 def test_matrix_product(measure: Measure) -> None:
@@ -138,14 +137,14 @@ def test_matrix_product(measure: Measure) -> None:
 
 def test_decoding(measure: Measure, files: Files) -> None:
     """What a live step needs of the CPUs, which must keep up with a GPU."""
-    stage = training(files, 1, "live")
+    stage = training(settings(files, LIVE))
     rows, random = np.arange(BATCH), np.random.default_rng(0)
     views = measure("decoding a batch", lambda: stage.source.training_views(rows, random, 2), rounds=3)
     assert len(views.pixels) == 2 * BATCH
 
 
 def test_bank_building(measure: Measure, files: Files) -> None:
-    stages = training(files, 1).needs
+    stages = training(settings(files, {})).needs
     assert all(stage.state() == "missing" for stage in stages)
     measure(
         "bank, a view of an image",
@@ -155,11 +154,13 @@ def test_bank_building(measure: Measure, files: Files) -> None:
 
 
 def test_one_block(measure_in_turns: Measure, files: Files) -> None:
+    """The whole run finds its bank in the cache, and each of its epochs has one step."""
+    on_a_bank = settings(files, {})
     works = {
-        "bank step": repeated(our_step(training(files, 1)), 20),
-        "step of a whole run": lambda: whole_run(files),
+        "bank step": repeated(our_step(training(on_a_bank)), 20),
+        "step of a whole run": lambda: whole_run(on_a_bank),
         "plain step": repeated(plain_step(files, 1)),
-        "live step": repeated(our_step(training(files, 1, "live"))),
+        "live step": repeated(our_step(training(settings(files, LIVE)))),
     }
     measure_in_turns(
         works, warmed=works.keys() - {"step of a whole run"}, profiled=("bank step", "live step")
@@ -168,12 +169,11 @@ def test_one_block(measure_in_turns: Measure, files: Files) -> None:
 
 def test_two_blocks(measure_in_turns: Measure, files: Files) -> None:
     """The consensus FFN has its defaults. Briefly trained primitives and fits do not change a step's time."""
-    ffn = {"name": "consensus", "primitives": {"epochs": 1}}
-    fitted = ffn | {"init": "fitted", "fit": {"steps": 1, "batch_size": 1}}
+    fitted = CONSENSUS | {"ffn.init": "fitted", "ffn.fit.steps": 1, "ffn.fit.batch_size": 1}
     works = {
-        "bank step, two blocks": repeated(our_step(training(files, 2))),
+        "bank step, two blocks": repeated(our_step(training(settings(files, TWO_BLOCKS)))),
         "plain step, two blocks": repeated(plain_step(files, 2)),
-        "consensus step": repeated(our_step(training(files, 2, ffn=ffn))),
-        "consensus step, fitted": repeated(our_step(training(files, 2, ffn=fitted))),
+        "consensus step": repeated(our_step(training(settings(files, CONSENSUS)))),
+        "consensus step, fitted": repeated(our_step(training(settings(files, fitted)))),
     }
     measure_in_turns(works, warmed=works, profiled=works.keys() - {"plain step, two blocks"})
