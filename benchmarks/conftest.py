@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 import meter
 from gcdbench.components.backbones.pretrained import skeleton
 from gcdbench.core import registry
-from gcdbench.engine import hardware
+from gcdbench.engine import hardware, host
 from ratios import Measured, ratios
 
 Measure = Callable[..., Any]
@@ -40,11 +40,11 @@ def _on_the_whole_machine(
     on_gpu = pytestconfig.getoption("--gpu")
     if on_gpu and not torch.cuda.is_available():
         pytest.exit("--gpu: torch sees no GPU. Leave it out.", returncode=2)
-    with pytest.MonkeyPatch.context() as patch, hardware.using(hardware.cpus(), gpu=on_gpu):
+    with pytest.MonkeyPatch.context() as patch, hardware.using(host.cpus(), gpu=on_gpu):
         patch.setenv("GCDBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         if not on_gpu:
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        _machine.update(hardware.describe(), precision=hardware.best_precision(), torch=torch.__version__)
+        _machine.update(host.describe(), precision=host.best_precision(), torch=torch.__version__)
         yield
 
 

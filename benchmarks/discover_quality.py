@@ -21,7 +21,7 @@ from gcdbench.config.reading import parse_override
 from gcdbench.config.recipes import component_spec
 from gcdbench.core import registry
 from gcdbench.data.split import Split, load_split
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.stages import scoring
 
 
@@ -81,7 +81,7 @@ def main(folder: str, name: str, *settings: str) -> None:
 
     frozen = ["method=frozen", "evaluator=kmeans", "seeds=[0, 1, 2]"]
     outcome = gcdbench.run(
-        scratch / title / "config.yaml", scratch / "frozen", overrides=frozen, cpus_per_trial=hardware.cpus()
+        scratch / title / "config.yaml", scratch / "frozen", overrides=frozen, cpus_per_trial=host.cpus()
     )
     for record in outcome.records:
         clusters = in_order(scratch / "frozen/runs" / record.hash / "assignments.csv", "cluster", "image")

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from gcdbench.components.network.encoder import Inputs
 from gcdbench.config.grid import GridSpec
 from gcdbench.core.files import cache_folder
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.stages.chain import bind
 from gcdbench.engine.train.model import Model
 from gcdbench.store.records import OutputFolder
@@ -29,7 +29,7 @@ def neighbour_accuracy(model: Model, pixels: torch.Tensor, labels: torch.Tensor)
 
 def main(config: str, out: str) -> None:
     specs = [spec for spec in GridSpec.load(config).runs() if spec.method.name == "sptnet"]
-    training = bind(specs, OutputFolder(Path(out)), cache_folder(), hardware.best_precision())[0].training
+    training = bind(specs, OutputFolder(Path(out)), cache_folder(), host.best_precision())[0].training
     trainer, trained = training.trainer(), training.trained_model()
     # The labelled images of the first classes, so that each has others of its class.
     by_class = trainer.labels.argsort(stable=True)

@@ -10,7 +10,7 @@ import pytest
 
 import gcdbench
 from conftest import Measure
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 
 RUNS, SECONDS, TRIAL_EPOCHS = 24, 10, 40
 CONFIG = {
@@ -38,7 +38,7 @@ def config(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def test_grid(measure_in_turns: Measure, config: Path, tmp_path: Path) -> None:
-    cores = min(hardware.cpus(), RUNS)
+    cores = min(host.cpus(), RUNS)
     shares = [["run", config, "--set", f"seeds={list(range(first, RUNS, cores))}"] for first in range(cores)]
 
     outs: list[Path] = []

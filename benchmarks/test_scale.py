@@ -13,7 +13,7 @@ from gcdbench import RunSpec
 from gcdbench.components.clustering.ward import ward_tree
 from gcdbench.config.recipes import component_spec
 from gcdbench.core import registry
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.stages.chain import bind
 from gcdbench.store.records import OutputFolder
@@ -51,7 +51,7 @@ def test_epoch(images: int, measure: Measure, weights: Weights, tmp_path: Path) 
             "training": {"views": 2, "epochs": 1},
         }
     )
-    stage = bind([spec], OutputFolder(tmp_path), tmp_path / "cache", hardware.best_precision())[0].training
+    stage = bind([spec], OutputFolder(tmp_path), tmp_path / "cache", host.best_precision())[0].training
     for view in stage.source.banks[0]:
         view.path.parent.mkdir(parents=True, exist_ok=True)
         tokens = torch.randn(64, *view.shape[1:])

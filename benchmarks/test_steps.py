@@ -19,7 +19,7 @@ from conftest import Measure, Weights
 from gcdbench import RunSpec
 from gcdbench.config.paths import nest
 from gcdbench.core.files import cache_folder
-from gcdbench.engine import hardware
+from gcdbench.engine import hardware, host
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.stages.chain import bind
 from gcdbench.engine.stages.training import Training
@@ -69,7 +69,7 @@ def settings(files: Files, changes: dict[str, Any]) -> dict[str, Any]:
 
 def training(config: dict[str, Any]) -> Training:
     out = OutputFolder(Path(config["dataset"]["root"], ".out"))
-    (run,) = bind([RunSpec.parse(config)], out, cache_folder(), hardware.best_precision())
+    (run,) = bind([RunSpec.parse(config)], out, cache_folder(), host.best_precision())
     return run.training
 
 
@@ -126,7 +126,7 @@ def whole_run(config: dict[str, Any]) -> int:
 def test_matrix_product(measure: Measure) -> None:
     """The machine's peak, against which a profile is read."""
     square = torch.randn(4096, 4096, device=hardware.device())
-    precision = hardware.best_precision()  # It calls nvidia-smi, which takes longer than the product.
+    precision = host.best_precision()  # It calls nvidia-smi, which takes longer than the product.
 
     def multiply() -> None:
         with hardware.autocast(precision):

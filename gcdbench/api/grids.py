@@ -354,6 +354,6 @@ def _planner(
 
 
 def _this_node() -> Node:
-    from gcdbench.engine import hardware
+    from gcdbench.engine import host
 
-    return hardware.this_node()
+    return host.this_node()

@@ -21,7 +21,7 @@ from gcdbench.checks.contract import (
 from gcdbench.checks.shapes import predict, shapes
 from gcdbench.components.network.tail import Encoded
 from gcdbench.core import registry
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.train.loop import Trainer
@@ -237,7 +237,7 @@ def row_order(subject: Subject) -> None:
 def whole_run(subject: Subject) -> None:
     """Makes every stage again, at the precision that a real run would have on this device."""
     subject = replace(subject, folder=subject.folder / "whole-run")
-    precision = {"training.precision": hardware.best_precision()}
+    precision = {"training.precision": host.best_precision()}
     for views in ({}, {"training.views": "live"}):
         rig.run_of(subject, precision | views).ensure(unwatched)
 

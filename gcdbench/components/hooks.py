@@ -149,10 +149,14 @@ class Learner(Component, nn.Module):
         reads: What it needs from the network beyond the class token: `patch_outputs` and `attention` fill
             those fields of `Encoded`, and `pixels` needs live views. Nothing else is computed.
         uses_class_names: Whether it reads `setup.known_names`. The names then enter the run's hash.
+        allows_replay: Whether a GPU may replay its training step as a CUDA graph, which runs no Python. The
+            step must then draw no random numbers, ignore `batch.step`, read no value back from the device and
+            change its buffers only in place. A subclass does not inherit the promise.
     """
 
     reads: ClassVar[frozenset[Read]] = frozenset({"class_token"})
     uses_class_names: ClassVar[bool] = False
+    allows_replay: ClassVar[bool] = False
 
     def __init__(self, params: ComponentSpec, setup: Setup) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """ConGCD's visual primitives (Eq. 2-5): slots that compete to explain an image's patch tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -130,13 +130,6 @@ class Primitives(MaskStage):
 
     def identity(self) -> Any:
         return [self.mask_count, self.settings.identity()]
-
-    # These two keep the released keys and random streams.
-    def _key_parts(self) -> Sequence[Any]:
-        return self.identity()
-
-    def _epoch_stream(self) -> str:
-        return "slots"
 
     def build(self, backbone: Backbone) -> PrimitiveModel:
         return PrimitiveModel(backbone.architecture.width, backbone.patches, self.mask_count, self.settings)

@@ -1,7 +1,7 @@
 """Models that a component needs to have trained before its run starts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -61,7 +61,8 @@ class Upstream(ABC):
         kind: A lower-case word that names the stage in the cache, in messages and in `Setup.upstream`.
         uses_labels: Whether the stage gets the labels of the labelled images.
         epochs: How many times `train_epoch` is called.
-        seed: Seeds torch for `build` and for each epoch. It is separate from the run's seed.
+        seed: Seeds torch for `build` and for each epoch. All of a row's seeds share the stage.
+        follows_run_seed: Whether the engine replaces `seed` with the run's, so that each seed has its own.
         max_images: The stage sees at most this many images, chosen at random. None means all.
         views: How many augmented views of each image are stored for the stage.
         masks_from: The stage whose masks this one's inputs carry, if any.
@@ -72,6 +73,7 @@ class Upstream(ABC):
     uses_labels: ClassVar[bool] = False
     epochs: int
     seed: int = 0
+    follows_run_seed: bool = False
     max_images: int | None = None
     views: int = 0
     masks_from: "MaskStage | None" = None
@@ -165,12 +167,6 @@ class Upstream(ABC):
             Messages by a short name, which are stored on the runs' leaderboard rows.
         """
         return {}
-
-    def _key_parts(self) -> Sequence[Any]:
-        return [self.kind, self.seed, self.epochs, self.identity()]
-
-    def _epoch_stream(self) -> str:
-        return self.kind
 
     def __str__(self) -> str:
         return self.kind

@@ -9,12 +9,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from gcdbench.config.expansion import Point
-from gcdbench.config.labels import varying
 from gcdbench.config.protocol import Protocol
 from gcdbench.config.spec import RunSpec, distinct, spec_key
 from gcdbench.config.validation import Selection, Validation
 from gcdbench.core.errors import InputError, suggest
-from gcdbench.core.settings import Seed, flatten, within
+from gcdbench.core.settings import Seed, flatten, varying, within
 
 _one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | None) else [value])
 

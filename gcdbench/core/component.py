@@ -33,6 +33,8 @@ class Component:
     Params: ClassVar[type[ComponentSpec]] = ComponentSpec
     least_params: ClassVar[type[ComponentSpec]] = ComponentSpec
     """The class that every `Params` of this kind must extend, because the engine reads its fields."""
+    title: ClassVar[str] = ""
+    """The name that tables and figures show. It is not inherited, and the default is the registered name."""
     citation: ClassVar[str] = ""
     version: ClassVar[int] = 1
     """Part of every run's hash. Raise it when the same parameters and code would give another result."""

@@ -229,6 +229,18 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def varying(
+    rows: Iterable[Mapping[str, Any]],
+    group: Callable[[Mapping[str, Any], str], object] = lambda row, key: None,
+) -> list[str]:
+    """The keys that take several values among the rows that have them and are in the same `group`."""
+    values: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
+    for row in rows:
+        for key, value in row.items():
+            values[key, group(row, key)].add(repr(value))
+    return list(dict.fromkeys(key for (key, _), seen in values.items() if len(seen) > 1))
+
+
 def within(path: str, sections: Iterable[str]) -> bool:
     """Tells whether a dotted key is one of `sections`, or lies below one."""
     return any(path == section or path.startswith(f"{section}.") for section in sections)
@@ -268,31 +280,3 @@ def _explain_one(details: ErrorDetails, parent: str) -> str:
             if isinstance(got, list) and details["type"].endswith("_type"):
                 message += " To try several values, list them under `grid`."
     return f"{field}: {message}" if field else message
-
-
-def varying(
-    rows: Iterable[Mapping[str, Any]],
-    group: Callable[[Mapping[str, Any], str], object] = lambda row, key: None,
-) -> list[str]:
-    """Returns the keys that take several values among rows of the same group. A row may lack a key."""
-    values: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
-    for row in rows:
-        for key, value in row.items():
-            values[key, group(row, key)].add(repr(value))
-    return list(dict.fromkeys(key for (key, _), seen in values.items() if len(seen) > 1))
-
-
-def telling_apart(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Returns the keys that vary, except those that differ only because the method or component differs."""
-
-    def owners(row: Mapping[str, Any], key: str) -> object:
-        name = f"{key.partition('.')[0]}.name"
-        return row.get("method.name"), None if key == name else row.get(name)
-
-    return varying(rows, owners)
-
-
-def short_name(path: str) -> str:
-    """Returns a dotted key without its section, for labels and headings."""
-    section, _, rest = path.partition(".")
-    return section if rest in ("", "name") else path if rest in ("version", "code") else rest

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcdbench.core.files import cache_folder, existing_ancestor
-from gcdbench.engine import hardware
+from gcdbench.engine import hardware, host
 
 _PATCH, _CPU_SIZES = 14, (224, 168, 112)
 _CPU_TOKENS_A_CORE = 250_000
@@ -32,7 +32,7 @@ class Machine:
     @classmethod
     def this(cls) -> "Machine":
         disk = shutil.disk_usage(existing_ancestor(cache_folder())).total
-        return cls(hardware.cpus(), hardware.gpus() > 0, hardware.best_precision() == "bf16", disk)
+        return cls(host.cpus(), hardware.gpus() > 0, host.best_precision() == "bf16", disk)
 
 
 def looks_balanced(labels: NDArray[np.int64]) -> bool:

@@ -19,7 +19,7 @@ from gcdbench.discovery.defaults import Machine, config_for, looks_balanced
 from gcdbench.discovery.findings import Findings, write_assignments
 from gcdbench.discovery.gallery import render_gallery
 from gcdbench.discovery.predictor import Predictor
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.resources import Resources
 from gcdbench.engine.stage import Progress
 from gcdbench.engine.stages.chain import Splits
@@ -49,7 +49,7 @@ def discover(
     split = splits.of(_single_run(config_for(dataset, 1, classes, machine), overrides))
     count, balance = len(split.visible.images) + len(split.left_out), looks_balanced(split.visible.labels)
     spec = _single_run(config_for(dataset, count, classes, machine, balance=balance), overrides)
-    resources = Resources([hardware.this_node()], hardware.cpus())
+    resources = Resources([host.this_node()], host.cpus())
     record = execute(make_plan([spec], out, resources, fetch=True, splits=splits))
 
     DiscoveryRecord(run=record.hash, known_names=list(split.known_names)).write(folder.discovery)

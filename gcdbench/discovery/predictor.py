@@ -20,10 +20,9 @@ from gcdbench.core.errors import InputError, PluginWarning, first_few
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images
 from gcdbench.discovery.findings import category_names
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.stage import Progress
 from gcdbench.engine.train.model import Model, new_model
-from gcdbench.engine.views.sources import LiveSource
 from gcdbench.store.records import DiscoveryRecord, OutputFolder, RunRecord, TrainingRecord
 
 
@@ -68,8 +67,8 @@ class Predictor:
     def of_new_images(self, pictures: Sequence[Picture], progress: Progress) -> pd.DataFrame:
         """Returns the categories of any images, in their order."""
         backbone = registry.build("backbone", self.spec.backbone)
-        source = LiveSource(Images(pictures, digests=()), backbone, augmentations=[])
-        rows = self.model().embed(len(pictures), source.centre_crops, progress)[self.evaluator.output].cpu()
+        outputs = self.model().embed_images(Images(pictures, digests=()), backbone, progress)
+        rows = outputs[self.evaluator.output].cpu()
         return self._table(pictures, rows, self.evaluator.assign_new(rows, self.rows, self.clusters))
 
     def model(self) -> Model:
@@ -161,7 +160,7 @@ def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:
     values = dict(record.spec)
     if weights:
         values["backbone"] = values["backbone"] | {"weights": weights}
-    if hardware.best_precision() == "float32":
+    if host.best_precision() == "float32":
         values["training"] = values["training"] | {"precision": "float32"}
     return RunSpec.from_record(values)
 

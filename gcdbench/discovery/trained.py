@@ -12,9 +12,8 @@ from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.files import absolute
 from gcdbench.data.images import Picture
-from gcdbench.data.split import Images
 from gcdbench.engine.train.model import Model
-from gcdbench.engine.views.bank import pixels
+from gcdbench.engine.views.pixels import centre_crops
 from gcdbench.store.records import RunRecord
 
 
@@ -65,6 +64,5 @@ class TrainedModel(nn.Module):
             Picture("", np.asarray(each.convert("RGB")) if isinstance(each, Image.Image) else absolute(each))
             for each in ([images] if isinstance(images, str | Path | Image.Image) else images)
         ]
-        backbone, rows = registry.build("backbone", self.spec.backbone), np.arange(len(pictures))
-        batch = pixels(Images(pictures, digests=()), rows, [[None]] * len(rows), backbone)
+        batch = centre_crops(pictures, registry.build("backbone", self.spec.backbone))
         return batch.to(next(self.parameters()))

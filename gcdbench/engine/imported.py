@@ -9,14 +9,13 @@ import torch
 
 from gcdbench.components.readers import EmbeddingParams
 from gcdbench.components.spectrum import spectrum_measures
-from gcdbench.config.labels import varying
 from gcdbench.config.protocol import Protocol
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import DamagedError, InputError, first_few
 from gcdbench.core.files import require_no_overwrite
 from gcdbench.core.keys import file_digest, key_of
-from gcdbench.core.settings import flatten
+from gcdbench.core.settings import flatten, varying
 from gcdbench.data.split import Split
 from gcdbench.engine.predictions import Predictions, read_predictions
 from gcdbench.engine.stages import run_files, scoring

@@ -8,12 +8,11 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from gcdbench.config.labels import label_runs
 from gcdbench.config.spec import RunSpec
 from gcdbench.core.files import cache_folder, require_writable
 from gcdbench.core.keys import key_of
 from gcdbench.data.images import require_readable
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.resources import Resources, TrialSize
 from gcdbench.engine.stage import Stage
 from gcdbench.engine.stages.chain import Splits, bind
@@ -25,6 +24,7 @@ from gcdbench.grid.failures import exits_as_errors
 from gcdbench.grid.plan import Plan, PlannedRun
 from gcdbench.grid.tasks import Task, TaskStage
 from gcdbench.grid.worker import is_shared
+from gcdbench.results.labels import label_runs
 from gcdbench.store.records import AskedRow, OutputFolder, row_settings
 
 _Missing = list[tuple[Stage, Evaluation]]
@@ -50,7 +50,7 @@ def make_plan(
     cache_root, splits = cache_folder(), splits or Splits()
     require_writable(out, "results", "Choose another --out.")
     require_writable(cache_root, "caches", "Set GCDBENCH_CACHE to another folder.")
-    bound = bind(specs, OutputFolder(out), cache_root, hardware.best_precision(resources), splits)
+    bound = bind(specs, OutputFolder(out), cache_root, host.best_precision(resources), splits)
     runs = list({run.key: run for run in bound}.values())
 
     missing = _missing(runs)

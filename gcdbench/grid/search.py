@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcdbench.config.grid import GridSpec
-from gcdbench.config.labels import label_runs
 from gcdbench.config.search import RowSearch, Search
 from gcdbench.config.spec import RunSpec, distinct
 from gcdbench.config.validation import Selection
@@ -26,6 +25,7 @@ from gcdbench.grid.plan import Plan
 from gcdbench.grid.select import Planner, Runner, followed_by
 from gcdbench.grid.tasks import Event
 from gcdbench.grid.tracker import Outcome
+from gcdbench.results.labels import label_runs
 from gcdbench.store.integrity import lock_of
 from gcdbench.store.records import OutputFolder, RunRecord, SearchRecord, SearchTrial, checkpoint_of
 

@@ -10,7 +10,7 @@ import torch
 
 from gcdbench.config.spec import RunSpec
 from gcdbench.core.errors import TrainingError
-from gcdbench.engine import hardware
+from gcdbench.engine import hardware, host
 from gcdbench.engine.stage import Progress, Stage, with_upstream
 from gcdbench.engine.stages.chain import Splits, bind
 from gcdbench.engine.stages.evaluation import Evaluation
@@ -136,7 +136,7 @@ def _make(stage: Stage, task: Task, progress: Progress) -> None:
     using = partial(hardware.using, task.size.threads, gpu=task.size.gpus)
     progress(0)
     try:
-        with using(step_bytes=task.step_bytes), hardware.measuring_memory():
+        with using(step_bytes=task.step_bytes), host.measuring_memory():
             return stage.ensure(progress)
     except torch.OutOfMemoryError:
         if not feeding.release():
@@ -145,7 +145,7 @@ def _make(stage: Stage, task: Task, progress: Progress) -> None:
         feeding.release()
     # The room left for the step was only an estimate. Reading the bank from disk gives the same result.
     progress(0, note="the GPU ran out of memory, so the token bank is now read from disk")
-    with using(step_bytes=float("inf")), hardware.measuring_memory():
+    with using(step_bytes=float("inf")), host.measuring_memory():
         stage.ensure(progress)
 
 

@@ -53,6 +53,8 @@ class DebGCD(SimGCD):
     Both heads only shape the features. SimGCD's classifier makes the prediction.
     """
 
+    title = "DebGCD"
+    allows_replay = True
     citation = (
         "Liu and Han, DebGCD: Debiased Learning with Distribution Guidance for Generalized Category "
         "Discovery, ICLR 2025"

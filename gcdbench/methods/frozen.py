@@ -12,6 +12,7 @@ class Frozen(Method):
     Discovery", CVPR 2022.
     """
 
+    title = "Frozen"
     citation = "the k-means baseline of Vaze et al., Generalized Category Discovery, CVPR 2022"
     trains = False
     uses_class_count = False

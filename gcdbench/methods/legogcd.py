@@ -44,6 +44,8 @@ class LegoGCD(SimGCD):
       unlabelled images that the classifier puts in a known class with a probability of at least δ.
     """
 
+    title = "LegoGCD"
+    allows_replay = True
     citation = (
         "Cao et al., Solving the Catastrophic Forgetting Problem in Generalized Category Discovery, CVPR 2024"
     )
@@ -94,7 +96,7 @@ class LegoGCD(SimGCD):
         local_entropy = self.local_entropy(logits, student, labels).mean()
 
         mean_prediction = logits.detach().softmax(dim=1).mean(dim=0)
-        self.prior = self.prior.lerp(mean_prediction, 1 - params.prior_momentum)
+        self.prior.lerp_(mean_prediction.to(self.prior.dtype), 1 - params.prior_momentum)
         return terms | {
             "dual_view": Term(1 - params.supervised_weight, dual_view),
             "local_entropy": Term(params.local_entropy_weight, local_entropy),

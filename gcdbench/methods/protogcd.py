@@ -31,6 +31,8 @@ class ProtoGCD(SimGCD):
     The other terms and the prediction are SimGCD's.
     """
 
+    title = "ProtoGCD"
+    allows_replay = True
     citation = (
         "Ma et al., ProtoGCD: Unified and Unbiased Prototype Learning for Generalized Category Discovery, "
         "TPAMI 2025"

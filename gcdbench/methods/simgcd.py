@@ -37,6 +37,8 @@ class SimGCD(Method):
     An image is assigned to the class with the largest logit. To add or replace a term, override `objective`.
     """
 
+    title = "SimGCD"
+    allows_replay = True
     citation = "Wen et al., Parametric Classification for Generalized Category Discovery, ICCV 2023"
     outputs = frozenset({"features", "logits"})
     default_evaluator = "classifier"

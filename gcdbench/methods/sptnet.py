@@ -56,6 +56,7 @@ class SPTNet(SimGCD):
     An image is assigned to the class with the largest logit for its prompted centre crop.
     """
 
+    title = "SPTNet"
     citation = (
         "Wang et al., SPTNet: An Efficient Alternative Framework for Generalized Category Discovery with "
         "Spatial Prompt Tuning, ICLR 2024"

@@ -13,8 +13,8 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gcdbench.config.labels import symbol
 from gcdbench.core.files import atomic, printable
+from gcdbench.results.labels import symbol
 from gcdbench.results.rows import Row
 
 COLUMN_WIDTH = 3.25

@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gcdbench.config.labels import Label, label_rows, symbol
 from gcdbench.report.figures import (
     Plot,
     cut_note,
@@ -20,6 +19,7 @@ from gcdbench.report.figures import (
     panels,
     wrapped,
 )
+from gcdbench.results.labels import Label, label_rows, symbol
 from gcdbench.results.leaderboard import Leaderboard, difference_column
 from gcdbench.results.marks import may_be_best
 from gcdbench.results.render.numbers import is_significant

@@ -18,7 +18,7 @@ from gcdbench.data.augmentations.base import centre_crop
 from gcdbench.data.split import Split
 from gcdbench.discovery.predictor import Predictor
 from gcdbench.engine.stages.chain import split_of
-from gcdbench.engine.views.bank import pixels
+from gcdbench.engine.views.pixels import centre_crops
 
 IMAGES = 6
 _SHOWN_SIZE = 160
@@ -76,7 +76,7 @@ def probe(predictor: Predictor, sample: Sample) -> Probe:
     def as_maps(values: Tensor) -> Array:
         return values.unflatten(1, (side, side)).cpu().numpy()
 
-    batch = pixels(sample.split.visible.images, sample.rows, [[None]] * len(sample.rows), backbone)
+    batch = centre_crops([sample.split.visible.images.pictures[row] for row in sample.rows], backbone)
     # An add-on may wrap the attention's linear layers, which `class_attention` allows for.
     is_wrapped = type(last.attn) is Attention and isinstance(last.attn.q_norm, nn.Identity)
     if first and (last.has_plain_attention or is_wrapped):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from gcdbench.config.labels import symbol
 from gcdbench.core.errors import DamagedError
 from gcdbench.report.figures import Plot, legend_below, panels, wrapped
 from gcdbench.report.plots import Plots
+from gcdbench.results.labels import symbol
 from gcdbench.store.records import OutputFolder, SearchRecord
 
 _CAPTION = (

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gcdbench.config.labels import Label, addition_name, display_name, natural_order, symbol
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.settings import within
 from gcdbench.report.figures import (
@@ -25,6 +24,7 @@ from gcdbench.report.figures import (
     wrapped,
 )
 from gcdbench.report.plots import FLAG, Plots, without_usual
+from gcdbench.results.labels import Label, addition_name, display_name, natural_order, symbol
 from gcdbench.results.marks import may_be_best
 from gcdbench.results.render.numbers import points
 from gcdbench.results.rows import Row, column_of

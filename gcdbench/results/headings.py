@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gcdbench.config.labels import display_name, natural_order, owner_of, short_name, varying
 from gcdbench.config.protocol import Protocol
+from gcdbench.core.settings import varying
+from gcdbench.results.labels import display_name, natural_order, owner_of, short_name
 from gcdbench.results.rows import Row
 
 _GENERIC_DATASETS = ("folder", "table")

@@ -12,13 +12,14 @@ from typing import Any
 
 import pandas as pd
 
-from gcdbench.config.labels import Label, label_rows, natural_order, varying
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.errors import InputError
 from gcdbench.core.files import write_table
+from gcdbench.core.settings import varying
 from gcdbench.results.baselines import find_baselines
 from gcdbench.results.conditions import as_text, listed, read_conditions, satisfies, setting_named
 from gcdbench.results.headings import headings_of
+from gcdbench.results.labels import Label, label_rows, natural_order
 from gcdbench.results.pooling import pool_rows
 from gcdbench.results.rows import SHORT_NAMES, Row
 from gcdbench.results.runs import Runs, training_seconds

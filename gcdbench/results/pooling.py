@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gcdbench.config.labels import natural_order, owner_of, varying
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.errors import InputError
 from gcdbench.core.keys import key_of
-from gcdbench.core.settings import within
+from gcdbench.core.settings import varying, within
+from gcdbench.results.labels import natural_order, owner_of
 from gcdbench.results.rows import Row
 
 _FINGERPRINTS = {"split": ("data", "split", "held_out"), "backbone": ("weights",)}

@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from gcdbench.config.labels import owner_of
 from gcdbench.config.protocol import Protocol, departures_from_the_papers
 from gcdbench.config.spec import RunSpec
 from gcdbench.core.settings import flatten, within
+from gcdbench.results.labels import owner_of
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.rows import Row
 from gcdbench.store.records import SUBSETS

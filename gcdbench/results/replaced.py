@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from gcdbench.config.labels import Flat, tuned_settings
 from gcdbench.core.settings import within
+from gcdbench.results.labels import Flat, tuned_settings
 
 UNPLANNED = -1
 

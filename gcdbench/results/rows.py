@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gcdbench.config.labels import tuned_settings
 from gcdbench.config.protocol import Protocol
+from gcdbench.results.labels import tuned_settings
 from gcdbench.store.records import RunRecord
 
 SHORT_NAMES = {

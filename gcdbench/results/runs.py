@@ -9,10 +9,10 @@ from typing import Self
 
 import pandas as pd
 
-from gcdbench.config.labels import files_of, readable_settings
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.keys import canonical, key_of
 from gcdbench.core.settings import flatten
+from gcdbench.results.labels import files_of, readable_settings
 from gcdbench.results.plans import plans_of
 from gcdbench.results.replaced import UNPLANNED, Origin, find_replaced
 from gcdbench.results.rows import Row

@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 import gcdbench
 from gcdbench.components.backbones.pretrained import skeleton
 from gcdbench.core import registry
-from gcdbench.engine import checkpoints, hardware
+from gcdbench.engine import checkpoints, hardware, host
 from gcdbench.engine.train.loop import Trainer
 from gcdbench.engine.views import feeding
 from support import METHODS, VARIANTS, blobs, build, stored, tiny_config, tiny_run, tiny_trainer
@@ -155,7 +155,7 @@ def small_vit(tmp_path):
 @pytest.mark.slow
 def test_rays_trials_share_the_gpu(small_vit, out):
     config = small_vit | {"grid": {"training.views": [2, "live"]}}
-    outcome = gcdbench.run_grid(config, out, gpus_per_trial=0.5, cpus_per_trial=min(2, hardware.cpus()))
+    outcome = gcdbench.run_grid(config, out, gpus_per_trial=0.5, cpus_per_trial=min(2, host.cpus()))
     assert not outcome.failures
     assert [record.hardware["gpu"] for record in outcome.records] == [torch.cuda.get_device_name()] * 2
 

@@ -12,7 +12,7 @@ import gcdbench
 from gcdbench import InputError, RunSpec
 from gcdbench.config.paths import nest
 from gcdbench.core.files import cache_folder
-from gcdbench.engine import hardware, nvidia
+from gcdbench.engine import hardware, host, nvidia
 from gcdbench.engine.provenance import package_commit
 from gcdbench.engine.resources import Node, Resources
 from gcdbench.engine.stages.chain import bind
@@ -27,8 +27,8 @@ from support import tiny_config, tiny_run, tiny_spec
     [("avx2 fma", "float32"), ("avx512f avx512bw", "float32"), ("avx512_bf16", "bf16"), ("amx_bf16", "bf16")],
 )
 def test_bf16_is_chosen_only_where_the_cpu_has_it(flags, precision, monkeypatch):
-    monkeypatch.setattr(hardware, "_cpu_fact", lambda name: flags)
-    assert hardware.best_precision() == precision
+    monkeypatch.setattr(host, "_cpu_fact", lambda name: flags)
+    assert host.best_precision() == precision
 
 
 def test_cuda_is_picked_when_there_is_one(monkeypatch):
@@ -98,7 +98,7 @@ def test_slurms_memory_limit_is_honoured(variables, monkeypatch):
     monkeypatch.delenv("SLURM_MEM_PER_CPU", raising=False)
     for name, value in variables.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
-    assert hardware.memory() == 600 * 2**20
+    assert host.memory() == 600 * 2**20
 
 
 V100, A100 = "Tesla V100-SXM2-16GB", "NVIDIA A100-SXM4-40GB"
@@ -214,7 +214,7 @@ def test_the_commit_of_a_checkout_says_whether_the_package_was_edited(tmp_path):
 
 def test_a_run_leaves_the_callers_threads_and_random_state(out):
     threads, state = torch.get_num_threads(), torch.get_rng_state()
-    (record,) = gcdbench.run(tiny_config(ffn="consensus"), out, cpus_per_trial=hardware.cpus()).records
-    assert record.hardware["threads"] == hardware.cpus()
+    (record,) = gcdbench.run(tiny_config(ffn="consensus"), out, cpus_per_trial=host.cpus()).records
+    assert record.hardware["threads"] == host.cpus()
     assert torch.get_num_threads() == threads
     assert torch.equal(torch.get_rng_state(), state)

@@ -15,7 +15,7 @@ import pytest
 
 import gcdbench
 from gcdbench.api.watcher import Watcher
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.grid.ray.launch import private_environment, private_home, trial_environment
 from support import ROOT
 from trees import encoded, noise, write
@@ -172,7 +172,7 @@ def test_a_run_that_exits_or_kills_its_process_fails_alone_and_callbacks_see_it_
         config | {"grid": {"evaluator.fault": ["exit", "kill", "none"]}},
         out,
         plugins="faulty.py",
-        cpus_per_trial=hardware.cpus(),
+        cpus_per_trial=host.cpus(),
         callbacks=[tracker, JsonLoggerCallback()],
     )
     exited, killed = outcome.failures.values()

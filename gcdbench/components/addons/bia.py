@@ -27,6 +27,7 @@ class BIA(Addon):
     `isotropy` is minus the sum of the singular values of the matrix that has those features as its rows.
     """
 
+    title = "BIA"
     citation = "Tang et al., BIA, ICLR 2026"
 
     class Params(ComponentSpec):

@@ -19,6 +19,8 @@ class LoRA(Addon):
     ConGCD's units and gates are not linear layers. They get no adapter, and train as they would without it.
     """
 
+    title = "LoRA"
+    allows_replay = True
     citation = "Hu et al., LoRA: Low-Rank Adaptation of Large Language Models, ICLR 2022"
     has_adapters = True
 

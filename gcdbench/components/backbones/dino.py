@@ -22,6 +22,7 @@ class DinoSmall(Pretrained):
 class DinoBase(Pretrained):
     """DINO ViT-B/16, pretrained on ImageNet-1k without labels."""
 
+    title = "DINO ViT-B/16"
     citation = _CITATION
     architecture = Architecture(patch_size=16, width=768, depth=12)
     timm_name = "vit_base_patch16_224.dino"

@@ -53,6 +53,7 @@ class DinoV2WithRegisters(Pretrained):
 class DinoV2Small(DinoV2):
     """DINOv2 ViT-S/14, pretrained on LVD-142M."""
 
+    title = "DINOv2 ViT-S/14"
     architecture = Architecture(patch_size=14, width=384, depth=12)
     timm_name = "vit_small_patch14_dinov2"
     published = HubWeights(
@@ -66,6 +67,7 @@ class DinoV2Small(DinoV2):
 class DinoV2Base(DinoV2):
     """DINOv2 ViT-B/14, pretrained on LVD-142M."""
 
+    title = "DINOv2 ViT-B/14"
     architecture = Architecture(patch_size=14, width=768, depth=12)
     timm_name = "vit_base_patch14_dinov2"
     published = HubWeights(

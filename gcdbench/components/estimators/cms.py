@@ -17,6 +17,7 @@ from gcdbench.core.registry import register
 class WardSweep(Estimator):
     """Cuts Ward's tree into ever more clusters, and keeps the cut most accurate on the labelled images."""
 
+    title = "CMS"
     citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
 
     class Params(EstimatorParams):

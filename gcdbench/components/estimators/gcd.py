@@ -15,6 +15,7 @@ from gcdbench.core.registry import register
 class KMeansSearch(Estimator):
     """Searches by Brent's method for the k at which k-means is most accurate on the labelled images."""
 
+    title = "GCD"
     citation = "Vaze et al., Generalized Category Discovery, CVPR 2022"
 
     class Params(EstimatorParams):

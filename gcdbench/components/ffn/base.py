@@ -82,12 +82,14 @@ class FFN(Component, nn.Module, ABC):
     Attributes:
         reads: What it needs beyond its input: `patch_inputs` and `masks` fill the `Context`. With
             `patch_outputs`, its input holds every token in the last block too.
+        allows_replay: Whether a GPU may replay it within a CUDA graph, on the same terms as a method.
     """
 
     kind = "ffn"
     Params: ClassVar[type[ComponentSpec]] = FFNParams
     least_params = FFNParams
     reads: frozenset[Read] = frozenset()
+    allows_replay: ClassVar[bool] = False
     _treats_each_image_alone = False
     """If it has no loss and its logs are means over the images, a batch may be run in pieces."""
 

@@ -215,6 +215,9 @@ class ConsensusFFN(GatedUnitsFFN):
 class Consensus(ConsensusFFN):
     """ConGCD: a scheduler mixes K units for strong, masked activations with M units for weak ones."""
 
+    title = "ConGCD"
+    allows_replay = True
+
     class Params(SchedulerParams, ContextualParams, MaskParams):
         pass
 
@@ -223,6 +226,8 @@ class Consensus(ConsensusFFN):
 class NoDominant(ConsensusFFN):
     """ConGCD without dominant units, and so without primitives."""
 
+    title = "ConGCD w/o dominant"
+    allows_replay = True
     reads = frozenset({"patch_inputs"})
 
     class Params(SchedulerParams, ContextualParams):
@@ -233,6 +238,9 @@ class NoDominant(ConsensusFFN):
 class NoContextual(ConsensusFFN):
     """ConGCD without contextual units."""
 
+    title = "ConGCD w/o contextual"
+    allows_replay = True
+
     class Params(SchedulerParams, MaskParams):
         pass
 
@@ -240,6 +248,9 @@ class NoContextual(ConsensusFFN):
 @register("ffn", "consensus-no-scheduler")
 class NoScheduler(ConsensusFFN):
     """ConGCD without the scheduler: the units have equal weights, and the ratio stays at r."""
+
+    title = "ConGCD w/o scheduler"
+    allows_replay = True
 
     class Params(ContextualParams, MaskParams):
         pass

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 class MixtureOfExperts(GatedUnitsFFN):
     """The same K + M units and gate as `consensus`, with no masks and no thresholds."""
 
+    title = "MoE"
+    allows_replay = True
+
     class Params(GateParams):
         K: int = Field(8, ge=1, le=MOST_UNITS, description="There are K + M units, as in `consensus`.")
         M: int = Field(2, ge=1, le=MOST_UNITS, description="There are K + M units, as in `consensus`.")

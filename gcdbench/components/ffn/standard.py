@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class Standard(FFN):
     """The pretrained FFN, unchanged."""
 
+    title = "Standard"
+    allows_replay = True
     citation = "Dosovitskiy et al., An Image is Worth 16x16 Words, ICLR 2021"
     Params = ComponentSpec
     _treats_each_image_alone = True

@@ -16,6 +16,7 @@ _SITE = "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft"
 class Aircraft(Benchmark):
     """FGVC-Aircraft's 100 variants, with the 50 known classes of the Semantic Shift Benchmark."""
 
+    title = "FGVC-Aircraft"
     citation = f"Maji et al., Fine-Grained Visual Classification of Aircraft, 2013; {SSB_SPLIT}"
     key = "aircraft"
     own_folders = ("fgvc-aircraft-2013b", "data", "images")

@@ -32,6 +32,7 @@ _DEVKIT = Archive(
 class Cars(Benchmark):
     """Stanford Cars' 196 models, with the 98 known classes of the Semantic Shift Benchmark."""
 
+    title = "Stanford Cars"
     citation = f"Krause et al., 3D Object Representations for Fine-Grained Categorization, 2013; {SSB_SPLIT}"
     key = "cars"
     own_folders = ("stanford_cars", "car_data", "cars_train", "cars_test", "devkit", "train", "test")

@@ -91,6 +91,7 @@ class _ArraysOnly(pickle.Unpickler):
 class Cifar10(Cifar):
     """CIFAR-10, with the first 5 classes known."""
 
+    title = "CIFAR-10"
     key = "cifar10"
     own_folders = ("cifar-10-batches-bin", "cifar-10-batches-py", "train", "test")
     tree = (
@@ -113,6 +114,7 @@ class Cifar10(Cifar):
 class Cifar100(Cifar):
     """CIFAR-100, with the first 80 classes known."""
 
+    title = "CIFAR-100"
     key = "cifar100"
     own_folders = ("cifar-100-binary", "cifar-100-python", "train", "test")
     tree = "  cifar-100-python/train, test\nor the same as .bin files in cifar-100-binary/"

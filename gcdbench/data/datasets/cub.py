@@ -24,6 +24,7 @@ _LISTS = ("images.txt", "image_class_labels.txt", "train_test_split.txt")
 class Cub(Benchmark):
     """CUB-200-2011's birds, with the 100 known classes of the Semantic Shift Benchmark."""
 
+    title = "CUB"
     citation = f"Wah et al., The Caltech-UCSD Birds-200-2011 Dataset, 2011; {SSB_SPLIT}"
     key = "cub"
     own_folders = ("CUB_200_2011", "images")

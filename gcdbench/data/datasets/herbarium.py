@@ -18,6 +18,7 @@ _BUCKET = "https://storage.googleapis.com/nybg/herbarium-2019-fgvc6"
 class Herbarium(Benchmark):
     """Herbarium 2019's 683 long-tailed species, with 341 known."""
 
+    title = "Herbarium19"
     citation = f"Tan et al., The Herbarium Challenge 2019 Dataset, 2019; {GCD_SPLIT}"
     key = "herbarium19"
     own_folders = (*_TRAINING, *_VALIDATION)

@@ -18,6 +18,7 @@ _KAGGLE_LABELS, _DEVKIT = "LOC_val_solution.csv", "ILSVRC2012_devkit_t12"
 class ImageNet100(Benchmark):
     """The 100 classes that the GCD papers draw from ImageNet, with 50 known."""
 
+    title = "ImageNet-100"
     citation = f"Russakovsky et al., ImageNet Large Scale Visual Recognition Challenge, 2015; {GCD_SPLIT}"
     key = "imagenet100"
     own_folders = ("ILSVRC", "Data", "CLS-LOC", "train", "val")

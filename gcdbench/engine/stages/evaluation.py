@@ -10,7 +10,7 @@ from gcdbench.config.spec import RunSpec, has_adapters
 from gcdbench.core import registry
 from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.engine.stages import run_files, scoring
 from gcdbench.engine.stages.class_count import Count
@@ -115,10 +115,7 @@ class Evaluation(Stage):
             | trained.timings
             | {"evaluation": time.perf_counter() - started},
             peak_memory=trained.peak_memory
-            | {
-                name: max(own, trained.peak_memory.get(name, 0))
-                for name, own in hardware.peak_memory().items()
-            },
+            | {name: max(own, trained.peak_memory.get(name, 0)) for name, own in host.peak_memory().items()},
             libraries=trained.libraries,
             hardware=trained.hardware,
         ).write(self.result)

@@ -6,7 +6,6 @@ from gcdbench.data.split import Images
 from gcdbench.engine.stage import Progress, Stage
 from gcdbench.engine.stages.training import Training
 from gcdbench.engine.tensors import save_tensors
-from gcdbench.engine.views.sources import LiveSource
 from gcdbench.methods.base import Outputs
 from gcdbench.store.integrity import digests
 from gcdbench.store.records import StageRecord
@@ -30,9 +29,8 @@ class HeldOutOutputs(Stage):
         return self.training
 
     def make(self, progress: Progress) -> None:
-        source = LiveSource(self.images, self.training.backbone, augmentations=[])
         model = self.training.trained_model()
-        save_tensors(self.files[0], model.embed(len(self.images), source.centre_crops, progress))
+        save_tensors(self.files[0], model.embed_images(self.images, self.training.backbone, progress))
         StageRecord(files=digests(self.files)).write(self.result)
 
     def outputs(self) -> Outputs:

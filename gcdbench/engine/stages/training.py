@@ -15,7 +15,7 @@ from gcdbench.core import registry
 from gcdbench.core.errors import InputError
 from gcdbench.core.keys import key_of
 from gcdbench.data.split import Visible
-from gcdbench.engine import hardware
+from gcdbench.engine import host
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.stage import VERSION, Progress, Stage, unwatched
 from gcdbench.engine.stages.class_count import Count
@@ -157,9 +157,9 @@ class Training(Stage):
             diagnostics=diagnostics,
             warnings=warnings,
             timings={"training": checkpoints.seconds} | self.shared_seconds(),
-            peak_memory=hardware.peak_memory(),
-            libraries=hardware.libraries(),
-            hardware=hardware.describe(),
+            peak_memory=host.peak_memory(),
+            libraries=host.libraries(),
+            hardware=host.describe(),
         ).write(self.result)
 
     def _train(self, trainer: Trainer, checkpoints: Checkpoints, progress: Progress) -> None:

@@ -44,7 +44,8 @@ class UpstreamStage(Stage):
         self.declared, self.source, self.labels = declared, source, labels
         self.kind, self.needs = declared.kind, source.needs
         content = [*([] if labels is None else [labels.tolist()]), *filter(None, [code])]
-        self.key = key_of([VERSION, *(need.key for need in self.needs), *declared._key_parts(), *content])
+        settings = [declared.kind, declared.seed, declared.epochs, declared.identity()]
+        self.key = key_of([VERSION, *(need.key for need in self.needs), *settings, *content])
         self.result = cache / self.kind / self.key / f"{self.kind}.json"
         self.files = [self.result.with_name("weights.safetensors")]
 
@@ -72,7 +73,7 @@ class UpstreamStage(Stage):
             return {"model": declared.weights(model), "optimiser": optimiser.state_dict(), "losses": losses}
 
         for epoch in range(len(losses), declared.epochs):
-            with hardware.torch_stream(declared.seed, declared._epoch_stream(), epoch):
+            with hardware.torch_stream(declared.seed, declared.kind, epoch):
                 losses.append(float(declared.train_epoch(model, optimiser, data, epoch)))
             if not math.isfinite(losses[-1]):
                 raise TrainingError(f"The loss of the stage '{self}' is not finite. Lower its learning rate.")

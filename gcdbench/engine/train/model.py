@@ -16,10 +16,12 @@ from gcdbench.components.upstream import MaskStage, Upstream
 from gcdbench.config.spec import Precision, RunSpec, TrainingSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, TrainingError
+from gcdbench.data.split import Images
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import Progress, unwatched
 from gcdbench.engine.views import arrays
 from gcdbench.engine.views.arrays import Rows
+from gcdbench.engine.views.sources import LiveSource
 from gcdbench.methods.base import Batch, Method, Outputs, Setup
 
 Weights = Mapping[str, Tensor]
@@ -64,6 +66,10 @@ class Model:
         if not all(output.isfinite().all() for output in joined.values()):
             raise TrainingError("The model's outputs are not finite. Try a lower training.lr.")
         return joined
+
+    def embed_images(self, images: Images, backbone: Backbone, progress: Progress = unwatched) -> Outputs:
+        """Gives the method's outputs for the centre crops of images that are read only once."""
+        return self.embed(len(images), LiveSource(images, backbone, augmentations=[]).centre_crops, progress)
 
     def heads(self) -> dict[str, nn.Module]:
         """The method and the add-ons, by the prefix that their weights have in `state`."""
@@ -170,6 +176,8 @@ def declared_upstream(spec: RunSpec, known: int) -> Iterator[tuple[str, str, Ups
                         f"kind '{stage.kind}'. Rename one of the two."
                     )
                 owners[stage.kind], stage.num_known = params.name, known
+                if stage.follows_run_seed:
+                    stage.seed = spec.seed
                 yield kind, params.name, stage
 
 

@@ -20,9 +20,9 @@ def describe() -> list[dict[str, Any]]:
     def examine() -> dict[str, Any]:
         if not os.environ.get("CUDA_VISIBLE_DEVICES"):  # some versions of Ray hide GPUs from such a task
             os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        from gcdbench.engine import hardware
+        from gcdbench.engine import host
 
-        return hardware.this_node().model_dump() | {"version": version("gcdbench")}
+        return host.this_node().model_dump() | {"version": version("gcdbench")}
 
     nodes, described = _working_nodes(), []
     for name, found in _ask(nodes, examine).items():

@@ -32,6 +32,8 @@ class HypGCD(Method):
     backbone's features.
     """
 
+    title = "Hyp-GCD"
+    allows_replay = True
     citation = CITATION
     uses_class_count = False
     default_evaluator = "ss-kmeans"

@@ -38,6 +38,8 @@ class HypSelEx(SelEx):
     The terms have SelEx's names, followed by `_euclidean` or `_hyperbolic`.
     """
 
+    title = "Hyp-SelEx"
+    allows_replay = True
     citation = CITATION
 
     class Params(BallParams, SelEx.Params):

@@ -42,6 +42,8 @@ class HypSimGCD(SimGCD):
     Adam optimiser. An image is assigned to the class with the largest logit.
     """
 
+    title = "Hyp-SimGCD"
+    allows_replay = True
     citation = CITATION
 
     class Params(BallParams, SimGCD.Params):

@@ -66,6 +66,8 @@ class SelEx(Method):
     The head is discarded after training, and the evaluator clusters the backbone's features.
     """
 
+    title = "SelEx"
+    allows_replay = True
     citation = (
         "Rastegar et al., SelEx: Self-Expertise in Fine-Grained Generalized Category Discovery, ECCV 2024"
     )

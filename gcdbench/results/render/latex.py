@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gcdbench.config.labels import Label, addition_name, display_name, natural_order, symbol
 from gcdbench.data.report import DATA_WARNINGS
+from gcdbench.results.labels import Label, addition_name, display_name, natural_order, symbol
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.marks import may_be_best, meaning
 from gcdbench.results.published import published_for

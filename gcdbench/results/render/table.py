@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gcdbench.config.labels import addition_name, short_name
+from gcdbench.results.labels import addition_name, short_name
 from gcdbench.results.leaderboard import difference_column
 from gcdbench.results.marks import meaning
 from gcdbench.results.render.numbers import Line, difference_text, is_missing, p_text, score_text, signed

@@ -35,6 +35,8 @@ class EAGC(Addon):
     put a neck before the heads and train those faster. Each of the three is a setting here.
     """
 
+    title = "EAGC"
+    allows_replay = True
     citation = "Zheng et al., EAGC, CVPR 2026, arXiv 2604.14176"
 
     class Params(ReferenceParams):

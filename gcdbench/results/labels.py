@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from gcdbench.core.settings import flatten, within
+from gcdbench.core.settings import flatten, varying, within
 
 Flat = Mapping[str, Any]
 """Settings by their dotted keys."""
@@ -266,15 +266,6 @@ def tuned_settings(row: Flat) -> set[str]:
     """The settings that validation chose, with those of a parent run that follow them."""
     over = row.get("selection.over", ())
     return {*over, *(f"method.parent.{path}" for path in over)}
-
-
-def varying(rows: Iterable[Flat], group: Callable[[Flat, str], object] = lambda row, key: None) -> list[str]:
-    """The keys that take several values among the rows that have them and are in the same `group`."""
-    values: defaultdict[tuple[str, object], set[str]] = defaultdict(set)
-    for row in rows:
-        for key, value in row.items():
-            values[key, group(row, key)].add(repr(value))
-    return list(dict.fromkeys(key for (key, _), seen in values.items() if len(seen) > 1))
 
 
 def owner_of(row: Flat, key: str) -> object:

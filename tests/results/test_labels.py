@@ -2,9 +2,9 @@
 
 import pytest
 
-from gcdbench.config.labels import label_rows, label_runs, natural_order, readable_settings
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.settings import flatten
+from gcdbench.results.labels import label_rows, label_runs, natural_order, readable_settings
 from support import tiny_spec
 
 
