@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 from gcdbench.config.axes import MAX_RUNS, Product, paths_in
 from gcdbench.config.paths import Assignments, has_setting, kind_of, nest, owners, prefix_of
-from gcdbench.config.recipes import with_recipes
+from gcdbench.config.recipes import BLOCKS_FOR_MASKS, mask_readers, usual_blocks, with_recipes
 from gcdbench.config.spec import RunSpec, spec_key
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, suggest
 from gcdbench.core.registry import KINDS
 
 _TRAINED_BLOCKS = "backbone.trained_blocks"
-_BLOCKS_FOR_MASKS = 2
-"""Masks weight the patch tokens, which reach the class token only through a later trained block."""
 
 
 class Point(NamedTuple):
@@ -32,40 +30,47 @@ class Expansion(NamedTuple):
 
 
 def expand(
-    shared: Assignments, products: Sequence[Product], seeds: Sequence[Any], inherited: Collection[str]
+    shared: Assignments,
+    products: Sequence[Product],
+    seeds: Sequence[Any],
+    inherited: Collection[str],
+    compared_ffns: Collection[str] = (),
 ) -> Expansion:
     """Combines the shared settings with every choice on the axes, and validates the runs.
 
     A setting is dropped from a point whose components lack it. It is an error if every point lacks it,
-    unless it was inherited through `extends`.
+    unless it was inherited through `extends`. `compared_ffns` are the FFNs of the whole config, if these
+    settings are only one row of it.
     """
     _require_few_runs(products, seeds)
     points: list[Assignments] = []
     used_anywhere: set[tuple[str, str]] = set()
+    ffns = set(compared_ffns)
     for product in products:
         used: set[tuple[str, str]] = set()
         for values in itertools.product(*product.values()):
             point = shared | {path: value for assigned in values for path, value in assigned.items()}
             components = _components(point)
             used |= components
+            if _trains(point) and _TRAINED_BLOCKS not in point:
+                ffns.update(name for kind, name in components if kind == "ffn")
             points.append({path: value for path, value in point.items() if _applies(path, components)})
         _require_used(paths_in(product), used)
         used_anywhere |= used
     # This comes before validation, which would report a mistyped key as a missing one.
     _require_used([path for path in shared if not (path in inherited and owners(path))], used_anywhere)
 
-    blocks, notes = _blocks_for_masks(points)
-    resolved = []
-    for point, default in zip(points, blocks, strict=True):
+    readers, resolved = mask_readers(ffns), []
+    for point in points:
         own_seeds = [point.pop("seeds")] if "seeds" in point else seeds
-        runs = [RunSpec.parse(nest(default | point) | {"seed": _checked_seed(seed)}) for seed in own_seeds]
+        runs = [RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)}, readers) for seed in own_seeds]
         resolved.append(Point(point, runs))
     specs = [point.runs[0] for point in resolved]
     if all(spec.num_classes != "estimate" for spec in specs) and any(
         spec.estimator != spec.recipe_for("estimator") for spec in specs
     ):
         raise InputError("estimator: no run estimates the class count. Add `num_classes: estimate`.")
-    notes += [
+    notes = _note_on_masks(points, readers) + [
         f"grid: every value of {axis} gives the same runs, so each is made only once. Remove this axis, or "
         "choose the settings under which it applies. `gcdbench list KIND` describes a component's settings."
         for axis in _axes_without_effect(products, specs)
@@ -140,33 +145,20 @@ def _require_used(paths: Iterable[str], used: set[tuple[str, str]]) -> None:
         )
 
 
-def _blocks_for_masks(points: Sequence[Assignments]) -> tuple[list[Assignments], list[str]]:
-    """Chooses each point's default number of trained blocks, so that ConGCD and its baselines train alike.
+def _trains(point: Assignments) -> bool:
+    return registry.get("method", point["method.name"]).trains
 
-    Returns:
-        For each point, the setting to use as a default, which is empty if nothing changes. Then the notes
-        that tell the user.
-    """
-    unset: dict[int, int] = {}
-    readers = set()
-    for index, point in enumerate(points):
-        if _TRAINED_BLOCKS in point or not registry.get("method", point["method.name"]).trains:
-            continue
-        values = with_recipes(nest(point))
-        fields = registry.get("backbone", values["backbone"]["name"]).Params.model_fields
-        unset[index] = values["backbone"].get("trained_blocks", fields["trained_blocks"].default)
-        if "masks" in registry.get("ffn", values["ffn"]["name"]).reads:
-            readers.add(values["ffn"]["name"])
-    raised = {index for index, blocks in unset.items() if readers and blocks < _BLOCKS_FOR_MASKS}
-    note = (
-        f"{_TRAINED_BLOCKS} is not set, and the masks of {', '.join(sorted(readers))} need two trained "
+
+def _note_on_masks(points: Sequence[Assignments], readers: Sequence[str]) -> list[str]:
+    """Tells the user if masks have raised the default number of trained blocks."""
+    unset = (point for point in points if _trains(point) and _TRAINED_BLOCKS not in point)
+    if not readers or all(usual_blocks(with_recipes(nest(point))) >= BLOCKS_FOR_MASKS for point in unset):
+        return []
+    return [
+        f"{_TRAINED_BLOCKS} is not set, and the masks of {', '.join(readers)} need two trained "
         "blocks to have any effect. Every trained run therefore trains at least two, so that the rows can "
         f"be compared. Set {_TRAINED_BLOCKS} to choose another number."
-    )
-    defaults = [
-        {_TRAINED_BLOCKS: _BLOCKS_FOR_MASKS} if index in raised else {} for index in range(len(points))
     ]
-    return defaults, [note] if raised else []
 
 
 def _checked_seed(seed: Any) -> int:

@@ -19,7 +19,7 @@ from gcdbench.core.errors import InputError
 from gcdbench.core.plugins import loading as plugins
 from gcdbench.core.plugins.loading import Plugins
 from gcdbench.core.registry import KINDS
-from gcdbench.core.settings import validated
+from gcdbench.core.settings import flatten, validated
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,8 @@ class GridSpec:
     @staticmethod
     def config_of(spec: RunSpec) -> dict[str, Any]:
         """Returns a config whose only run is `spec`."""
-        unused = {"seed", "validation", "selection"} | (
-            set() if spec.num_classes == "estimate" else {"estimator"}
-        )
+        unused = {"seed", "validation", "selection", "given", *RunSpec.model_computed_fields}
+        unused |= set() if spec.num_classes == "estimate" else {"estimator"}
         return {"format": FORMAT, **spec.model_dump(mode="json", exclude=unused), "seeds": [spec.seed]}
 
     def points(self) -> list[Point]:
@@ -260,11 +259,14 @@ def _search_with(search: Mapping[str, Any] | None, key: str, value: Any) -> Mapp
 
 
 def _as_repeat_of(recorded: RunSpec, spec: RunSpec) -> RunSpec:
-    """Restores what `select` added to a recorded run, which a config has no keys for.
+    """Restores what a config has no keys for: what `select` added, and which settings were given.
 
     A run that overrides have changed is not the one that validation chose, so it is not marked as a winner.
     """
-    spec = spec.model_copy(update={"validation": recorded.validation})
+    before, now = (flatten(each.model_dump()) for each in (recorded, spec))
+    changed = {path for path in spec.given if path in now and before.get(path) != now[path]}
+    given = tuple(sorted({*recorded.given, *changed}))
+    spec = spec.model_copy(update={"validation": recorded.validation, "given": given})
     winner = spec.model_copy(update={"selection": recorded.selection})
     is_unchanged = winner.identity() | {"seed": recorded.seed} == recorded.identity()
     return winner if is_unchanged else spec

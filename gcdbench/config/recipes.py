@@ -1,6 +1,6 @@
 """Fills in a config from the recipes, which are the default settings that components bring."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from gcdbench.core import registry
@@ -9,11 +9,53 @@ from gcdbench.core.registry import KINDS
 from gcdbench.core.settings import Settings, validated
 
 DEFAULT_COMPONENTS = {"ffn": "standard", "augmentation": "crop"}
+ADAMW_LEARNING_RATE = 1e-3
 _DEFAULT_ESTIMATOR = "silhouette"
+_DEFAULT_FFN_BLOCKS = 2
+BLOCKS_FOR_MASKS = 2
+"""Masks weight the patch tokens, which reach the class token only through a later trained block."""
+
+
+def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ()) -> dict[str, Any]:
+    """Adds every default that depends on the rest of the run. In this list, a later source wins.
+
+    1. The defaults of each component's `Params`, which validation adds afterwards.
+    2. The backbone's recipe, and an FFN variant in at most two of the trained blocks.
+    3. The dataset's recipe.
+    4. The method's recipe for the dataset, and then its `defaults` for the dataset and the backbone.
+    5. Each add-on's `defaults`.
+    6. AdamW's learning rate, and two trained blocks if an FFN of the config reads masks.
+    7. The given settings.
+
+    Args:
+        given: The user's settings for one run, nested.
+        compared_ffns: The FFNs of the config's other runs, so that ConGCD and its baselines train alike.
+    """
+    given = as_mappings(given)
+    values = with_recipes(given)
+    training = given.get("training")
+    if isinstance(training, Mapping) and training.get("optimizer") == "adamw" and "lr" not in training:
+        values = overlay(values, {"training": {"lr": ADAMW_LEARNING_RATE}})  # the recipes' are for SGD
+    if mask_readers([values["ffn"]["name"], *compared_ffns]) and "trained_blocks" not in given["backbone"]:
+        blocks = max(BLOCKS_FOR_MASKS, usual_blocks(values))
+        values = overlay(values, {"backbone": {"trained_blocks": blocks}})
+
+    # The backbone's recipe is the weakest, and is found last because it depends on the trained blocks.
+    backbone = component_spec("backbone", values["backbone"])
+    weakest = dict(registry.get("backbone", backbone.name).recipe(backbone))
+    if "blocks" in registry.get("ffn", values["ffn"]["name"]).Params.model_fields:
+        weakest["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, backbone.trained_blocks))}
+    values = overlay(weakest, values)
+    if not has_adapters(values.get("addons") or ()) and isinstance(
+        training := values.get("training"), Mapping
+    ):
+        # This rate is then in no key, so it must have no effect.
+        values["training"] = {key: value for key, value in training.items() if key != "adapter_lr_scale"}
+    return values
 
 
 def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Adds the dataset's and the method's defaults to the user's settings, so every component has a name."""
+    """Applies sources 3 to 5 of `with_defaults`, which is enough to give every component a name."""
     values = as_mappings(values)
     for kind in ("dataset", "backbone", "method"):
         if "name" not in values.get(kind, {}):
@@ -21,9 +63,7 @@ def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
     dataset = registry.get("dataset", values["dataset"]["name"])
     method = registry.get("method", values["method"]["name"])
     benchmark = str(values["dataset"].get("recipe") or values["dataset"]["name"])
-    # Only the estimator `gcd` has `restarts`, and released configs may rely on it being the default.
-    estimator = "gcd" if "restarts" in values.get("estimator", {}) else _DEFAULT_ESTIMATOR
-    readers = {"evaluator": method.default_evaluator, "estimator": estimator}
+    readers = {"evaluator": method.default_evaluator, "estimator": _DEFAULT_ESTIMATOR}
     merged = as_mappings(DEFAULT_COMPONENTS | readers)
     run = (benchmark, values["backbone"]["name"], values["method"]["name"])
     for layer in (dataset.recipe, method.recipe(benchmark), {"method": method.defaults(*run)}, values):
@@ -33,6 +73,22 @@ def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
             name: {**registry.get("addon", name).defaults(*run), **own} for name, own in addons.items()
         }
     return merged
+
+
+def usual_blocks(values: Mapping[str, Any]) -> int:
+    """The number of trained blocks in the result of `with_recipes`, before masks can raise it."""
+    fields = registry.get("backbone", values["backbone"]["name"]).Params.model_fields
+    return values["backbone"].get("trained_blocks", fields["trained_blocks"].default)
+
+
+def mask_readers(ffns: Iterable[str]) -> list[str]:
+    """Those of the named FFNs that read masks."""
+    return sorted({name for name in ffns if "masks" in registry.get("ffn", name).reads})
+
+
+def has_adapters(addons: Iterable[str]) -> bool:
+    """Whether any of the named add-ons adds weights to the trained blocks."""
+    return any(registry.get("addon", name).has_adapters for name in addons)
 
 
 def component_spec(kind: str, values: Mapping[str, Any]) -> Any:

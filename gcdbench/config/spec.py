@@ -1,6 +1,7 @@
 """The spec of one run: its components and training settings, with every default resolved."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -9,17 +10,21 @@ from pydantic import (
     SerializeAsAny,
     ValidationError,
     ValidationInfo,
+    computed_field,
     field_validator,
     model_validator,
 )
 
 from gcdbench.config.parents import INHERITED, ChildParams, Parent
 from gcdbench.config.recipes import (
+    ADAMW_LEARNING_RATE,
     DEFAULT_COMPONENTS,
     addons_by_name,
     as_mappings,
     component_spec,
+    has_adapters,
     overlay,
+    with_defaults,
     with_recipes,
 )
 from gcdbench.config.validation import Selection, Validation
@@ -27,12 +32,11 @@ from gcdbench.core import registry
 from gcdbench.core.errors import InputError, did_you_mean, suggest
 from gcdbench.core.keys import key_of
 from gcdbench.core.registry import KINDS, ComponentSpec, Read
-from gcdbench.core.settings import AddedLater, NotInKey, Seed, Settings, explain, problem, validated
+from gcdbench.core.settings import NotInKey, Seed, Settings, explain, flatten, problem, validated
+from gcdbench.store import migrate
 
 Precision = Literal["auto", "float32", "bf16"]
 MOST_EPOCHS, MOST_BATCH_SIZE, MOST_VIEWS = 1_000_000, 65_536, 1_000
-_ADAMW_LEARNING_RATE = 1e-3
-_DEFAULT_FFN_BLOCKS = 2
 _BASELINE = {"method": "frozen"}
 
 
@@ -70,16 +74,16 @@ class TrainingSpec(Settings):
     )
     bank_seed: Seed = Field(0, description="Seed of the token bank's views.")
     precision: Precision = Field("auto", description="`auto` takes bf16 where the hardware has it.")
-    optimizer: Annotated[Literal["sgd", "adamw"], AddedLater("sgd")] = Field(
+    optimizer: Literal["sgd", "adamw"] = Field(
         "sgd", description="The optimiser of every weight that has none of its own."
     )
     lr: float = Field(
-        0.1, gt=0, description=f"Peak learning rate. With `adamw` the default is {_ADAMW_LEARNING_RATE}."
+        0.1, gt=0, description=f"Peak learning rate. With `adamw` the default is {ADAMW_LEARNING_RATE}."
     )
-    lr_scaling: Annotated[Literal["none", "linear", "sqrt"], AddedLater("none")] = Field(
+    lr_scaling: Literal["none", "linear", "sqrt"] = Field(
         "none", description="Multiplies `lr` by batch_size / 128 (`linear`), or by its square root (`sqrt`)."
     )
-    warmup_epochs: Annotated[int, AddedLater(0)] = Field(
+    warmup_epochs: int = Field(
         0, ge=0, description="Number of first epochs in which the learning rate rises linearly from 0."
     )
     final_lr_fraction: float = Field(
@@ -92,7 +96,7 @@ class TrainingSpec(Settings):
     head_lr_scale: float = Field(
         1.0, ge=0, description="Multiplies `lr` for the weights of the method and of its add-ons."
     )
-    adapter_lr_scale: Annotated[float, AddedLater(1.0)] = Field(
+    adapter_lr_scale: float = Field(
         1.0,
         ge=0,
         description="Multiplies `lr` for modules that are added to the trained blocks, such as LoRA's.",
@@ -104,7 +108,7 @@ class TrainingSpec(Settings):
     decay_biases_and_norms: bool = Field(
         False, description="Whether weight decay also applies to biases and to the scales of norms."
     )
-    clip_grad_norm: Annotated[float | None, AddedLater(None)] = Field(
+    clip_grad_norm: float | None = Field(
         None, gt=0, description="Scales a step's whole gradient down to at most this norm."
     )
     eval_every: Annotated[int, NotInKey()] = Field(
@@ -147,7 +151,7 @@ class RunSpec(Settings):
         description="Turns the trained model's outputs into clusters."
     )
     augmentation: SerializeAsAny[ComponentSpec] = Field(description="Draws the training views of an image.")
-    addons: Annotated[dict[str, SerializeAsAny[ComponentSpec]], AddedLater({})] = Field(
+    addons: dict[str, SerializeAsAny[ComponentSpec]] = Field(
         {}, exclude_if=lambda addons: not addons, description="The add-ons that are added to the method."
     )
     """By name, in alphabetical order. A config may also give them as a list."""
@@ -164,17 +168,41 @@ class RunSpec(Settings):
         False, description="Whether to also score the test split, which training never sees."
     )
     seed: Seed = Field(0, description="Seed of the batches, the views and the new weights.")
-    validation: Annotated[Validation | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
+    validation: Validation | None = Field(None, exclude_if=_is_unset)
     """Set by `select`, for a candidate's run on the labelled images alone."""
-    selection: Annotated[Selection | None, AddedLater(None)] = Field(None, exclude_if=_is_unset)
+    selection: Selection | None = Field(None, exclude_if=_is_unset)
     """Set by `select`, for a winner's run on the whole split."""
+    given: Annotated[tuple[str, ...], NotInKey()] = ()
+    """The dotted keys of the settings that the user gave. The others are defaults. Tables are named by it."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def titles(self) -> dict[str, str]:
+        """The components' titles by `KIND NAME`. A record keeps them, so that a table needs no plugin."""
+        named = [(kind, params.name) for kind, params in self.components()]
+        named += [("method", name) for name in self.extends]
+        titles = {f"{kind} {name}": vars(registry.get(kind, name)).get("title") for kind, name in named}
+        return {key: title for key, title in titles.items() if title}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def remarks(self) -> dict[str, str]:
+        """The words that a component adds to its name under these settings, by `KIND NAME`."""
+        return {
+            f"{kind} {params.name}": words
+            for kind, params in self.components()
+            if (remark := getattr(registry.get(kind, params.name), "remark", None))
+            and (words := remark(params))
+        }
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
+    def parse(cls, values: Mapping[str, Any], compared_ffns: Collection[str] = ()) -> Self:
         """Builds a spec from the settings of one run.
 
         Args:
-            values: Nested settings, as in a config without `grid` and `seeds`.
+            values: Nested settings, as in a config without `grid` and `seeds`, or a spec's dump.
+            compared_ffns: The FFNs of the config's other runs, which can raise the default number of
+                trained blocks.
 
         Returns:
             The spec, with every default filled in.
@@ -183,7 +211,7 @@ class RunSpec(Settings):
             InputError: If a setting is wrong. The message names the setting and the fix.
         """
         try:
-            return cls.model_validate(dict(values))
+            return cls.model_validate(dict(values), context=compared_ffns)
         except ValidationError as error:
             raise explain(error) from None
 
@@ -199,11 +227,7 @@ class RunSpec(Settings):
         Returns:
             The spec that the run had.
         """
-        values = dict(values)
-        for kind in KINDS:
-            if isinstance(own := values.get(kind), Mapping):
-                values[kind] = _released_values(registry.get(kind, own.get("name")).Params) | dict(own)
-        return cls.parse(values | {"training": _released_values(TrainingSpec) | values.get("training", {})})
+        return cls.parse(migrate.spec(values))
 
     def component(self, kind: str) -> Any:
         """Looks up one of the run's components.
@@ -231,6 +255,11 @@ class RunSpec(Settings):
         return self.component("method").trains
 
     @property
+    def extends(self) -> list[str]:
+        """The registered methods that the run's method is a subclass of, the nearest first."""
+        return list(_base_methods(self.component("method")))
+
+    @property
     def reads(self) -> frozenset[Read]:
         """All that the method and the add-ons read from the network."""
         return frozenset().union(*(learner.reads for learner in self._learners()))
@@ -250,7 +279,10 @@ class RunSpec(Settings):
             The settings and the component versions that the result depends on.
         """
         values = {kind: registry.identity(kind, getattr(self, kind)) for kind in KINDS}
-        values |= self._identity_without({*KINDS, "addons"})
+        values |= self._identity_without(
+            {*KINDS, "addons", "training", "given", *RunSpec.model_computed_fields}
+        )
+        values["training"] = self._training_identity()
         if self.addons:
             values["addons"] = {name: registry.identity("addon", own) for name, own in self.addons.items()}
         if self.training.views == "live":
@@ -260,6 +292,15 @@ class RunSpec(Settings):
         if not self.trains:
             values["training"] = {"precision": self.training.precision}
             del values["augmentation"]
+        return values
+
+    def _training_identity(self) -> dict[str, Any]:
+        """Leaves out the learning rates that no weight has, so that an axis over one makes a single run."""
+        values = self.training.identity()
+        if not has_adapters(self.addons):
+            del values["adapter_lr_scale"]
+        if self.ffn.name == DEFAULT_COMPONENTS["ffn"]:
+            del values["ffn_lr_scale"]
         return values
 
     def recipe_for(self, kind: str) -> ComponentSpec:
@@ -282,9 +323,8 @@ class RunSpec(Settings):
         Returns:
             A spec of the method `frozen`.
         """
-        return self.parse(
-            {name: getattr(self, name) for name in ("dataset", "backbone", "training")} | _BASELINE
-        )
+        kept = ("dataset", "backbone", "training", "given")
+        return self.parse({name: getattr(self, name) for name in kept} | _BASELINE)
 
     def parent(self, **changes: Any) -> Self:
         """Derives the run whose weights this one starts from, as SPTNet starts from SimGCD's.
@@ -296,12 +336,8 @@ class RunSpec(Settings):
             The parent's spec.
         """
         assert isinstance(self.method, ChildParams)
-        # The parent's settings leave out a later one that has its old value, which may not be its default.
-        method, training = self.method.parent.method, self.method.parent.training
-        own = {
-            "method": _released_values(registry.get("method", method["name"]).Params) | method,
-            "training": _released_values(TrainingSpec) | training,
-        }
+        given = sorted({path.removeprefix("method.parent.") for path in self.given})
+        own = {"method": self.method.parent.method, "training": self.method.parent.training, "given": given}
         return self.parse({name: getattr(self, name) for name in INHERITED} | own | changes)
 
     def with_parent(self, parent: "RunSpec") -> Self:
@@ -313,32 +349,25 @@ class RunSpec(Settings):
         Returns:
             The changed spec.
         """
-        values, stated = self.model_dump(), _parent_settings(parent)
-        values["method"]["parent"] |= stated
-        # A later setting that has its old value is not stated, so parsing may fill it in with this run's.
-        filled = self.parse(values).model_dump()["method"]["parent"]
-        for section, settings in stated.items():
-            own = getattr(parent, section)
-            settings |= {name: getattr(own, name) for name in filled[section] if name not in settings}
+        values = self.model_dump()
+        values["method"]["parent"] |= _parent_settings(parent)
         return self.parse(values)
 
     @model_validator(mode="before")
     @classmethod
-    def _resolve(cls, data: Any) -> Any:
+    def _resolve(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
-        values = _with_implied_defaults(with_recipes(data), as_mappings(data))
-        backbone = component_spec("backbone", values["backbone"])
-        trained_blocks = backbone.trained_blocks
-        defaults = dict(registry.get("backbone", backbone.name).recipe(backbone))
-        if "blocks" in registry.get("ffn", values["ffn"]["name"]).Params.model_fields:
-            defaults["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, trained_blocks))}
-        if not has_adapters(values.get("addons") or ()):
-            defaults = _without_adapter_rate(defaults)
-        values = overlay(defaults, values)
+        typed = as_mappings(
+            {key: value for key, value in data.items() if key not in cls.model_computed_fields}
+        )
+        values = with_defaults(typed, info.context or ())
+        if "given" not in values:  # a dump has every setting, and says which of them were given
+            addons = addons_by_name(typed.get("addons"))
+            values["given"] = sorted(flatten(typed | {"addons": addons}).keys() - {"seed"})
         method = registry.get("method", values["method"]["name"])
         if method.parent_method:
-            return _with_parent(values, as_mappings(data), method.parent_method)
+            return _with_parent(values, typed, method.parent_method)
         return values if method.trains else _untrained(values)
 
     @field_validator(*KINDS, mode="before")
@@ -401,18 +430,10 @@ def spec_key(spec: RunSpec) -> str:
     return key_of([spec.identity(), list(map(str, spec.locations()))])
 
 
-def has_adapters(addons: Iterable[str]) -> bool:
-    """Whether any of the named add-ons adds weights to the trained blocks."""
-    return any(registry.get("addon", name).has_adapters for name in addons)
-
-
-def _released_values(settings: type[Settings]) -> dict[str, Any]:
-    return {
-        name: mark.old_value
-        for name, field in settings.model_fields.items()
-        for mark in field.metadata
-        if isinstance(mark, AddedLater)
-    }
+@cache
+def _base_methods(method: type) -> tuple[str, ...]:
+    names = {registry.get("method", name): name for name in registry.names("method")}
+    return tuple(names[base] for base in method.__mro__[1:] if base in names)
 
 
 def _require_output(kind: str, reader: ComponentSpec, method: str) -> None:
@@ -430,27 +451,6 @@ def _require_output(kind: str, reader: ComponentSpec, method: str) -> None:
         f"Choices: {', '.join(fitting)}.",
         kind,
     )
-
-
-def _with_implied_defaults(values: dict[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
-    """Adjusts the recipes' defaults to what the user chose. `typed` holds only the user's own settings."""
-    training = typed.get("training")
-    if isinstance(training, Mapping) and training.get("optimizer") == "adamw" and "lr" not in training:
-        values = overlay(values, {"training": {"lr": _ADAMW_LEARNING_RATE}})  # the recipes' are for SGD
-    # Masks reach the class token only through a second block.
-    if (
-        "masks" in registry.get("ffn", values["ffn"]["name"]).reads
-        and "trained_blocks" not in typed["backbone"]
-    ):
-        blocks = max(_DEFAULT_FFN_BLOCKS, values["backbone"].get("trained_blocks", 0))
-        values = overlay(values, {"backbone": {"trained_blocks": blocks}})
-    return values
-
-
-def _without_adapter_rate(recipe: dict[str, Any]) -> dict[str, Any]:
-    """A rate that no weight has would only change the run's hash."""
-    training = {key: value for key, value in recipe.get("training", {}).items() if key != "adapter_lr_scale"}
-    return recipe | {"training": training}
 
 
 def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -472,7 +472,7 @@ def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) ->
 
 
 def _parent_settings(parent: RunSpec) -> dict[str, Any]:
-    return {"method": parent.method.identity(), "training": parent.training.identity()}
+    return {"method": parent.method.identity(), "training": parent._training_identity()}
 
 
 def _untrained(values: dict[str, Any]) -> dict[str, Any]:

@@ -42,11 +42,7 @@ class _PathNotInKey:
 
 @dataclass(frozen=True)
 class AddedLater:
-    """Marks a parameter that was added after runs were stored, so that those runs keep their hashes.
-
-    Attributes:
-        old_value: The value that gives the earlier behaviour. With it, the parameter stays out of the hash.
-    """
+    """Has no effect. `store/migrate.py` has the values that later settings had."""
 
     old_value: Any
 
@@ -84,7 +80,7 @@ class Settings(BaseModel):
         values = self.model_dump(mode="json", exclude=fields or None)
         for name, marks in _key_marks(type(self)).items():
             value = getattr(self, name)
-            if marks and (NotInKey() in marks or _PathNotInKey() in marks or AddedLater(value) in marks):
+            if marks:
                 values.pop(name, None)
             elif isinstance(values.get(name), dict) and isinstance(value, Settings):
                 values[name] = value.identity()
@@ -116,7 +112,7 @@ class Settings(BaseModel):
         found = {}
         for name in _path_fields(type(self)):
             value, marks = getattr(self, name), _key_marks(type(self))[name]
-            if name not in skip and NotInKey() not in marks and AddedLater(value) not in marks:
+            if name not in skip and NotInKey() not in marks:
                 plain = self.model_dump(mode="json", include={name})[name]
                 if (content := hashed(value, plain)) != plain:
                     found[name] = content
@@ -150,7 +146,7 @@ class Settings(BaseModel):
 def _key_marks(model: type[Settings]) -> dict[str, list[object]]:
     fields = model.model_fields.items()
     return {
-        name: [mark for mark in field.metadata if isinstance(mark, NotInKey | _PathNotInKey | AddedLater)]
+        name: [mark for mark in field.metadata if isinstance(mark, NotInKey | _PathNotInKey)]
         for name, field in fields
     }
 

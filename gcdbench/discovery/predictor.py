@@ -2,10 +2,9 @@
 
 import csv
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
@@ -153,10 +152,9 @@ def _find_record(run: Path) -> tuple[Path, list[str]]:
 
 
 def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:
-    for kind in registry.KINDS:
-        _require_plugin(kind, record.identity.get(kind, {}))
-    for addon in record.identity.get("addons", {}).values():
-        _require_plugin("addon", addon)
+    named = [(kind, record.spec[kind]["name"]) for kind in registry.KINDS]
+    for kind, name in named + [("addon", name) for name in record.spec.get("addons", ())]:
+        _require_plugin(kind, name, record.code.get(f"{kind} {name}"))
     values = dict(record.spec)
     if weights:
         values["backbone"] = values["backbone"] | {"weights": weights}
@@ -165,15 +163,13 @@ def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:
     return RunSpec.from_record(values)
 
 
-def _require_plugin(kind: str, stored: Mapping[str, Any]) -> None:
+def _require_plugin(kind: str, name: str, digest: str | None) -> None:
     """The user must name the plugin again, because a record is data and must never choose code to run."""
-    if "code" not in stored:
-        return
-    if (name := stored["name"]) not in registry.names(kind):
+    if name not in registry.names(kind):
         raise InputError(
             f"The run's {kind} '{name}' is a plugin. Give its file as --plugin.{registry.breakage()}"
         )
-    if registry.code_digest(kind, name) != stored["code"]:
+    if digest and registry.code_digest(kind, name) != digest:
         message = f"the code of the {kind} '{name}' has changed since this run, so its outputs may differ."
         warnings.warn(message, PluginWarning, stacklevel=1)
 

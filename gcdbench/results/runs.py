@@ -53,11 +53,17 @@ class Runs:
         sources: dict[str, RunRecord | AskedRow] = {key: own[0] for key, own in records.items()}
         latest_plan, missing = dict[str, int](), defaultdict(set)
         for place, plan in enumerate(self.plans):
-            sources |= plan.rows  # a plan has the files' present paths
+            keys = {
+                name: key_of(row_settings(row.identity, row.fingerprints)) for name, row in plan.rows.items()
+            }
+            sources |= {keys[name]: row for name, row in plan.rows.items()}  # with the files' present paths
             for run in plan.runs:
-                latest_plan[run.row] = place
+                if record := self.records.get(run.hash):
+                    keys[run.row] = key_of(row_settings(record.identity, record.fingerprints))
+            for run in plan.runs:
+                latest_plan[key := keys.get(run.row, run.row)] = place
                 if run.hash not in self.records:
-                    missing[run.row].add(run.hash)
+                    missing[key].add(run.hash)
 
         flat = {
             key: (row_settings(source.identity, source.fingerprints), flatten(source.spec))
@@ -73,7 +79,11 @@ class Runs:
         bases = {
             record.identity["method"]["name"]: record.extends[0]
             for record in self.records.values()
-            if record.extends and "code" in record.identity["method"]
+            if record.extends
+            and (
+                "code" in record.identity["method"]
+                or f"method {record.identity['method']['name']}" in record.code
+            )
         }
         return [
             Row(

@@ -12,10 +12,11 @@ from gcdbench.core.errors import DamagedError, InputError
 from gcdbench.core.files import write_text
 from gcdbench.core.keys import canonical, key_of, key_of_text
 from gcdbench.core.settings import flatten
+from gcdbench.store import migrate
 from gcdbench.store.integrity import is_intact
 
-FORMAT = 2
-"""Format 1 had no checksum, and is otherwise read as it is."""
+FORMAT = 3
+"""The format that is written. `migrate` reads the earlier ones."""
 SUBSETS = ("all", "known", "novel")
 ASSIGNMENTS, CLASSES, CONFUSION = "assignments.csv", "classes.csv", "confusion.csv"
 """The files beside a run's record."""
@@ -151,8 +152,15 @@ class Stored(BaseModel):
             intact, content = content is not None, content or json.loads(stored)
             require_known_format(path, content["format"], FORMAT)
             checksum = content.pop("checksum", None)
-            if intact or checksum == key_of(content) or (checksum is None and content["format"] == 1):
-                return cls.model_validate(content)
+            if (
+                intact
+                or checksum == key_of(content)
+                or (checksum is None and migrate.lacks_checksum(content))
+            ):
+                is_old = content["format"] < FORMAT
+                return cls.model_validate(
+                    migrate.upgrade(content) | {"format": FORMAT} if is_old else content
+                )
         except (ValueError, KeyError, TypeError, RecursionError):
             pass
         raise _damaged(path)
@@ -237,6 +245,7 @@ class TrainingRecord(StageRecord):
     """A finished training. Runs that differ only in their evaluator share one."""
 
     identity: dict[str, Any]
+    code: dict[str, str] = {}
     trained_parameters: int
     history: list[dict[str, Any]]
     diagnostics: dict[str, float]
@@ -253,14 +262,16 @@ class RunRecord(TrainingRecord):
     Attributes:
         hash: The key of the run.
         training: The key of its training.
-        spec: Every setting, with the defaults resolved.
+        spec: Every setting, with the defaults resolved. Its `given` lists those that the user gave.
         identity: The settings and component versions that the result depends on.
+        code: The digest of each module that computed the run, by name, and of each plugin, by `KIND NAME`.
         fingerprints: Hashes of the images, the split and the pretrained weights.
         counts: The numbers of labelled and unlabelled images, of known classes and of all classes.
         known_names: The names of the known classes.
         names: A hash of the image and class names that the run's CSV files were written with.
         extends: The registered methods that the run's method is a subclass of, the nearest first.
         imported: For a run that `gcdbench score` made, the name and SHA-256 of the file that it scored.
+        bit_depth: The depth at which 16-bit images were read, or None if the run had none.
         class_count: The number of classes that the run used, and where that number came from.
         scores: The standard ("v2") accuracies, or None if the unlabelled images have no true class.
         metrics: The other measures, in percent.
@@ -283,6 +294,7 @@ class RunRecord(TrainingRecord):
     names: str = ""
     extends: list[str] = []
     imported: dict[str, str] = {}
+    bit_depth: int | None = None
     class_count: ClassCount
     scores: Scores | None
     metrics: dict[str, float | None]
@@ -302,8 +314,10 @@ class AskedRun(BaseModel):
     hash: str
     label: str
     row: str
-    """The key of its leaderboard row."""
+    """Its entry in the plan's `rows`."""
     training: str
+    kept: bool = False
+    """Whether a finished run of other code was taken as done. `hash` is then that run's."""
 
 
 class AskedRow(BaseModel):
@@ -312,6 +326,7 @@ class AskedRow(BaseModel):
     identity: dict[str, Any]
     fingerprints: dict[str, str]
     spec: dict[str, Any]
+    code: dict[str, str] = {}
 
 
 class PlanRecord(Stored):

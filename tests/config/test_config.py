@@ -64,7 +64,25 @@ def test_adapters_get_their_backbones_rate_in_a_run_and_in_its_parent(changes, r
     values = {"dataset": "digits", "backbone": "dinov2-vits14", "method": "sptnet"} | changes
     spec = RunSpec.parse(values)
     assert (spec.training.adapter_lr_scale, spec.parent().training.adapter_lr_scale) == (rate, rate)
-    assert ("adapter_lr_scale" in spec.identity()["training"]) == (rate != 1)
+    assert ("adapter_lr_scale" in spec.identity()["training"]) == ("lora" in spec.addons)
+
+
+@pytest.mark.parametrize(
+    ("axis", "values", "rate"),
+    [("addons", [[], ["lora"]], "adapter_lr_scale"), ("ffn", ["standard", "moe"], "ffn_lr_scale")],
+)
+def test_an_axis_over_a_rate_that_no_weight_has_makes_one_run(axis, values, rate):
+    assert len(GridSpec.load(BASE | {"grid": {axis: values, f"training.{rate}": [0.1, 0.3]}}).runs()) == 3
+
+
+def test_a_spec_remembers_which_settings_were_given_and_keeps_them_out_of_its_key():
+    grid = {"ffn": ["standard", "consensus"]}
+    spec = GridSpec.load(BASE | {"method": "sptnet", "training.lr": 0.2, "grid": grid}).runs()[0]
+    assert spec.backbone.trained_blocks == 2
+    assert spec.given == ("backbone.name", "dataset.name", "ffn.name", "method.name", "training.lr")
+    assert RunSpec.parse(spec.model_dump(mode="json")) == spec
+    assert spec.with_parent(spec.parent()).given == spec.parent().given == spec.given
+    assert spec.model_copy(update={"given": ()}).identity() == spec.identity()
 
 
 def test_a_config_with_masks_trains_two_blocks_in_every_row_and_says_so():

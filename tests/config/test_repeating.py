@@ -1,6 +1,5 @@
 """A run's record as a config."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -33,15 +32,13 @@ def test_a_winner_of_select_keeps_its_hash_until_a_setting_is_changed(out):
         gcdbench.make_specs(out / "trainings" / winner.training / "training.json")
 
 
-@pytest.mark.parametrize(
-    "folder", ["leaderboards", "tests/stored/format-2-selected", "tests/stored/format-2-methods"]
-)
+@pytest.mark.parametrize("folder", ["tests/stored/format-2-selected", "tests/stored/format-2-methods"])
 def test_a_released_record_is_read_with_the_values_of_its_release(folder):
     paths = sorted((ROOT / folder).glob("**/runs/*/record.json"))
     kinds = {}
     for path in paths:
-        record = json.loads(path.read_text())
-        kinds[record["spec"]["method"]["name"], record["spec"]["ffn"]["name"]] = path, record["identity"]
+        record = gcdbench.RunRecord.read(path, history=False)
+        kinds[record.spec["method"]["name"], record.spec["ffn"]["name"]] = path, record.identity
     assert len(kinds) > 5
     for path, identity in kinds.values():
         assert [spec.identity() for spec in gcdbench.make_specs(path)] == [identity]

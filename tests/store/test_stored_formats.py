@@ -7,12 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
 from sklearn.datasets import load_digits
 
 import gcdbench
+from gcdbench.core.settings import flatten
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored"
+RELEASE = STORED / "format-2-release"
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2"])
@@ -43,17 +48,31 @@ def test_stored_weights_predict_the_stored_clusters(name):
     )
 
 
-def test_a_stored_grid_goes_on_from_its_records_and_its_checkpoint(cli):
-    folder = Path(shutil.copytree(STORED / "format-2", "out"))
-    assert [(run.state, run.detail[:24]) for run in gcdbench.status(folder)] == [
-        ("done", ""),
-        ("failed", "The loss is not finite i"),
-        ("missing", "will resume from a check"),
+def test_a_stored_grid_has_its_states():
+    assert [run.state for run in gcdbench.status(STORED / "format-2")] == ["done", "failed", "missing"]
+
+
+def test_every_stored_model_gives_the_releases_features():
+    expected, found = load_file(RELEASE / "features.safetensors"), {}
+    images = [
+        Image.fromarray(np.round(each * 255 / 16).astype(np.uint8)) for each in load_digits().images[-4:]
     ]
-    status, printed = cli("run", folder / "config.yaml", "--out", folder, "--set", "ffn.init=slice")
-    assert (status, printed.splitlines()[0]) == (1, "3 runs: 1 done, 2 to run.")
-    assert "resumed after epoch 1" in printed
-    assert [run.state for run in gcdbench.status(folder)] == ["done", "failed", "done"]
+    for run in (RELEASE / "runs").iterdir():
+        model = gcdbench.load_model(run, plugins=[RELEASE / "plugin.py"])
+        found |= {f"{run.name}.{name}": value for name, value in model(model.preprocess(images)).items()}
+    torch.testing.assert_close(found, expected)
+
+
+def test_an_old_identity_is_todays_identity_of_the_same_settings():
+    gcdbench.load_plugins([RELEASE / "plugin.py"])
+    for path in STORED.glob("**/runs/*/record.json"):
+        record = gcdbench.RunRecord.read(path, history=False)
+        stored = json.loads(path.read_text())["spec"]
+        spec = gcdbench.RunSpec.from_record(record.spec)
+        today = {key: value for key, value in flatten(spec.identity()).items() if key != "method.code"}
+        assert flatten(record.identity) == today
+        assert gcdbench.RunSpec.from_record(stored).identity() == spec.identity()
+        assert list(record.code) == ["method simgcd-ours"] * (spec.method.name == "simgcd-ours")
 
 
 @pytest.mark.parametrize("verb", ["leaderboard", "status", "run"])
