@@ -2,15 +2,21 @@
 format: 1
 dataset: {name: cars, root: data/cars-crops}
 backbone: {name: dinov2-vits14, image_size: 112, trained_blocks: 1}
-training: {epochs: 50, views: 4, precision: float32}
+training: {epochs: 50, views: 4, precision: float32, backbone_lr_scale: 0.1}
 seeds: [0, 1, 2]
-grid:    # Each method with its own evaluator, and then all with the same one.
-  - method: &methods [frozen, gcd, simgcd, legogcd, selex, cms, hyp-gcd, hyp-simgcd, hyp-selex, debgcd, protogcd]
-  - method: *methods
-    evaluator: &common [{name: balanced-ss-kmeans, restarts: 10}]
+grid:
+  # Each method with its own evaluator.
+  - method: [frozen, simgcd, legogcd, cms, hyp-simgcd, debgcd, protogcd]
+  - {method: [gcd, hyp-gcd], evaluator: [{name: ss-kmeans, restarts: 100, iterations: 200}]}
+  - {method: [hyp-selex], evaluator: [{name: balanced-ss-kmeans, restarts: 1}]}
+  # All with the same evaluator, which is also SelEx's own.
+  - method: [frozen, gcd, simgcd, legogcd, selex, cms, hyp-gcd, hyp-simgcd, hyp-selex, debgcd, protogcd]
+    evaluator: [&common {name: balanced-ss-kmeans, restarts: 10}]
   - method: [simgcd]
-    addons: &addons [[bia], [eagc], [{name: eagc, anchor_weight: 0, projection_weight: 0}], [lora]]
-  - {method: [simgcd], addons: *addons, evaluator: *common}
-  # LoRA's adapters at the papers' learning rate, where they diverge.
-  - {method: [simgcd], addons: [[lora]], training.adapter_lr_scale: [1]}
-  - {method: [simgcd], addons: [[lora]], training.adapter_lr_scale: [1], evaluator: *common}
+    addons:
+      - [bia]
+      - [{name: eagc, reference_lr: 0.02, head_lr_scale: 10, reference_seed: 0}]
+      - [{name: eagc, reference_lr: 0.02, head_lr_scale: 10, reference_seed: 0, anchor_weight: 0, projection_weight: 0}]
+    evaluator: [classifier, *common]
+  # LoRA's adapters also at the papers' learning rate, where they diverge.
+  - {method: [simgcd], addons: [[lora]], training.adapter_lr_scale: [0.1, 1], evaluator: [classifier, *common]}

@@ -2,7 +2,6 @@
 format: 1
 extends: cars50-study
 select: none
-training: {backbone_lr_scale: 0.003}
 grid:
   - ffn.name: [consensus-no-dominant]
   - {method: [frozen]}

@@ -8,11 +8,10 @@ dataset:
 backbone: {name: dinov2-vits14, image_size: 112, trained_blocks: 2}
 method: simgcd
 evaluator: {name: balanced-ss-kmeans, restarts: 10}    # the ConGCD paper's, for every row
-ffn:
-  primitives: {epochs: 40, batch_size: 32, lr: 0.001}
-  # With these ten units, null equals the default and keeps the stored runs' hashes.
-  # Set it back to 10 before you change K or M, or run an ablation that drops units.
-  lr_reference_units: null
+ffn:    # All seeds share one model of the primitives, and one fit.
+  init: beside
+  primitives: {epochs: 40, batch_size: 32, lr: 0.001, seed: 0}
+  fit: {seed: 0}
 training: {epochs: 5, batch_size: 32, views: 4, precision: float32, backbone_lr_scale: 0.003}
 seeds: [0, 1, 2, 3, 4]
 grid:

@@ -1,5 +1,5 @@
-# Chooses ConGCD's default start, ranking and learning rates on the labelled images of Cars-50 and CUB-50.
-# The default is the consensus candidate with the best mean validation score over both datasets and both methods.
+# Compares ConGCD's starts, rankings and learning rates on the labelled images of Cars-50 and CUB-50.
+# The default on DINOv2 is the consensus candidate with the best mean score over both datasets and both methods.
 format: 1
 extends: cars50
 seeds: [0]

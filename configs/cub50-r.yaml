@@ -1,13 +1,5 @@
 # The threshold's rank, which the paper does not give, on CUB's first 50 classes. Sized for a CPU.
 format: 1
-dataset: {name: cub, root: data/cub, max_classes: 50, known_classes: 25}
-backbone: {name: dinov2-vits14, image_size: 112, trained_blocks: 2}
-method: simgcd
-ffn:
-  primitives: {epochs: 100}
-training: {epochs: 15, views: 8}
-seeds: [0, 1]
-grid:
-  - ffn.name: [standard, consensus]
-    ffn.r: [0.25, 0.5, 0.75]
-  - method: [frozen]
+extends: cub50-components
+ffn: {init: slice}    # the paper's equations
+grid: [{ffn.name: [standard, consensus], ffn.r: [0.25, 0.5, 0.75]}, {method: [frozen]}]

@@ -1,22 +1,12 @@
-# Checks on cub50-study, planned after its scores. Is the loss due to the rates chosen, or to how the units start?
+# What the paper's equations cost on DINOv2 when the units train at the blocks' rate, on CUB's first 50 classes.
 format: 1
-extends: cub50-study
+extends: cub50-components
+evaluator: {name: balanced-ss-kmeans, restarts: 10}    # the paper's, for every row
+ffn: {init: slice, unit_lr_scale: ffn, gate_lr_scale: ffn, fit: {seed: 0}}
+training: {epochs: 8, precision: bf16}
 seeds: [0, 1, 2]
-select: none
 grid:
   - method: [simgcd, {name: selex, coarse_restarts: 10}]
     ffn.name: [standard, consensus]
-    training: &rates
-      - {backbone_lr_scale: 0.01, ffn_lr_scale: 0.01}
-      - {backbone_lr_scale: 0.05, ffn_lr_scale: 0.05}
-  - ffn:    # narrow units beside the pretrained FFN, with everything else as under `slice`
-      - name: consensus
-        init: beside
-        beside_width: 0.02
-        rank: channel
-        schedule: literal
-        gate_limit: null
-        unit_lr_scale: ffn
-        gate_lr_scale: ffn
-    training: *rates
+    training: [{backbone_lr_scale: 0.01, ffn_lr_scale: 0.01}, {backbone_lr_scale: 0.05, ffn_lr_scale: 0.05}]
   - {method: [frozen]}

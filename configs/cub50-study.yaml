@@ -1,13 +1,6 @@
 # ConGCD with plain slices as its units, on CUB's first 50 classes. Hours on two cores, which should have bf16.
 format: 1
-dataset: {name: cub, root: data/cub, max_classes: 50, known_classes: 25}
-backbone: {name: dinov2-vits14, image_size: 112, trained_blocks: 2}
-method: simgcd
-evaluator: {name: balanced-ss-kmeans, restarts: 10}    # the paper's, for every row
-ffn:
-  init: slice
-  primitives: {epochs: 100}
-training: {epochs: 8, views: 8, precision: bf16}
+extends: cub50-study-checks
 seeds: [0, 1, 2, 3, 4]
 select: {over: [training], seeds: [0], epochs_scale: 3}
 grid:

@@ -4,11 +4,11 @@ A table follows a comment, `<!-- leaderboard: NAME COLUMN=VALUE --baseline=KEY=V
 name is required. Each of its scores must be that of the one row which meets all of these conditions:
 
 - those of the comment;
-- those in the table's row: a word in backticks is one of the row's settings, and `K = 4`,
-  `<!-- K=4 -->` and a 4 under the heading `K` name one, and `addons=none` means an empty one;
+- those in the table's row, to the left of the score: a word in backticks is one of the row's settings,
+  `K = 4`, `<!-- K=4 -->` and a 4 under the heading `K` name one, and `addons=none` means an empty one;
 - those of the nearest heading, at the score or to its left, that is a word in backticks or holds a comment.
 
-In running text a score has such a comment directly after it, with `subset=known` unless it is All.
+Elsewhere a score or a difference has such a comment directly after it, with `subset=known` unless it is All.
 """
 
 import re
@@ -20,6 +20,7 @@ from support import ROOT
 
 MARKER = r"<!-- leaderboard: ([^>]*?) -->"
 SCORE = r"\d+\.\d ± \d+\.\d"
+DIFFERENCE = r"[-+]?\d+\.\d \[[^\]]*\]"
 NUMBER = r"[-+]?\d+\.\d+"
 DIAGNOSTICS = {"Entropy": "entropy", "Log rank": "log_rank"}
 
@@ -41,7 +42,7 @@ def misquoted(page):
         )
 
     page = re.sub(rf"(?m)^{MARKER}\n\n?((?:\|.*\n)+)", table, page)
-    page = re.sub(rf"({SCORE})\s{MARKER}", sentence, page)
+    page = re.sub(rf"({SCORE}|{DIFFERENCE})\s{MARKER}", sentence, page)
     return faults + [f"{score} has no `leaderboard:` comment" for score in re.findall(SCORE, page)]
 
 
@@ -55,17 +56,17 @@ def row_faults(marker, head, cells):
         if re.fullmatch(r"`[^`]+`", heading) or "<!--" in heading:
             of_heading = conditions_in(heading)
         if reader := reader_of(heading, cell):
-            quoted.append((cell, reader, of_heading))
+            quoted.append((cell, reader, conditions + of_heading))
         elif re.fullmatch(r"[\d.]+", cell) and heading.lower() in columns:
             conditions.append(f"{columns[heading.lower()]}={cell}")
         else:
             conditions += conditions_in(cell)
     for cell, reader, own in quoted:
-        found = [row for row in rows if all(meets(row, each) for each in conditions + own)]
+        found = [row for row in rows if all(meets(row, each) for each in own)]
         if len(found) != 1:
-            yield f"{cell}: {len(found)} rows of {name} have {conditions + own}"
+            yield f"{cell}: {len(found)} rows of {name} have {own}"
         elif numbers(cell) != numbers(reader(found[0]))[: len(numbers(cell))]:
-            yield f"{cell}: the row of {name} with {conditions + own} has {reader(found[0])}"
+            yield f"{cell}: the row of {name} with {own} has {reader(found[0])}"
 
 
 def reader_of(heading, cell):
