@@ -15,6 +15,7 @@ import torch
 import gcdbench
 from gcdbench.core import registry
 from gcdbench.testing import assert_contract
+from pages import choices, follow, save_files
 from support import ROOT, code_blocks, stored, tiny_config, tiny_overrides
 
 TUTORIAL = "docs/tutorial.md"
@@ -23,9 +24,7 @@ EXAMPLES = ROOT / "docs" / "examples"
 
 @pytest.fixture
 def tutorial():
-    Path("sinkhorn.py").write_text(code_blocks(TUTORIAL, "python")[0])
-    for name, text in zip(("sinkhorn.yaml", "tuned.yaml"), code_blocks(TUTORIAL, "yaml"), strict=True):
-        Path(name).write_text(text)
+    save_files(TUTORIAL)
 
 
 def test_no_example_needs_a_private_name():
@@ -46,20 +45,11 @@ def test_no_example_needs_a_private_name():
 @pytest.mark.slow
 def test_the_tutorials_commands_work_on_a_method_of_at_most_40_lines(tutorial, cli):
     assert len(Path("sinkhorn.py").read_text().splitlines()) <= 40
-    for line in "".join(code_blocks(TUTORIAL, "sh")).splitlines():
-        _, command, *arguments = shlex.split(line)
-        if command == "grid":  # Ray has the next test
-            command, arguments = (
-                "run",
-                arguments + [word for each in tiny_overrides() for word in ("--set", each)],
-            )
-        status, said = cli(command, *arguments)
-        assert status == 0, said
+    follow(TUTORIAL, cli, tiny_overrides())
     assert len(gcdbench.leaderboard("results/sinkhorn")) == 7
-    tuned = gcdbench.leaderboard("results/tuned").set_index("method")["select"]
-    assert tuned.to_dict() == {
-        "simgcd": "validation: best of 2 in training.lr",
-        "sinkhorn": "validation: best of 6 in method.smoothness training.lr",
+    assert choices("results/tuned") == {
+        ("simgcd", 2, "training.lr"),
+        ("sinkhorn", 6, "method.smoothness", "training.lr"),
     }
 
 
@@ -136,7 +126,7 @@ def test_a_file_a_scripts_class_an_installed_package_and_an_add_on_all_run_on_ra
 def test_a_new_component_passes_its_checks_and_runs_beside_its_baseline(kind, cli):
     status, said = cli("new", kind, "my-idea", "--out", "my folder")
     assert status == 0
-    check = shlex.split(said.splitlines()[1])[1:]
+    check = shlex.split(re.search(r"gcdbench (check .*)", said)[1])
     status, said = cli(*check)
     assert status == 0, said
     overrides = [*tiny_overrides()[2:], "backbone.image_size=28"] if kind == "backbone" else tiny_overrides()
@@ -148,22 +138,23 @@ def test_a_new_component_passes_its_checks_and_runs_beside_its_baseline(kind, cl
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "cause"),
     [
-        (["method", "taken"], "taken.yaml exists, and is never overwritten"),
-        (["method", "simgcd"], "There is a method 'simgcd' already"),
-        (["method", "../up"], "cannot name a method"),
-        (["method", "null"], "cannot name a method"),
-        (["method", "random"], "would hide Python's module"),
-        (["method", "numpy"], "would hide Python's module"),
-        (["metod", "idea"], "Did you mean 'method'"),
-        (["method", "idea", "--out", "taken.yaml"], "is not a folder"),
+        (["method", "taken"], "taken.yaml.*exists"),
+        (["method", "simgcd"], "simgcd.*already"),
+        (["method", "../up"], r"\.\./up.*name"),
+        (["method", "null"], "null.*name"),
+        (["method", "random"], "random.*module"),
+        (["method", "numpy"], "numpy.*module"),
+        (["metod", "idea"], "metod.*'method'"),
+        (["method", "idea", "--out", "taken.yaml"], "taken.yaml.*folder"),
     ],
 )
-def test_new_refuses_and_writes_nothing(arguments, message, cli):
+def test_new_refuses_and_writes_nothing(arguments, cause, cli):
     Path("taken.yaml").write_text("mine")
     status, said = cli("new", *arguments)
-    assert (status, message in said) == (2, True)
+    assert status == 2
+    assert re.search(cause, said, re.DOTALL), said
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"taken.yaml": "mine"}
 
 

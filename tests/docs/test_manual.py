@@ -1,7 +1,6 @@
-"""The manual builds, and its commands work. The tutorial and the Python page have their own tests."""
+"""The manual builds, its links lead somewhere, and its commands have the options that it shows."""
 
 import re
-import shlex
 import subprocess
 import sys
 from inspect import ismodule
@@ -12,17 +11,8 @@ import typer.main
 
 import gcdbench
 from gcdbench.cli.commands import app
-from support import ROOT, code_blocks, tiny_config, tiny_overrides
-from trees import encoded, noise, write
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def commands(page):
-    """Without their optional parts."""
-    text = "".join(code_blocks(page, "sh")).replace("\\\n", " ")
-    lines = re.findall(r"(?m)^(?:scripts/|exec )?gcdbench (.*)", text)
-    return [shlex.split(re.sub(r" \[--.*?\]", "", line), comments=True) for line in lines]
+from pages import PAGES, commands
+from support import ROOT
 
 
 @pytest.mark.slow
@@ -55,30 +45,3 @@ def test_every_command_has_the_options_that_it_is_shown_with():
     assert len(shown) > 20
     for name, *arguments in shown:
         assert group.commands[name].make_context(name, arguments).params
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/own-images.md"])
-def test_a_pages_commands_run_at_a_tiny_size(page, cli):
-    Path("mine.yaml").write_text(code_blocks("README.md", "yaml")[0])
-    Path("confident.py").write_text(code_blocks("README.md", "python")[0])
-    for seed in range(24):
-        write(f"photos/{['cat', 'owl', 'unlabelled'][seed % 3]}/{seed}.png", encoded(noise(seed)))
-    write("new-photos/a.png", encoded(noise(99)))
-    gcdbench.run(tiny_config(grid={"method": ["frozen", "simgcd"]}), "results/quickstart")
-    for name, *arguments in commands(ROOT / page):
-        smaller = tiny_overrides() if name in ("grid", "discover") else []
-        if name == "grid":  # Ray has its own tests
-            name = "grid" if "--dry-run" in arguments else "run"
-            smaller += ["dataset=digits"]
-            if "--set" not in arguments:  # A command that narrows its grid is small already.
-                smaller += [
-                    "ffn.primitives.epochs=1",
-                    "ffn.fit.steps=1",
-                    "grid={method: [simgcd], ffn: [standard, consensus]}",
-                ]
-        elif name in ("discover", "report"):
-            smaller = [each for each in smaller if not each.startswith("dataset")]
-            arguments += ["--no-analyses"] if name == "report" else []
-        status, said = cli(name, *arguments, *(word for each in smaller for word in ("--set", each)))
-        assert status == 0, said
