@@ -52,17 +52,19 @@ def memory() -> int:
 def this_node() -> Node:
     """Describes this machine. Only native bf16 counts, since emulated bf16 is far slower than float32."""
     names = [torch.cuda.get_device_name(index) for index in range(gpus())]
-    cards = nvidia.cards()
+    cards, fault = nvidia.probe() if may_use_a_gpu() else nvidia.Probe()
     return Node(
         name="this machine",
         cpus=cpus(),
         gpus=gpus(),
         memory=memory(),
         cpu_bf16=bool({"avx512_bf16", "amx_bf16"} & set(_cpu_fact("flags").split())),
-        gpu_bf16=gpus() > 0 and torch.cuda.is_bf16_supported(including_emulation=False),
+        gpu_bf16=all(card.bf16 for card in cards)
+        if cards
+        else gpus() > 0 and torch.cuda.is_bf16_supported(including_emulation=False),  # another maker's GPU
         gpu_name=" and ".join(dict.fromkeys(names)),
-        gpu_memory=min((card.memory for card in cards if card.name in names), default=0),
-        gpu_fault=nvidia.fault(cards, names) if may_use_a_gpu() else "",
+        gpu_memory=min((card.memory for card in cards), default=0),
+        gpu_fault=fault,
     )
 
 

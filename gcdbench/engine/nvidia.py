@@ -1,75 +1,84 @@
-"""Finds NVIDIA GPUs without torch, to notice one that the installed torch cannot use."""
+"""Tries torch on this machine's NVIDIA GPUs.
 
+That happens in a child process, which runs this file. A process keeps its CUDA context until it ends, and the
+command's would take memory from the trials, or the whole of a card that admits only one process.
+"""
+
+import json
 import os
-import re
 import subprocess
-from collections.abc import Sequence
-from contextlib import suppress
+import sys
+from functools import cache
 from typing import NamedTuple
 
 import torch
 
-_SECONDS_TO_ANSWER = 30
-_OLDEST_DRIVER = 525
-"""The oldest driver for CUDA 12. Torch has had no build for CUDA 11 since before 2.9."""
-_NEEDS_CUDA_12_8 = (10, 0)
-"""The first compute capability that the builds for CUDA 12.6 have no kernels for."""
+_SECONDS_TO_ANSWER = 150
+_BUSY = (2, 46)
+"""CUDA's error codes for a card that is full, or that another process holds. Neither is a fault of torch."""
 
 
 class Card(NamedTuple):
-    name: str
-    driver: str
+    """A GPU. Its memory is in bytes, and its bf16 counts only if it is native."""
+
     memory: int
-    """In bytes, or 0 if unknown."""
-    capability: tuple[int, ...]
-    """Its compute capability, such as `(7, 0)` for a V100. It is empty if the driver is too old to say."""
+    bf16: bool
 
 
-def cards() -> list[Card]:
-    """Returns the GPUs that `nvidia-smi` lists, or none if the user or SLURM has hidden them all."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
-        return []
-    for fields in ("name,driver_version,memory.total,compute_cap", "name,driver_version,memory.total"):
-        command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
-        with suppress(OSError, subprocess.SubprocessError):
-            lines = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=_SECONDS_TO_ANSWER)
-            return [_card(*line.split(", ")) for line in lines.decode().splitlines() if ", " in line]
-    return []
+class Probe(NamedTuple):
+    """The cards that this process may use, or why torch cannot use them and how to fix that."""
+
+    cards: tuple[Card, ...] = ()
+    fault: str = ""
 
 
-def fault(found: Sequence[Card], seen_by_torch: Sequence[str]) -> str:
-    """Returns why torch cannot use a GPU and how to fix that, or an empty string if all is well.
+def probe() -> Probe:
+    """Examines the GPUs, unless the driver lists none, or the user or SLURM has hidden them all."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return Probe() if visible in ("", "-1", "NoDevFiles") else _probe(visible)
 
-    Args:
-        found: The result of `cards`.
-        seen_by_torch: The names of the GPUs that torch lists. It may list one that it has no kernels for.
-    """
-    if seen_by_torch:
-        found = [card for card in found if card.name in seen_by_torch and not _has_kernels(card)]
-    if not found:
-        return ""
-    card, build = found[0], f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
-    index = "cu128" if card.capability >= _NEEDS_CUDA_12_8 else "cu126"
-    too_old = int(card.driver.partition(".")[0]) < _OLDEST_DRIVER
-    return (
-        f"torch {torch.__version__}, built for {build}, "
-        f"{'has no kernels for' if seen_by_torch else 'cannot use'} the {card.name} (driver {card.driver}). "
-        f"{f'Update the driver to {_OLDEST_DRIVER} or later, and install' if too_old else 'Install'} "
-        "a build that fits it:\n"
-        f"  pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{index}"
+
+@cache
+def _probe(visible: str | None) -> Probe:
+    """Starts the child process, once for each value of `CUDA_VISIBLE_DEVICES`."""
+    try:
+        if not (listed := _run("nvidia-smi", "--list-gpus").stdout).startswith("GPU "):
+            return Probe()
+    except (OSError, subprocess.TimeoutExpired):
+        return Probe()
+    try:
+        child = _run(sys.executable, "-P", __file__)
+    except subprocess.TimeoutExpired:
+        return Probe(fault=f"CUDA did not start in {_SECONDS_TO_ANSWER} seconds. Check the GPUs' driver.")
+    if child.returncode == 0:
+        return Probe(tuple(Card(*card) for card in json.loads(child.stdout.splitlines()[-1])))
+    return Probe(
+        fault=f"torch {torch.__version__} cannot use the GPU.\n{listed.strip()}\n{child.stderr.strip()}\n"
+        "Install a build that fits the card and its driver (https://pytorch.org/get-started/locally). For an "
+        "older card or driver, that is usually:\n"
+        "  pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
     )
 
 
-def _card(name: str, driver: str, mebibytes: str, capability: str = "") -> Card:
-    memory = 2**20 * int(mebibytes) if mebibytes.isdecimal() else 0
-    return Card(name, driver, memory, tuple(map(int, re.findall(r"\d+", capability))))
+def _run(*command: str) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_TO_ANSWER)
 
 
-def _has_kernels(card: Card) -> bool:
-    """A binary kernel runs on later cards of its own generation, and PTX code on any later card."""
-    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    return not (builds and card.capability) or any(
-        (int(major), int(minor)) <= card.capability
-        and (form == "compute" or int(major) == card.capability[0])
-        for form, major, minor in builds
-    )
+def _try_cards() -> list[Card]:
+    """Runs one operation on each model of card, since torch also lists those that it has no kernels for."""
+    torch.cuda.init()
+    cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    for index in {card.name: index for index, card in enumerate(cards)}.values():
+        try:
+            torch.ones(1, device=f"cuda:{index}").item()
+        except RuntimeError as error:
+            if not (isinstance(error, torch.OutOfMemoryError) or getattr(error, "error_code", 0) in _BUSY):
+                raise
+    return [Card(card.total_memory, card.major >= 8) for card in cards]  # Ampere was the first with bf16
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(_try_cards()))
+    except Exception as error:  # a build without CUDA raises an AssertionError
+        sys.exit(str(error))
