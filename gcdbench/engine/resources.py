@@ -26,11 +26,19 @@ class Node(BaseModel, frozen=True):
     memory: int
     cpu_bf16: bool
     gpu_bf16: bool
+    """Whether every one of its GPUs has bf16."""
     gpu_name: str = ""
     gpu_memory: int = 0
     """The memory of its smallest GPU, or 0 if that is unknown."""
     gpu_fault: str = ""
     """If it has a GPU that the installed torch cannot use, the reason and the fix."""
+    ray_memory: int = 0
+    """The memory that a cluster's Ray counts for it. It exceeds `memory` under a SLURM limit."""
+
+    @property
+    def reservable(self) -> int:
+        """The memory that Ray divides among its trials."""
+        return self.ray_memory or self.memory
 
 
 class TrialSize(BaseModel, frozen=True):
@@ -49,6 +57,11 @@ def _threads_asked() -> int | None:
     if not (value.isdecimal() and int(value)):
         raise InputError(f"OMP_NUM_THREADS: expected a number from 1, got {value!r}. Change it, or unset it.")
     return int(value)
+
+
+def _times(whole: float, part: float) -> int:
+    """Counts how often a part fits into a whole. Without the rounding, 0.3 would hold 0.1 only twice."""
+    return int(round(whole / part, 6))
 
 
 @dataclass(frozen=True)
@@ -125,24 +138,49 @@ class Resources:
         By default, as many trials as fit in memory share all the cores. The size never depends on how much
         work is left, because the number of threads changes the rounding of results.
         """
-        memory = min(memory, int(_USABLE_MEMORY * min(node.memory for node in self.fitting)))
+        # Ray counts only what trials reserve, so that includes their part of the memory that must stay free.
+        margin = max(node.reservable / node.memory for node in self.fitting) / _USABLE_MEMORY
+        memory = max(1, min(int(margin * memory), *(node.reservable for node in self.fitting)))
         cpus = self.cpus_asked or min(self._default_cpus(node, memory) for node in self.fitting)
         threads = max(1, int(min(cpus, self.threads_asked or cpus)))
         return TrialSize(cpus=cpus, gpus=self.gpus, memory=memory, threads=threads)
 
     def trials_at_once(self, size: TrialSize) -> int:
-        def places(node: Node) -> float:
-            by_gpu = node.gpus / size.gpus if size.gpus else math.inf
-            return min(node.cpus / size.cpus, by_gpu, node.memory / max(1, size.memory))
+        return sum(self._places(node, size) for node in self.fitting)
 
-        return sum(int(places(node)) for node in self.fitting)
+    def warnings(self, size: TrialSize) -> list[str]:
+        """Says where trials of this size leave GPUs idle on Ray, and what would fill them."""
+        found = []
+        for node in self._having(_LEAST_SHARE) if self.gpus else ():
+            cards, places = int(node.gpus), self._places(node, size)
+            # Ray fills one card with shares before it takes the next.
+            if not (idle := cards - math.ceil(places / _times(1, self.gpus))):
+                continue
+            if (held := node.reservable // size.memory) == places:
+                cause = f"its main memory holds only {held} at once. Give the job more memory"
+            else:
+                cores = node.cpus / self._device_places(node)
+                setting = " (OMP_NUM_THREADS)" if self.threads_asked and not self.cpus_asked else ""
+                cause = (
+                    f"each takes {size.cpus:g} of its {node.cpus:g} cores{setting}. Give --cpus-per-trial "
+                    f"{int(cores) or int(100 * cores) / 100:g}"
+                )
+            found.append(f"Trials on Ray leave {idle} of the {cards} GPUs on {node.name} idle, as {cause}.")
+        return found
+
+    def _places(self, node: Node, size: TrialSize) -> int:
+        places = min(_times(node.cpus, size.cpus), node.reservable // size.memory)
+        return min(places, self._device_places(node)) if self.gpus else places
+
+    def _device_places(self, node: Node) -> int:
+        """A share lies on one card, so what is left over on several cards makes no further place."""
+        return int(node.gpus) * _times(1, self.gpus)
 
     def _default_cpus(self, node: Node, memory: int) -> float:
         if self.threads_asked:
             return min(self.threads_asked, node.cpus)
-        by_device = math.floor(node.gpus / self.gpus) if self.gpus else _MOST_TRIALS_A_NODE
-        trials = max(1, min(by_device, int(_USABLE_MEMORY * node.memory / max(1, memory))))
-        return max(min(1, node.cpus), node.cpus // trials)
+        by_device = self._device_places(node) if self.gpus else _MOST_TRIALS_A_NODE
+        return max(min(1, node.cpus), node.cpus // min(by_device, node.reservable // memory))
 
     def _having(self, cpus: float) -> list[Node]:
         return [node for node in self.nodes if node.cpus >= cpus and node.gpus >= self.gpus]

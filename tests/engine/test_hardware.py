@@ -12,12 +12,13 @@ import gcdbench
 from gcdbench import InputError, RunSpec
 from gcdbench.config.paths import nest
 from gcdbench.core.files import cache_folder
-from gcdbench.engine import hardware, host, nvidia
+from gcdbench.engine import hardware, host
 from gcdbench.engine.provenance import package_commit
 from gcdbench.engine.resources import Node, Resources
 from gcdbench.engine.stages.chain import bind
 from gcdbench.grid.memory import step_bytes
 from gcdbench.grid.planner import make_plan
+from gcdbench.grid.ray.launch import private_environment
 from gcdbench.store.records import OutputFolder
 from support import tiny_config, tiny_run, tiny_spec
 
@@ -61,7 +62,47 @@ def test_trials_fill_the_nodes_within_their_memory(nodes, asked, expected):
     resources = Resources(nodes, *asked)
     size = resources.trial_size(4 * 10**9)
     assert (size.cpus, size.gpus, size.threads, resources.has_bf16) == expected
-    assert size.memory < min(each.memory for each in nodes)
+    assert size.memory <= min(each.memory for each in nodes)
+
+
+@pytest.mark.parametrize(("share", "trials"), [(1, 4), (0.6, 4), (0.4, 8), (0.3, 12), (0.1, 40)])
+def test_shares_of_a_gpu_are_counted_card_by_card(share, trials):
+    resources = Resources([node(120, gpus=4)], None, share)
+    size = resources.trial_size(10**9)
+    assert (resources.trials_at_once(size), size.cpus) == (trials, 120 // trials)
+
+
+@pytest.mark.parametrize("ray_memory", [0, 500 * 10**9])
+@pytest.mark.parametrize(("gigabytes", "trials"), [(3, 1), (8, 1), (10, 2), (40, 8)])
+def test_what_trials_reserve_keeps_ray_within_the_jobs_memory(gigabytes, trials, ray_memory):
+    job = node(64, gigabytes=gigabytes).model_copy(update={"ray_memory": ray_memory})
+    resources = Resources([job], 1)
+    size = resources.trial_size(4 * 10**9)
+    assert resources.trials_at_once(size) == (ray_memory or job.memory) // size.memory == trials
+
+
+@pytest.mark.parametrize(
+    ("machine", "asked", "expected"),
+    [
+        (node(32, gpus=4), (None, None, 32), r"3 of the 4 .*OMP_NUM_THREADS.*--cpus-per-trial 8\.$"),
+        (node(32, gpus=4), (8, 0.5, None), r"2 of the 4 .*--cpus-per-trial 4\.$"),
+        (node(2, gpus=4), (), r"2 of the 4 .*--cpus-per-trial 0\.5\.$"),
+        (node(32, gpus=4, gigabytes=10), (), "2 of the 4 .*memory"),
+        (node(32, gpus=4), (), "^$"),
+        (node(32, gpus=4), (None, None, 8), "^$"),
+        (node(32, gpus=4), (32, 0), "^$"),
+    ],
+)
+def test_idle_gpus_are_named_with_their_cause(machine, asked, expected):
+    resources = Resources([machine], *asked)
+    assert re.search(expected, "".join(resources.warnings(resources.trial_size(4 * 10**9))))
+
+
+def test_a_private_ray_keeps_the_users_settings_of_its_memory_monitor(monkeypatch, tmp_path):
+    kept = {"RAY_memory_usage_threshold": "0.99", "RAY_memory_monitor_refresh_ms": "0"}
+    for name, value in kept.items():
+        monkeypatch.setenv(name, value)
+    assert private_environment(tmp_path).items() >= kept.items()
 
 
 def test_a_request_must_fit_one_node():
@@ -101,46 +142,52 @@ def test_slurms_memory_limit_is_honoured(variables, monkeypatch):
     assert host.memory() == 600 * 2**20
 
 
-V100, A100 = "Tesla V100-SXM2-16GB", "NVIDIA A100-SXM4-40GB"
+A100 = "NVIDIA A100-SXM4-40GB"
+FAKE_TORCH = """
+from types import SimpleNamespace as Fields
+
+class OutOfMemoryError(RuntimeError): ...
+
+cards = [Fields(name=f"sm_{major}", major=major, total_memory=major * 10**9) for major in MAJORS]
+cuda = Fields(init=lambda: None, device_count=cards.__len__, get_device_properties=cards.__getitem__)
+
+def ones(size, device):
+    if error := {6: RuntimeError("no kernel image"), 10: OutOfMemoryError()}.get(MAJORS[int(device[-1])]):
+        raise error
+    return Fields(item=lambda: 1)
+"""
 
 
 @pytest.fixture
-def nvidia_smi(tmp_path, monkeypatch):
-    """Makes the machine's `nvidia-smi` list one card, beside a torch that has no kernels for a V100."""
+def cards(tmp_path, monkeypatch):
+    """Gives the machine cards of some generations. Torch has no kernels for the 6th, and the 10th is full."""
 
-    def install(line):
-        program = tmp_path / "nvidia-smi"
-        program.write_text(f"#!/bin/sh\necho '{line}'\n")
-        program.chmod(0o755)
-        monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90", "compute_120"])
+    def install(*majors):
+        (folder := tmp_path / "fakes").mkdir()
+        listing = f"GPU 0: {A100}" if majors else "No devices were found"
+        (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'\n")
+        (folder / "nvidia-smi").chmod(0o755)
+        (folder / "torch.py").write_text(f"MAJORS = {majors}{FAKE_TORCH}")
+        monkeypatch.setenv("PATH", str(folder), prepend=":")
+        monkeypatch.setenv("PYTHONPATH", str(folder))
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", str(tmp_path))  # a new value, so no result is cached
 
     return install
 
 
 @pytest.mark.parametrize(
-    ("line", "seen_by_torch", "expected"),
-    [
-        (f"{A100}, 550.54.15, 40960, 8.0", [], "cannot use the NVIDIA A100.*driver 550.*/whl/cu126"),
-        (f"{V100}, 580.65.06, 16384, 7.0", [V100], "has no kernels for the Tesla V100.*/whl/cu126"),
-        (f"{V100}, 470.82.01, 16384", [], "Update the driver to 525"),
-        ("NVIDIA B200, 570.86.10, 183359, 10.0", [], "/whl/cu128"),
-        (f"{A100}, 580.65.06, 40960, 8.0", [A100], "^$"),
-        ("NVIDIA L40S, 580.65.06, [N/A], 8.9", ["NVIDIA L40S"], "^$"),
-        ("No devices were found", [], "^$"),
-    ],
+    ("majors", "gigabytes", "bf16"),
+    [((), 0, False), ((9, 8), 8, True), ((9, 7), 7, False), ((10,), 10, True)],
 )
-def test_a_gpu_that_torch_cannot_use_comes_with_the_line_that_fixes_it(
-    line, seen_by_torch, expected, nvidia_smi
-):
-    nvidia_smi(line)
-    assert re.search(expected, nvidia.fault(nvidia.cards(), seen_by_torch), re.DOTALL)
+def test_the_weakest_card_sets_a_machines_gpu_memory_and_bf16(majors, gigabytes, bf16, cards):
+    cards(*majors)
+    found = host.this_node()
+    assert (found.gpu_memory, found.gpu_bf16, found.gpu_fault) == (gigabytes * 10**9, bf16, "")
 
 
-def test_such_a_gpu_is_refused_unless_the_cpu_is_asked_for(nvidia_smi, out, monkeypatch):
-    nvidia_smi(f"{A100}, 550.54.15, 40960, 8.0")
-    with pytest.raises(InputError, match=r"(?s)pip install .*--gpus-per-trial 0"):
+def test_a_gpu_that_torch_cannot_use_is_refused_unless_the_cpu_is_asked_for(cards, out, monkeypatch):
+    cards(8, 6)
+    with pytest.raises(InputError, match=r"(?s)no kernel image.*pip install .*--gpus-per-trial 0"):
         gcdbench.run(tiny_config(), out)
     assert not out.exists()
     assert gcdbench.plan(tiny_config(), out, gpus_per_trial=0).device == "CPU"

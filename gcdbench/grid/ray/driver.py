@@ -61,6 +61,8 @@ def main(place: str, folder: str, real_home: str) -> None:
                 reply(answer=nodes.look(request["nodes"], request["paths"]))
             else:
                 reply(answer=nodes.load(request["nodes"], Shipment.model_validate(request["plugins"])))
+        # By default Tune waits for one worker to have started before it starts the next.
+        os.environ.setdefault("TUNE_MAX_PENDING_TRIALS_PG", str(request["trials_at_once"]))
         callbacks = carried.unpack(request["callbacks"])
         setting = TrialProcess.model_validate(request["process"]), request["storage"], callbacks
         if request["do"] == "execute":
@@ -91,6 +93,7 @@ def _start(node: Node) -> None:
         include_dashboard=False,
         num_cpus=int(node.cpus),
         num_gpus=int(node.gpus),
+        _memory=node.memory,  # Ray's own count misses SLURM's limit
         object_store_memory=_OBJECT_STORE_BYTES,
     )
 

@@ -40,8 +40,10 @@ def private_home() -> Iterator[Path]:
 
 def private_environment(home: Path) -> dict[str, str]:
     """Returns the environment of a local Ray that listens on loopback only and requires its token."""
-    # The user's Ray variables describe some other cluster.
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    # The user's Ray variables describe some other cluster, apart from those that tune the memory monitor.
+    inherited = {
+        name: value for name, value in os.environ.items() if not name.startswith("RAY_") or "_memory_" in name
+    }
     netrc = Path.home() / ".netrc"
     return (
         inherited

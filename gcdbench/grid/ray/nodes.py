@@ -34,7 +34,8 @@ def describe() -> list[dict[str, Any]]:
         has = nodes[name]["Resources"]
         described.append(
             found
-            | {"name": name, "cpus": has["CPU"], "gpus": has.get("GPU", 0), "memory": int(has["memory"])}
+            | {"name": name, "cpus": has["CPU"], "gpus": has.get("GPU", 0)}
+            | {"memory": min(found["memory"], int(has["memory"])), "ray_memory": int(has["memory"])}
             | ({} if has.get("GPU") else {"gpu_fault": ""})
         )
     return described

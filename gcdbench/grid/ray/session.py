@@ -75,7 +75,8 @@ class Session:
 
     def execute(self, plan: Plan, plugins: Shipment, callbacks: Sequence[Any], emit: Emit) -> None:
         """Runs a plan's tasks. If the driver dies, this returns early, and some tasks get no last event."""
-        request = {"do": "execute", "tasks": [task.model_dump(mode="json") for task in plan.tasks]}
+        tasks = [task.model_dump(mode="json") for task in plan.tasks]
+        request = {"do": "execute", "tasks": tasks, "trials_at_once": plan.trials_at_once}
         for reply in self._tune(request, plan.out, plugins, callbacks):
             emit(Event.model_validate(reply["event"]))
 
@@ -88,10 +89,9 @@ class Session:
         record: Callable[[int, SearchTrial], None],
     ) -> list[Any]:
         """Runs a row's search, and returns Tune's results. If the driver dies, there are none."""
-        results = []
-        for reply in self._tune(
-            {"do": "search", "job": carried.pack([job, size])}, job.out, plugins, callbacks
-        ):
+        results, at_once = [], job.resources.trials_at_once(size)
+        request = {"do": "search", "job": carried.pack([job, size]), "trials_at_once": at_once}
+        for reply in self._tune(request, job.out, plugins, callbacks):
             if "trial" in reply:
                 record(reply["number"], SearchTrial.model_validate(reply["trial"]))
             else:
