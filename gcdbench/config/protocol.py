@@ -19,7 +19,7 @@ _PARTS = {
         ("backbone.name", "backbone.model", "backbone.weights"), ("backbone.name", "fingerprint.weights")
     ),
     "image_size": _Part(("backbone.image_size",), ("backbone.image_size",)),
-    "class_count": _Part(("num_classes",), ("num_classes", "estimator.name")),
+    "class_count": _Part(("num_classes", "estimator.name"), ("num_classes", "estimator.name")),
     "views": _Part(("training.views",), ("training.views",)),
 }
 _OF_THE_PAPERS: Mapping[str, Mapping[str, Any]] = {

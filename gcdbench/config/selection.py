@@ -131,13 +131,20 @@ def _named(typed: str, axes: Collection[str], free: Collection[str]) -> list[str
     )
 
 
+def _protocol_of(spec: RunSpec) -> dict[str, Any]:
+    """Returns a run's protocol settings, since a recipe can change them too, as CMS's names an estimator."""
+    settings = flatten(spec.identity())
+    settings.pop("training.views", None)  # a run that does not train is comparable under any views
+    return {path: value for path, value in settings.items() if Protocol.is_set_by(path)}
+
+
 def _grouped(
     points: Sequence[Point], fixed: Collection[str], tuned: Collection[str], select: Select
 ) -> list[CandidateGroup]:
     groups: defaultdict[str, defaultdict[str, list[RunSpec]]] = defaultdict(lambda: defaultdict(list))
     for settings, runs in points:
-        values = repr(sorted((path, repr(value)) for path, value in settings.items() if path in fixed))
-        groups[values][spec_key(runs[0].model_copy(update={"seed": 0}))] += runs
+        values = {path: value for path, value in settings.items() if path in fixed} | _protocol_of(runs[0])
+        groups[repr(sorted(values.items()))][spec_key(runs[0].model_copy(update={"seed": 0}))] += runs
     found = []
     for group in groups.values():
         candidates = [distinct(runs) for runs in group.values()]

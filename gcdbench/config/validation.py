@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gcdbench.core.settings import AddedLater, NotInKey, Seed, Settings
+from gcdbench.core.settings import NotInKey, Seed, Settings
 
 
 class Validation(Settings):
@@ -32,7 +32,7 @@ class Selection(Settings):
     protocol: Validation
     score: Annotated[float, NotInKey()]
     """The winner's mean accuracy on all classes in validation."""
-    search: Annotated[str | None, AddedLater(None)] = None
+    search: str | None = Field(None, exclude_if=lambda search: search is None)
     """For the winner of a search, its algorithm and scheduler in words."""
     search_key: Annotated[str | None, NotInKey()] = None
     """The name of that search's record."""

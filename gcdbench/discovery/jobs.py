@@ -9,6 +9,7 @@ import pandas as pd
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.reading import write_config
 from gcdbench.config.recipes import component_spec
+from gcdbench.config.sections import refuse_sections
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError
@@ -97,7 +98,9 @@ def predict(
 
 
 def _single_run(config: Mapping[str, Any], overrides: Sequence[str]) -> RunSpec:
-    spec, *others = GridSpec.load(config, overrides).runs()
+    grid = GridSpec.load(config, overrides)
+    refuse_sections(grid, "discover", "search", "select", "baseline")
+    spec, *others = grid.runs()
     if others:
         raise InputError(
             "--set: `discover` makes one run. For several, give its config.yaml to `gcdbench grid`."

@@ -20,6 +20,7 @@ from gcdbench.results.render.table import DisplayTable
 from support import ROOT, tiny_config
 
 RATES = [1e-6, 0.05, 0.01]
+ESTIMATORS = {"estimator": ["cms", "silhouette"], "num_classes": "estimate"}
 
 
 def config(axes=None, select="validation", **changes):
@@ -153,6 +154,9 @@ def test_scaled_epochs_reach_everything_that_trains_on_the_smaller_problem():
         ({"ffn": ["standard", "consensus"], "ffn.K": [2, 3], "training.lr": RATES}, "training.lr", [3, 3, 3]),
         ({"ffn": ["standard", "consensus"], "ffn.K": [2, 3], "training.lr": RATES}, ["ffn", "training"], [9]),
         ({"ffn": ["standard", "moe"]}, None, [2]),
+        ({"method": ["frozen", "simgcd", "cms"]}, None, [3]),
+        ({"method": ["frozen", "simgcd", "cms"], "num_classes": "estimate"}, None, [2, 1]),
+        (ESTIMATORS | {"evaluator": ["kmeans", "ss-kmeans"]}, None, [2, 2]),
         ({"training.views": [2, 3], "dataset.split_seed": [0, 1], "training.lr": RATES}, None, [3] * 4),
         ({"method": ["simgcd", "sptnet"], "training.views": "live", "training.lr": RATES}, None, [3, 3]),
         ([{"training.lr": RATES}, {"training.lr": [0.3], "training.momentum": [0.5]}], None, [4]),
@@ -170,6 +174,8 @@ def test_who_competes(axes, over, sizes):
         (config(select={"over": "training.rl"}), "no axis of the grid. Did you mean 'training.lr'"),
         (config({"dataset.split_seed": [0, 1]}, select={"over": "dataset"}), "part of the problem"),
         (config({"training.lr": [0.1]}), "nothing to choose"),
+        (config(ESTIMATORS), "nothing to choose"),
+        (config(ESTIMATORS, select={"over": "estimator"}), "part of the problem"),
         (config(select={"hidden_classes": 1}), "select.hidden_classes"),
         (config(dataset__known_classes=1), "only one has labelled images"),
         (config(num_classes=9999), "there are only 160 images"),
