@@ -42,7 +42,7 @@ def misquoted(page):
         )
 
     page = re.sub(rf"(?m)^{MARKER}\n\n?((?:\|.*\n)+)", table, page)
-    page = re.sub(rf"({SCORE}|{DIFFERENCE})\s{MARKER}", sentence, page)
+    page = re.sub(rf"({SCORE}|{DIFFERENCE})\s?{MARKER}", sentence, page)
     return faults + [f"{score} has no `leaderboard:` comment" for score in re.findall(SCORE, page)]
 
 
