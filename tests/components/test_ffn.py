@@ -1,6 +1,11 @@
 """The six variants against a slow, literal reading of ConGCD's Eq. 6-10."""
 
 import math
+import os
+import subprocess
+import sys
+import warnings
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
@@ -12,8 +17,9 @@ from hypothesis import strategies as st
 from timm.layers import Mlp
 
 from gcdbench import InputError
+from gcdbench.components.ffn import sorting
 from gcdbench.components.ffn.base import Context
-from gcdbench.components.ffn.thresholds import sort_descending
+from gcdbench.components.ffn.sorting import sort_descending
 from gcdbench.components.network.encoder import Inputs
 from gcdbench.core import registry
 from support import HIDDEN, PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder, tiny_spec
@@ -129,22 +135,69 @@ def literal(ffn, name, mlp, image, token, masks):
     ],
     ids=str,
 )
-def test_each_variant_equals_the_literal_loop_in_values_and_gradients(name, settings, mlp, z, masks):
+def test_each_variant_equals_the_literal_loop_in_values_and_gradients(
+    name, settings, mlp, z, masks, monkeypatch
+):
     if "r_per_unit" in settings and name in PARTS:
         settings = settings | {"r_per_unit": settings["r_per_unit"][: sum(PARTS[name][:2])]}
     ffn = scramble(build(name, mlp, **settings))
-    fast = apply(ffn, z, masks).tokens
+    unit_by_unit = apply(ffn, z, masks).tokens
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.compiler, "is_compiling", lambda: True)
+        batched = apply(ffn, z, masks).tokens
     slow = torch.stack(
         [
             torch.stack([literal(ffn, name, mlp, image, token, its_masks) for token in range(len(image))])
             for image, its_masks in zip(z, masks, strict=True)
         ]
     )
-    torch.testing.assert_close(fast, slow)
-    direction, tensors = torch.randn_like(fast), [z, *ffn.parameters()]
-    torch.testing.assert_close(
-        torch.autograd.grad(fast, tensors, direction), torch.autograd.grad(slow, tensors, direction)
+    direction, tensors = torch.randn_like(slow), [z, *ffn.parameters()]
+    gradients = torch.autograd.grad(slow, tensors, direction)
+    for fast in (unit_by_unit, batched):
+        torch.testing.assert_close(fast, slow)
+        torch.testing.assert_close(torch.autograd.grad(fast, tensors, direction), gradients)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize(
+    ("name", "settings", "tokens"),
+    [
+        ("consensus", {"init": "slice"}, 1 + PATCHES),
+        ("consensus", {"init": "fitted", "rank": "within-token"}, 1 + PATCHES),
+        ("consensus-no-dominant", {"init": "beside"}, 1),
+        ("consensus-no-contextual", {"init": "copy", "rank": "token"}, 1 + PATCHES),
+        ("consensus-no-scheduler", {"init": "slice"}, 1 + PATCHES),
+        ("moe", {"init": "slice", "top_k": 2}, 1 + PATCHES),
+    ],
+    ids=str,
+)
+def test_the_batched_form_compiles_as_one_graph_and_equals_the_eager_one(name, settings, tokens, bf16, mlp):
+    ffn, z = scramble(build(name, mlp, **settings)).float(), torch.randn(2, 1 + PATCHES, WIDTH)
+    context = Context(1, z[:, 1:], random_masks(2, 3) if "masks" in ffn.reads else None)
+    z, direction = z[:, :tokens].clone().requires_grad_(), torch.randn(2, tokens, WIDTH)
+
+    def results(layer):
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            output = layer(z, context)
+        loss = (output.tokens * direction).sum() + (0 if output.loss is None else output.loss)
+        return [output.tokens, *output.logs.values(), *torch.autograd.grad(loss, [z, *ffn.parameters()])]
+
+    torch.compiler.reset()
+    compiled = results(torch.compile(ffn, backend="aot_eager", fullgraph=True, dynamic=False))
+    for batched, eager in zip(compiled, results(ffn), strict=True):
+        assert batched.dtype == eager.dtype
+        assert (batched - eager).norm() <= (0.02 if bf16 else 1e-5) * eager.norm()
+
+
+def test_runs_that_differ_in_r_and_eta_share_their_compiled_code(mlp, z, masks):
+    torch.compiler.reset()
+    compiled = torch.compile(apply, backend="eager", fullgraph=True, dynamic=False)
+    first, second = (
+        build("consensus", mlp, init="slice", r=r, eta=eta) for r, eta in [(0.5, 0.5), (0.2, 2.0)]
     )
+    compiled(first, z, masks)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        torch.testing.assert_close(compiled(second, z, masks).tokens, apply(second, z, masks).tokens)
 
 
 def test_a_selection_does_not_depend_on_its_pieces(mlp, monkeypatch):
@@ -167,6 +220,47 @@ def test_numpys_sort_equals_torchs_and_leaves_its_input(images, patches, channel
     before = scores.clone()
     assert torch.equal(sort_descending(scores), before.mT.sort(descending=True).values)
     assert torch.equal(scores, before)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_sort_is_one_operation_whose_result_a_compiler_can_foresee(dtype):
+    scores = torch.randn(2, 6, 3).to(dtype)[:, 1:]
+    torch.library.opcheck(sort_descending, (scores,), test_utils=["test_schema", "test_faketensor"])
+    assert torch.equal(sort_descending(scores), scores.mT.sort(descending=True).values)
+
+
+KERNEL_CHECK = """
+import torch
+from gcdbench.components.sort_kernel import sort_into
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+for patches, channels in [(1, 1), (5, 11), (8, 8)]:
+    plain = torch.randn(2, patches + 1, channels, device=device)[:, 1:]
+    for scores in (plain, plain.round().mT.contiguous().mT):
+        ranked = scores.new_zeros(3, channels, patches)
+        sort_into(scores, ranked[:2])
+        assert torch.equal(ranked[:2], scores.mT.sort(descending=True).values)
+        assert not ranked[2].any()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+def test_tritons_sort_equals_torchs_for_any_size_and_strides():
+    interpret = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", KERNEL_CHECK], env=os.environ | interpret, check=True)
+
+
+def test_triton_is_tried_only_on_request_and_its_failure_is_reported_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcdbench.components.sort_kernel", None)
+    monkeypatch.setattr(sorting, "_triton_has_failed", False)
+    monkeypatch.delenv("GCDBENCH_TRITON", raising=False)
+    tensors = torch.randn(1, 4, 2), torch.empty(1, 2, 4)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert (sorting._sorted_by_triton(*tensors), caught) == (False, [])
+        monkeypatch.setenv("GCDBENCH_TRITON", "1")
+        assert [sorting._sorted_by_triton(*tensors) for _ in range(2)] == [False, False]
+    assert ["ModuleNotFoundError" in str(each.message) for each in caught] == [True]
 
 
 @pytest.mark.parametrize(

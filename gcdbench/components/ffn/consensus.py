@@ -3,8 +3,7 @@
 Shapes are written with B images, T tokens, N patches, D channels and U = K + M units.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import torch
@@ -14,9 +13,12 @@ from torch import Tensor
 
 from gcdbench.components.ffn.base import MOST_UNITS, Context, FFNOutput, MaskParams
 from gcdbench.components.ffn.thresholds import (
+    Thresholds,
     project_selected,
-    select_within_token,
-    sort_descending,
+    project_unit_by_unit,
+    select_over_patches,
+    select_within_tokens,
+    thresholds_over_patches,
     whole_rank,
 )
 from gcdbench.components.ffn.units import Gate, GatedUnitsFFN, GateParams, UnitParams, Units
@@ -105,110 +107,117 @@ class ConsensusFFN(GatedUnitsFFN):
 
     reads: frozenset[Read] = frozenset({"patch_inputs", "masks"})
     params: ThresholdParams
+    r: Tensor
+    eta: Tensor
+    signs: Tensor
+    widths: Tensor
+    windows: Tensor
     _treats_each_image_alone = True
 
     def __init__(self, params: ThresholdParams, mlp: "Mlp") -> None:
         super().__init__(params, mlp)
         count = params.unit_count
+        # A compiler cannot trace all of pydantic, so the forward pass reads no `params`.
+        self.ranking, self.dominant = params.rank, params.dominant_units
+        self.centred, self.window_share = False, 0.0
         self.units, self.gate = Units(mlp, count, params), None
         width = self.units.w1.shape[1]
         if isinstance(params, SchedulerParams):
             self.gate = Gate(width, count, params.gate_limit, random_start=params.init == "copy")
             self.separation = Gate(width, count)  # W_ASR of Eq. 9, which moves each unit's ratio
-        ratios = torch.tensor(params.r_per_unit or [params.r] * count, dtype=torch.float64)
-        self.register_buffer("r", ratios, persistent=False)
+            self.centred, self.window_share = params.schedule == "centred", params.gradient_window
         if params.rank == "within-token":
             self.reads = self.reads - {"patch_inputs"}
+        # As buffers, these need no upload in a step, and runs that differ in r or η share compiled code.
+        constants = {
+            "r": torch.tensor(params.r_per_unit or [params.r] * count, dtype=torch.float64),
+            "eta": torch.tensor(getattr(params, "eta", 0), dtype=torch.float64),
+            "signs": torch.where(torch.arange(count) < params.dominant_units, 1.0, -1.0),
+            "widths": torch.tensor(self.units.widths),
+            "windows": torch.tensor([self._window(each) for each in self.units.widths]),
+        }
+        for name, value in constants.items():
+            self.register_buffer(name, value, persistent=False)
 
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         gates, ratios = self._schedule(z)
-        if self.params.rank == "within-token":
-            activations = self._rank_within_tokens(z, ratios, context)
-            by_unit = zip(self.units.widths, ratios.T, strict=True)
-            realised = torch.stack([whole_rank(width * ratio, width) / width for width, ratio in by_unit], 1)
+        ranked: Tensor | int
+        if self.ranking == "within-token":
+            activations, ranked = self._rank_within_tokens(z, ratios, context), self.widths
         else:
             assert context.patch_inputs is not None
-            activations, patches = self._rank_over_patches(z, ratios, context), context.patch_inputs.shape[1]
-            realised = whole_rank(patches * ratios, patches) / patches
+            activations, ranked = self._rank_over_patches(z, ratios, context), context.patch_inputs.shape[1]
+        realised = whole_rank(ranked * ratios, ranked) / ranked
         logs = {"gate": gates[:, 0].mean(dim=0), "ratio": realised.mean(dim=0)}
         return FFNOutput(self.units(z, activations, gates), logs=logs)
 
     def _schedule(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 8 and 9: each token's gate G (B, T, U), and each image's ratios R*/N (B, U)."""
-        params, count = self.params, self.params.unit_count
-        r = self.get_buffer("r")
-        if self.gate is None or not isinstance(params, SchedulerParams):
-            return z.new_full((len(z), 1, count), 1 / count), r.to(z.dtype).expand(len(z), -1)
+        count = len(self.r)
+        if self.gate is None:
+            return z.new_full((len(z), 1, count), 1 / count), self.r.to(z.dtype).expand(len(z), -1)
         shares = self.separation(z[:, 0])
-        if params.schedule == "centred":
+        if self.centred:
             shares = shares - shares.new_zeros(count).softmax(dim=0)  # 1/U, rounded exactly as the shares are
-        return self.gate(z), r.to(shares.dtype) + params.eta * shares
+        return self.gate(z), self.r.to(shares.dtype) + self.eta.to(shares.dtype) * shares
 
     def _rank_over_patches(self, z: Tensor, ratios: Tensor, context: Context) -> list[Tensor]:
-        """Each unit's hidden activations, when the threshold applies to its input (Eq. 6 and 7)."""
+        """Each batch's hidden activations, when the threshold applies to a unit's input (Eq. 6 and 7)."""
         assert context.patch_inputs is not None
-        patches = context.patch_inputs.shape[1]
-        scores, ranked = self._scores(z), sort_descending(self._scores(context.patch_inputs))
-        projections = project_selected(
-            z,
-            self.units.w1,
-            self.units.widths,
-            scores,
-            ranked,
-            patches * ratios,
-            dominant=self.params.dominant_units,
-            window=self._window(patches),
-        )
+        thresholds, layers = self._thresholds(context.patch_inputs, ratios), self.units.first_layers()
+        if torch.compiler.is_compiling():
+            projections = [project_selected(z, layers[0], self._scores(z), thresholds, self.signs)]
+        else:
+            projections = project_unit_by_unit(z, layers, self._scores(z), thresholds, self.dominant)
         return [self.units.activation(each) for each in self._pre_activations(projections, context)]
 
     def _rank_within_tokens(self, z: Tensor, ratios: Tensor, context: Context) -> list[Tensor]:
-        """Each unit's hidden activations, when the threshold applies to those, token by token."""
-        projections = F.linear(z, self.units.w1).split(self.units.widths, dim=-1)
-        activations = []
-        for unit, values in enumerate(self._pre_activations(projections, context)):
-            width, dominant = values.shape[-1], unit < self.params.dominant_units
-            kept = select_within_token(
-                values, width * ratios[:, unit], above=dominant, window=self._window(width)
-            )
-            activations.append(self.units.activation(values) * kept)
-        return activations
+        """Each batch's hidden activations, when the threshold applies to those, token by token."""
+        per_unit = (self.widths * ratios, self.widths, self.windows, self.signs)
+        values = self._pre_activations(self.units.project(z), context)
+        return [
+            self.units.activation(each) * select_within_tokens(each, *settings)
+            for each, *settings in zip(values, *map(self.units.in_batches, per_unit), strict=True)
+        ]
 
-    def _pre_activations(self, projections: Sequence[Tensor], context: Context) -> list[Tensor]:
+    def _pre_activations(self, projections: list[Tensor], context: Context) -> list[Tensor]:
         """Applies masks and biases. A mask is one number for each token, so it can follow the weights."""
-        masked = list(projections)
-        if context.masks is not None:
-            # The class token and the registers belong to every primitive.
-            masks = F.pad(context.masks, (0, 0, context.prefix_tokens, 0), value=1).to(masked[0].dtype)
-            for unit in range(self.params.dominant_units):
-                masked[unit] = masked[unit] * masks[..., unit, None]
-        return self.units.add_biases(masked)
+        if context.masks is not None and self.dominant:
+            # The class token and the registers belong to every primitive. Contextual units have no mask.
+            masks = F.pad(context.masks, (0, len(self.r) - self.dominant, context.prefix_tokens, 0), value=1)
+            batches = zip(projections, self.units.in_batches(masks.to(projections[0].dtype)), strict=True)
+            projections = [
+                each * mask[..., None] if index < self.dominant else each
+                for index, (each, mask) in enumerate(batches)
+            ]
+        return [each + bias for each, bias in zip(projections, self.units.biases(), strict=True)]
+
+    def _thresholds(self, patches: Tensor, ratios: Tensor) -> Thresholds:
+        count = patches.shape[1]
+        return thresholds_over_patches(self._scores(patches), count * ratios, self._window(count))
 
     def _scores(self, z: Tensor) -> Tensor:
         """The values that are ranked over the patches."""
-        return z.detach() if self.params.rank == "channel" else z.detach().mean(dim=-1, keepdim=True)
+        return z.detach() if self.ranking == "channel" else z.detach().mean(dim=-1, keepdim=True)
 
     def _window(self, ranked: int) -> int:
-        return max(1, round(getattr(self.params, "gradient_window", 0) * ranked))
+        return max(1, round(self.window_share * ranked))
 
     def received(self, z: Tensor, context: Context) -> Mapping[str, Tensor]:
         """The mean length of what each kind of unit selects of each patch, before any mask."""
         if (patches := context.patch_inputs) is None:
             return {}
-        ratios = self._schedule(z)[1]
-        if self.params.rank == "within-token":
-            selected = self._rank_within_tokens(patches, ratios, Context(0))
+        ratios, dominant = self._schedule(z)[1], self.dominant
+        if self.ranking == "within-token":
+            activations = self._rank_within_tokens(patches, ratios, Context(0))
+            lengths = torch.cat([each.norm(dim=-1) for each in activations], dim=-1).movedim(-1, 0)
         else:
-            scores = self._scores(patches)
-            ranks, ranked = whole_rank(patches.shape[1] * ratios, patches.shape[1]), sort_descending(scores)
-            selected = []
-            for unit in range(self.params.unit_count):
-                threshold = ranked[range(len(z)), :, ranks[:, unit] - 1][:, None]
-                dominant = unit < self.params.dominant_units
-                selected.append(patches * (scores >= threshold if dominant else scores <= threshold))
-        lengths = defaultdict(list)
-        for unit, values in enumerate(selected):
-            lengths["dominant" if unit < self.params.dominant_units else "weak"].append(values.norm(dim=-1))
-        return {name: torch.stack(each).mean(dim=0) for name, each in lengths.items()}
+            thresholds = self._thresholds(patches, ratios)
+            lengths = (patches * select_over_patches(self._scores(patches), thresholds, self.signs)).norm(
+                dim=-1
+            )
+        groups = {"dominant": lengths[:dominant], "weak": lengths[dominant:]}
+        return {name: each.mean(dim=0) for name, each in groups.items() if len(each)}
 
 
 @register("ffn", "consensus")

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Self
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor
 
@@ -46,6 +45,7 @@ class MixtureOfExperts(GatedUnitsFFN):
     def __init__(self, params: Params, mlp: "Mlp") -> None:
         super().__init__(params, mlp)
         count, random_start = params.K + params.M, params.init == "copy" or params.top_k is not None
+        self.top_k, self.balance_weight = params.top_k, params.balance_weight
         self.units = Units(mlp, count, params)
         self.gate = Gate(self.units.w1.shape[1], count, params.gate_limit, random_start=random_start)
         self._treats_each_image_alone = params.top_k is None  # the balance loss is one of the whole batch
@@ -56,17 +56,17 @@ class MixtureOfExperts(GatedUnitsFFN):
         return params.top_k is not None
 
     def _units_for_a_token(self) -> int:
-        return self.params.top_k or super()._units_for_a_token()
+        return self.top_k or super()._units_for_a_token()
 
     def forward(self, z: Tensor, context: Context) -> FFNOutput:
         gates, loss = self.gate(z), None
-        if top_k := self.params.top_k:
+        if top_k := self.top_k:
             chosen = torch.zeros_like(gates).scatter(-1, gates.topk(top_k).indices, 1.0)
             # The Switch Transformer's balance loss. It reads class tokens, as the last block has no others.
             load, importance = chosen[:, 0].mean(dim=0) / top_k, gates[:, 0].mean(dim=0)
-            loss = self.params.balance_weight * gates.shape[-1] * (load * importance).sum()
+            loss = self.balance_weight * gates.shape[-1] * (load * importance).sum()
             # The sum is detached, or a gate that picks one unit would always be 1 and get no gradient.
             gates = gates * chosen / (gates * chosen).sum(dim=-1, keepdim=True).detach()
-        projections = [F.linear(z, weight) for weight in self.units.first_layers()]
-        activations = [self.units.activation(each) for each in self.units.add_biases(projections)]
+        batches = zip(self.units.project(z), self.units.biases(), strict=True)
+        activations = [self.units.activation(projection + bias) for projection, bias in batches]
         return FFNOutput(self.units(z, activations, gates), loss, {"gate": gates[:, 0].mean(dim=0)})

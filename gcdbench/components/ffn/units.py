@@ -1,5 +1,6 @@
 """The units E_u that a gate mixes, and the ways in which they start from a pretrained FFN."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -22,6 +23,9 @@ CONGCD = (
     "Dissecting Generalized Category Discovery: Multiplex Consensus under Self-Deconstruction, "
     "arXiv 2508.10731"
 )
+
+_ALIGNMENT = 16
+"""A GPU's matrix products are fastest if their sizes are multiples of this."""
 
 _LITERAL = {
     "rank": "channel",
@@ -105,6 +109,10 @@ class GateParams(UnitParams):
 class Units(nn.Module):
     """Two-layer MLPs that are stored side by side, as one wide MLP.
 
+    They are computed in batches of u units with W neurons each. Under `torch.compile` all U units are one
+    batch, which the compiler fuses into a few kernels. Otherwise each unit is a batch of its own, because
+    small intermediate values are faster on a CPU.
+
     The gates sum to 1, so all units can share one output bias.
 
     Args:
@@ -136,30 +144,59 @@ class Units(nn.Module):
                 b1, w2, b2 = b1.new_zeros(total), w2.new_zeros(width, total), torch.zeros_like(b2)
         self.w1, self.b1, self.w2, self.b2 = (nn.Parameter(tensor.clone()) for tensor in (w1, b1, w2, b2))
 
-    def first_layers(self) -> Sequence[Tensor]:
-        """Each unit's first weight matrix, (unit width, D)."""
-        return self.w1.split(self.widths)
+    def in_batches(self, per_unit: Tensor) -> Sequence[Tensor]:
+        """Splits a tensor whose last axis has one entry for each unit into the batches of units."""
+        return per_unit.split(len(self.widths) if torch.compiler.is_compiling() else 1, dim=-1)
 
-    def add_biases(self, projections: Sequence[Tensor]) -> list[Tensor]:
-        """Turns each unit's input times its first layer, (B, T, unit width), into its pre-activations."""
-        biases = self.b1.to(projections[0].dtype).split(self.widths)
-        return [projection + bias for projection, bias in zip(projections, biases, strict=True)]
+    def first_layers(self) -> list[Tensor]:
+        """Each batch's first weight matrices, (u, W, D)."""
+        return self._batches_of(self.w1)
+
+    def biases(self) -> list[Tensor]:
+        """Each batch's first biases, (u, W)."""
+        return self._batches_of(self.b1)
+
+    def project(self, z: Tensor) -> list[Tensor]:
+        """Applies all first layers, without biases, to the same z. Returns (B, T, u, W) for each batch."""
+        return self._split(F.linear(z, self._padded(self.w1)), dim=2)
 
     def forward(self, z: Tensor, activations: Sequence[Tensor], gates: Tensor) -> Tensor:
         """Computes the sum over u of G_u · E_u, and adds the pretrained FFN's output if that is kept.
 
         Args:
             z: The FFN's input, (B, T, D).
-            activations: Each unit's hidden activations, (B, T, unit width).
-            gates: The units' weights G, (B, T, units).
+            activations: Each batch's hidden activations, (B, T, u, W).
+            gates: The units' weights G, (B, T, U).
 
         Returns:
             The FFN's output, (B, T, D).
         """
-        weights = (gates * self.output_scale).to(activations[0].dtype).split(1, dim=-1)
-        hidden = [activation * weight for activation, weight in zip(activations, weights, strict=True)]
-        mixed = F.linear(torch.cat(hidden, dim=-1), self.w2, self.b2)
+        weights = self.in_batches((gates * self.output_scale).to(activations[0].dtype))
+        hidden = [
+            (each * gate[..., None]).flatten(2) for each, gate in zip(activations, weights, strict=True)
+        ]
+        mixed = F.linear(torch.cat(hidden, dim=-1), self._padded(self.w2, dim=1), self.b2)
         return mixed if self.kept is None else self.kept(z) + mixed
+
+    def _batches_of(self, weight: Tensor) -> list[Tensor]:
+        if torch.is_autocast_enabled(weight.device.type):
+            weight = weight.to(torch.get_autocast_dtype(weight.device.type))
+        return self._split(self._padded(weight), dim=0)
+
+    def _padded(self, weight: Tensor, dim: int = 0) -> Tensor:
+        """Gives the units of one batch equal widths, with zero weights that add nothing to the output."""
+        if not torch.compiler.is_compiling():
+            return weight
+        width = math.ceil(max(self.widths) / _ALIGNMENT) * _ALIGNMENT
+        later_axes = (0, 0) * (weight.ndim - 1 - dim)
+        parts = weight.split(self.widths, dim)
+        return torch.cat([F.pad(part, (*later_axes, 0, width - part.shape[dim])) for part in parts], dim)
+
+    def _split(self, neurons: Tensor, dim: int) -> list[Tensor]:
+        """Splits an axis that runs over all neurons, padding included, into (u, W) for each batch."""
+        if torch.compiler.is_compiling():
+            return [neurons.unflatten(dim, (len(self.widths), -1))]
+        return [part.unsqueeze(dim) for part in neurons.split(self.widths, dim)]
 
 
 class Gate(nn.Module):
