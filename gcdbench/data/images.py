@@ -107,9 +107,6 @@ class Picture:
         if known := _known_digest(version := file_version(self.source)):
             return known
         digest, header = file_digest(self.source), _inspect(version, False)
-        # Results that were cached when every 16-bit file was scaled alike must not be reused for these.
-        if header.is_16_bit and _is_rescaled(version):
-            digest = hashlib.sha256(f"{digest} rescaled".encode()).hexdigest()
         if not header.fault:
             hashed_files[str(self.source)] = HashedFile(digest, *version[1:])
         return digest
@@ -188,15 +185,6 @@ def _inspect(version: FileVersion, decode: bool) -> _Inspection:
             return _Inspection(None, image.mode.startswith("I;16") or _is_deep_colour(image))
     except Exception as error:
         return _Inspection(_explain(error))
-
-
-@lru_cache(maxsize=1 << 19)
-def _is_rescaled(version: FileVersion) -> bool:
-    try:
-        with _open(version[0]) as image:
-            return _rescaled(image, version[0]) is not None
-    except Exception:  # reported when the image is decoded
-        return False
 
 
 def _open(path: Path) -> ImageFile.ImageFile:

@@ -42,7 +42,7 @@ def survey(dataset: Dataset, split: Split) -> DataReport:
             require_readable(pictures)
             held_out = len(pictures) or None
         except InputError as error:
-            notes.append(f"The held-out split cannot be used. {str(error).partition(': ')[2] or error}")
+            notes.append(f"The held-out split cannot be used.\n{error}")
 
     hidden, known = split.visible.labels < 0, split.visible.num_known
     return DataReport(

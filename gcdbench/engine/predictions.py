@@ -12,14 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gcdbench.core.errors import InputError, first_few
-from gcdbench.core.files import csv_text
-from gcdbench.data.datasets.table_files import SUFFIXES, readings
+from gcdbench.data.datasets.table_files import SUFFIXES, Column, read_table
 from gcdbench.data.split import Split
 from gcdbench.engine.stages.run_files import image_names
 
 _NAME_COLUMNS = ("image", "images", "path", "name", "names", "file", "filename", "filenames")
 _CLUSTER_COLUMNS = ("cluster", "category", "prediction")
-_MOST_TITLE_ROWS = 10
+_IMAGE = Column("--image-column", None, _NAME_COLUMNS)
 _EXPORT = "`gcdbench data CONFIG --export split.csv` lists the names to use."
 
 
@@ -46,12 +45,12 @@ def read_predictions(file: Path, split: Split, image_list: Path | None = None) -
             f"{file}: expected a .csv file of clusters, an .npz file of features, or an .npy file of "
             "features with --images. Only an array takes --images."
         )
-    table = _read_table(file)
-    names, cells = _column(file, table, _NAME_COLUMNS), _column(file, table, _CLUSTER_COLUMNS)
+    table = read_table(file, {"image": _IMAGE, "cluster": Column("--cluster-column", None, _CLUSTER_COLUMNS)})
+    names, cells = (table.column(places[0]) for places in table.places.values())
     rows, unknown = _match(file, names, split, labelled_too=False)
-    if list(table) == ["image", "label", "cluster"]:
+    if table.header == ["image", "label", "cluster"]:
         _require_same_labels(
-            file, table["label"].to_numpy()[rows[rows >= 0]], split.visible.labels[rows >= 0]
+            file, np.array(table.column(1))[rows[rows >= 0]], split.visible.labels[rows >= 0]
         )
     scored = rows[split.visible.labels < 0]
     if empty := [names[row] for row in scored if not cells[row].strip()]:
@@ -73,34 +72,6 @@ def _numbered(cells: Sequence[str]) -> NDArray[np.int64]:
     return numbers.astype(np.int64)
 
 
-def _read_table(file: Path) -> pd.DataFrame:
-    """Reads a table as datasets' tables are read. Its header is the first row with a column of names."""
-    for reading in readings(file, None):
-        rows = [(line, cells) for line, cells in reading.records if any(cells)]
-        for place, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
-            header = [cell.lower() for cell in cells]
-            if set(header) & set(_NAME_COLUMNS):
-                body = rows[place + 1 :]
-                if long := [line for line, own in body if any(own[len(header) :])]:
-                    raise InputError(
-                        f"{file}, line {long[0]}: it has more cells than the header. Put quotes around a "
-                        "name that holds the separator."
-                    )
-                padded = [(own + [""] * len(header))[: len(header)] for _, own in body]
-                return pd.DataFrame(padded, columns=header, dtype=str)
-    raise InputError(f"{file} has no column named 'image'. Begin it with a line such as image,cluster.")
-
-
-def _column(file: Path, table: pd.DataFrame, choices: Sequence[str]) -> list[str]:
-    for name in choices:
-        if list(table).count(name) == 1:
-            return list(map(csv_text, table[name]))
-    raise InputError(
-        f"{file} needs one column named '{choices[0]}' (or {', '.join(choices[1:])}), but its header has "
-        f"{', '.join(table.columns[:8])}."
-    )
-
-
 def _read_features(file: Path, image_list: Path | None) -> tuple[list[str], NDArray[np.float32]]:
     try:
         with file.open("rb") as stream:
@@ -119,7 +90,8 @@ def _read_features(file: Path, image_list: Path | None) -> tuple[list[str], NDAr
         raise InputError(f"{file}: some features are NaN or infinite. Check the program that wrote them.")
 
     if image_list:
-        names = _column(image_list, _read_table(image_list), _NAME_COLUMNS)
+        table = read_table(image_list, {"image": _IMAGE})
+        names = table.column(table.places["image"][0])
     elif key := next((name for name in _NAME_COLUMNS if name in arrays), None):
         names = [each.decode() if isinstance(each, bytes) else str(each) for each in arrays[key].ravel()]
     else:

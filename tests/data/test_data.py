@@ -98,14 +98,3 @@ def test_a_damaged_list_is_explained(name, text, message, fake_cub):
     (fake_cub / name).write_text(text)
     with pytest.raises(InputError, match=message):
         load_split(build("dataset", "cub", root=fake_cub, known_classes=2))
-
-
-def test_the_digits_are_scikit_learns_with_or_without_its_file(monkeypatch):
-    from sklearn.datasets import load_digits
-
-    from gcdbench.data.datasets.digits import read_digits
-
-    expected = load_digits()
-    np.testing.assert_equal(read_digits(), (expected.images, expected.target))
-    monkeypatch.setattr("pathlib.Path.is_file", lambda path: False)
-    np.testing.assert_equal(read_digits(), (expected.images, expected.target))

@@ -75,12 +75,6 @@ def test_16_bit_colour_keeps_its_contrast(bits):
     assert (pixels_of(b"\x89PNG\r\n\x1a\n" + png) == colours).all()
 
 
-def test_only_rescaled_files_get_new_keys_so_that_no_result_on_black_images_is_reused():
-    for scale, keeps_its_key in ((257, True), (16, False)):
-        path = write(f"{scale}.png", encoded(Image.fromarray(RAMP.astype(np.uint16) * scale))).absolute()
-        assert (Picture("", path).digest() == hashlib.sha256(path.read_bytes()).hexdigest()) == keeps_its_key
-
-
 @pytest.mark.parametrize("codec", [34712, 50002], ids=["JPEG 2000", "JPEG XL"])
 def test_a_tiff_with_an_unsupported_codec_is_not_called_damaged(codec):
     tag = struct.pack("<HHI", 259, 3, 1)

@@ -97,7 +97,7 @@ def test_paths_may_be_absolute_or_start_at_the_current_folder(table, tmp_path):
         ("path,label\n", "lists no image"),
         ("file,image,label\n", "line 1: the path could be in 'file' or 'image'"),
         (CLEAN.replace('"', ""), "line 5: 3 cells under 2 headings"),
-        (CLEAN.replace('noir"', "noir"), "line 5: the label runs over several lines"),
+        (CLEAN.replace('noir"', "noir"), "cannot be read as CSV .* Check its quotes"),
         (CLEAN + ",cat\n", "line 7: expected one path"),
         (CLEAN + "img\\c.png,cat\n", "lines 4 and 7: .* has the labels '=1\\+1' and 'cat'"),
         (CLEAN + "img/../img/c.png,cat\n", "lines 4 and 7: .* has the labels"),
@@ -116,7 +116,7 @@ def test_an_ambiguous_table_is_explained(content, message, table):
 def test_json_lines_give_the_same_result(table):
     lines = [json.dumps({"file_name": path, "label": label or None, "size": [1, 2]}) for path, label in ROWS]
     assert table("\n".join(lines), "t.jsonl") == ROWS
-    with pytest.raises(InputError, match="line 2: expected one JSON object"):
+    with pytest.raises(InputError, match="Put one object on each line"):
         table(f"{lines[0]}\n[", "t.jsonl")
     with pytest.raises(InputError, match="lists several classes"):
         table(json.dumps({"path": "img/c.png", "label": ["a", "b"]}), "t.jsonl")
@@ -159,20 +159,28 @@ def test_one_hot_columns_are_named_and_then_read(table):
         table(content.replace("1, 0, 0", "1, 1, 0"), label_column=["a", "b"])
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("gbk", "圆形"), ("cp1251", "круг"), ("shift_jis", "すずめ")])
+def sixteen_rows(names):
+    put(*(f"set/img/photo_{row:04d}.png" for row in range(16)))
+    return "path,label\r\n" + "".join(f"img/photo_{row:04d}.png,{names[row % 2]}\r\n" for row in range(16))
+
+
+@pytest.mark.parametrize(
+    "names", [("Möwe", "Bär"), ("mésange", "œuf"), ("coração", "limão"), ("ñandú", "owl")], ids=ascii
+)
+def test_excels_western_csv_is_read_without_a_setting(names, table):
+    assert [label for _, label in table(sixteen_rows(names).encode("cp1252"))] == [*names] * 8
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("gbk", "圆形"), ("cp1251", "круг"), ("shift_jis", "すずめ"), ("euc_kr", "고양이")]
+)
 def test_another_encoding_is_refused_until_it_is_named(encoding, name, table):
-    content = f"path,label\nimg/c.png,{name}\nimg/d.png,\n".encode(encoding)
+    content = sixteen_rows([name, ""]).encode(encoding)
     with pytest.raises(InputError, match=r"dataset\.encoding"):
         table(content)
-    assert table(content, encoding=encoding)[0] == ("img/c.png", name)
+    assert table(content, encoding=encoding)[0][1] == table(content.decode(encoding))[0][1] == name
     with pytest.raises(InputError, match="is not in utf-8"):
         table(content, encoding="utf-8")
-
-
-def test_accents_that_rest_on_a_guessed_encoding_put_a_warning_on_the_runs(table):
-    table(CLEAN.replace("NA", "b").encode("cp1252"))
-    assert "read as cp1252" in load_split(build("dataset", "table", root="set/t.csv")).warnings()["encoding"]
-    assert not load_split(build("dataset", "table", root="set/t.csv", encoding="cp1252")).warnings()
 
 
 @pytest.mark.parametrize("marker", ["NA", "#N/A", "nan", "NULL", "None", "-1", "-1.0", "?", "-", "unknown"])

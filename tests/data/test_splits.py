@@ -61,13 +61,7 @@ def test_imbalance_draws_a_seeded_exponential_tail():
     assert np.bincount(split_of("digits", images_per_class=2, imbalance=1000).truth).min() == 1
 
 
-def test_imbalance_enters_the_hash_only_when_it_is_set(fake_cub):
-    plain, same, tail = (
-        gcdbench.make_specs(tiny_config(**changes))[0].identity()["dataset"]
-        for changes in ({}, {"dataset__imbalance": 1}, {"dataset__imbalance": 3})
-    )
-    assert "imbalance" not in plain
-    assert plain == same != tail
+def test_imbalance_leaves_the_held_out_images_alone(fake_cub):
     params = {"root": fake_cub, "known_classes": 2, "imbalance": 3}
     split = load_split(build("dataset", "cub", **params), held_out=True)
     assert (sorted(np.bincount(split.truth)), len(split.held_out.images)) == ([2, 3, 4, 6], 4)

@@ -41,6 +41,11 @@ class HubWeights:
     def fingerprint(self) -> str:
         return self.sha256 or (file_digest(path) if (path := self.on_disk()) else f"{self}, not downloaded")
 
+    @property
+    def is_identified(self) -> bool:
+        """Whether the fingerprint is final. That of a file without a pinned hash needs its download."""
+        return bool(self.sha256 or self.on_disk())
+
     def on_disk(self) -> Path | None:
         """Returns the file if the hub's cache has it. No server is contacted."""
         from huggingface_hub import try_to_load_from_cache
@@ -89,6 +94,7 @@ class LocalWeights:
     """A user's checkpoint, or a folder that holds `model.safetensors`."""
 
     location: Path
+    is_identified = True
 
     def __str__(self) -> str:
         return str(self.location)

@@ -9,11 +9,12 @@ from pydantic import BeforeValidator, Field
 
 from gcdbench.core.errors import InputError
 from gcdbench.core.registry import Component, ComponentSpec
-from gcdbench.core.settings import AddedLater, Seed, problem
+from gcdbench.core.settings import Seed, problem
 from gcdbench.data.images import Picture
 
 UNLABELLED = -1
-_BALANCED = AddedLater(1.0)
+_APPLIED_BY_GCDBENCH = object()
+"""Marks a setting that gcdbench applies. A plugin that declares its own loses the mark, and applies it."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class DatasetParams(ComponentSpec):
         0.5, gt=0, le=1, description="The fraction of the known classes' images that is labelled."
     )
     split_seed: Seed = Field(0, description="Seed of the draw of the labelled images, and of `imbalance`.")
-    imbalance: Annotated[float, _BALANCED] = Field(
+    imbalance: Annotated[float, _APPLIED_BY_GCDBENCH] = Field(
         1.0,
         ge=1,
         le=1000,
@@ -126,8 +127,7 @@ class DatasetParams(ComponentSpec):
         """
         names = [name for name in DatasetParams.model_fields if name not in ("name", "imbalance")]
         changed = [name for name in names if getattr(self, name) != DatasetParams.model_fields[name].default]
-        # A plugin that declares a parameter of this name applies it itself.
-        is_inherited = _BALANCED in type(self).model_fields["imbalance"].metadata
+        is_inherited = _APPLIED_BY_GCDBENCH in type(self).model_fields["imbalance"].metadata
         return [*changed, "imbalance"] if is_inherited and self.imbalance != 1 else changed
 
 

@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
 from gcdbench.core.errors import InputError
-from gcdbench.core.settings import AddedLater, Location
+from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
 from gcdbench.data.folders import absence, find_folder
 
 SSB_SPLIT = "split by Vaze et al., ICLR 2022"
 GCD_SPLIT = "split by Vaze et al., CVPR 2022"
-MAX_CLASSES = "Keep only this many classes, counted from the first. By default all are kept."
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,11 @@ class Reference:
 
 class BenchmarkParams(DatasetParams):
     root: Location = Field(description="The dataset's folder, or one a level above or below it.")
-    max_classes: Annotated[int | None, AddedLater(None)] = Field(None, ge=2, description=MAX_CLASSES)
+    max_classes: int | None = Field(
+        None,
+        ge=2,
+        description="Keep only this many classes, counted from the first. By default all are kept.",
+    )
 
 
 class Benchmark(Dataset, ABC):

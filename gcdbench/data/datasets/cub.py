@@ -2,19 +2,10 @@
 
 from pathlib import Path
 
-from pydantic import Field
-
 from gcdbench.core.errors import InputError
 from gcdbench.core.registry import register
 from gcdbench.data.datasets.base import Listing
-from gcdbench.data.datasets.benchmark import (
-    MAX_CLASSES,
-    SSB_SPLIT,
-    Archive,
-    Benchmark,
-    BenchmarkParams,
-    read_pairs,
-)
+from gcdbench.data.datasets.benchmark import SSB_SPLIT, Archive, Benchmark, read_pairs
 from gcdbench.data.images import Picture
 
 _LISTS = ("images.txt", "image_class_labels.txt", "train_test_split.txt")
@@ -38,12 +29,6 @@ class Cub(Benchmark):
             ("97eceeb196236b17998738112f37df78",),
         ),
     )
-
-    class Params(BenchmarkParams):
-        # Without `AddedLater`, because CUB's released keys hold this setting even when it is unset.
-        max_classes: int | None = Field(None, ge=2, description=MAX_CLASSES)
-
-    params: Params
 
     def holds(self, folder: Path) -> bool:
         return any((folder / name).is_file() for name in _LISTS[1:])

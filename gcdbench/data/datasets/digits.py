@@ -1,12 +1,9 @@
 """Handwritten digits that come with scikit-learn."""
 
 from collections.abc import Mapping
-from importlib.metadata import distribution
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from gcdbench.core.registry import register
@@ -31,8 +28,10 @@ class Digits(Dataset):
     params: Params
 
     def listing(self) -> Listing:
-        images, classes = read_digits()
-        pixels = np.round(images * 255 / _BRIGHTEST).astype(np.uint8)
+        from sklearn.datasets import load_digits
+
+        images, classes = load_digits(return_X_y=True)
+        pixels = np.round(images.reshape(-1, 8, 8) * 255 / _BRIGHTEST).astype(np.uint8)
         by_class = [np.flatnonzero(classes == digit) for digit in range(10)]
         kept = np.sort(np.concatenate([rows[: self.params.images_per_class] for rows in by_class]))
         return Listing(
@@ -40,15 +39,3 @@ class Digits(Dataset):
             classes=classes[kept].tolist(),
             standard_known_classes=range(5),
         )
-
-
-def read_digits() -> tuple[NDArray[Any], NDArray[Any]]:
-    """Reads scikit-learn's data file directly if it can, because importing the library takes a second."""
-    file = Path(str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")))
-    if file.is_file():
-        table = np.loadtxt(file, delimiter=",", dtype=np.int64)
-        return table[:, :-1].reshape(-1, 8, 8), table[:, -1]
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return digits.images, digits.target

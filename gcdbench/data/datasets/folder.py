@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from gcdbench.core.errors import InputError, first_few
 from gcdbench.core.registry import register
-from gcdbench.core.settings import AddedLater, Location
+from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import UNLABELLED, Listing
 from gcdbench.data.datasets.folder_layouts import LAYOUT, read_class_folders
-from gcdbench.data.datasets.label_table import read_table
+from gcdbench.data.datasets.label_table import read_labels
 from gcdbench.data.datasets.own import OwnImages, OwnParams
 from gcdbench.data.datasets.table_files import SUFFIXES, NotATableError
 from gcdbench.data.datasets.typed_paths import same_file_key
@@ -28,7 +28,7 @@ class Folder(OwnImages):
 
     class Params(OwnParams):
         root: Location = Field(description="The folder that holds the class folders, or the table.")
-        layout: Annotated[Literal["auto", "classes"], AddedLater("auto")] = Field(
+        layout: Literal["auto", "classes"] = Field(
             "auto",
             description="`auto` uses a table in the folder, and recognises parts such as train and test. "
             "`classes` takes each folder directly in the root for a class.",
@@ -67,7 +67,7 @@ class Folder(OwnImages):
         tables, unused = {}, []
         for path in _table_files(self.params.root):
             try:
-                tables[path] = read_table(path, self.params)
+                tables[path] = read_labels(path, self.params)
             except NotATableError as error:
                 unused.append(f"A table was not used. {error}")
             except InputError as error:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from gcdbench.core.errors import InputError
-from gcdbench.core.settings import AddedLater, Location, NotInKey, problem
+from gcdbench.core.settings import Location, NotInKey, problem
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture
 
@@ -42,8 +42,8 @@ def _as_names(value: Any) -> Any:
     return names
 
 
-_Column = Annotated[str | None, BeforeValidator(_as_name), AddedLater(None)]
-_Names = Annotated[tuple[str, ...] | None, BeforeValidator(_as_names), AddedLater(None)]
+_Column = Annotated[str | None, BeforeValidator(_as_name)]
+_Names = Annotated[tuple[str, ...] | None, BeforeValidator(_as_names)]
 
 
 class OwnParams(DatasetParams):

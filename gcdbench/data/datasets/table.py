@@ -6,7 +6,7 @@ from gcdbench.core.errors import InputError
 from gcdbench.core.registry import register
 from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import Listing
-from gcdbench.data.datasets.label_table import read_table
+from gcdbench.data.datasets.label_table import read_labels
 from gcdbench.data.datasets.npz_table import read_npz
 from gcdbench.data.datasets.own import OwnImages, OwnParams
 from gcdbench.data.folders import absence
@@ -39,5 +39,5 @@ class Table(OwnImages):
             raise InputError(f"dataset.root: {cause} {_FORMS}")
         if path.suffix.lower() in _OTHER_FORMATS:
             raise InputError(f"dataset.root: {path} is in another format. Export or unpack it. {_FORMS}")
-        read = read_npz if path.suffix.lower() == ".npz" else read_table
+        read = read_npz if path.suffix.lower() == ".npz" else read_labels
         return read(path, self.params, labelled=labelled)
