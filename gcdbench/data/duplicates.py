@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from gcdbench.core.errors import InputError, first_few
 from gcdbench.data.datasets.base import UNLABELLED, Listing
 
-_EXAMPLES = 3
-
 
 def identical_groups(digests: Sequence[str]) -> list[list[int]]:
     """Returns the positions of the images in each group of two or more identical ones."""
@@ -39,15 +37,3 @@ def describe_copies(listing: Listing, groups: Sequence[Sequence[int]]) -> list[s
     first, second = (listing.pictures[row].name for row in groups[0][:2])
     copies = sum(len(rows) - 1 for rows in groups)
     return [f"Images that are identical copies of another: {copies:,}, such as {second} of {first}."]
-
-
-def leak_warning(labelled: Iterable[tuple[str, str]], scored: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Warns of scored images whose label training saw on a copy. Each image is a digest and a name."""
-    names = dict(labelled)
-    leaks = [f"{name} = {names[digest]}" for digest, name in scored if digest in names]
-    if not leaks:
-        return {}
-    return {
-        "duplicates": f"Some scored images ({len(leaks):,}) are identical to a labelled image, which "
-        f"inflates the accuracy. Remove the duplicates:\n{first_few(leaks, _EXAMPLES)}"
-    }

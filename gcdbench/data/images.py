@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,14 +27,16 @@ MOST_ELONGATED = 100
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "TGA")
 _DRAFT_MARGIN = 4
 """A large JPEG is decoded at no less than this multiple of the wanted size, which leaves no visible trace."""
-_SENSOR_BITS = (8, 10, 12, 14)
+_SENSOR_BITS = (8, 10, 12, 14, 16)
 """The depths of the cameras and scanners that store their values, unscaled, in 16 bits."""
+_MOST_SATURATED = 0.01
+"""The share of an image's values that may exceed the depth, as a sensor's hot pixels do."""
 _DEEP_COLOUR = re.compile(r"(RGBA?;16)([BLN])")
 _COMMON_TIFF_CODECS = re.compile(r"raw|packbits|jpeg|group[34]|tiff_(lzw|adobe_deflate|deflate|ccitt)")
 _MOST_FAULTS_LISTED = 20
 
 
-class _UnusableError(Exception):
+class _UnusableError(InputError):
     """An image is intact, but cannot be used. The message says why."""
 
 
@@ -48,15 +50,27 @@ class HashedFile(NamedTuple):
     size: int
     modified_ns: int
     changed_ns: int
+    bits: int
+    """The smallest depth that holds a 16-bit image's values. It is 0 for any other image."""
 
 
 hashed_files: dict[str, HashedFile] = {}
 """The hashed image files whose header is sound, by path. Ray's trials start with those of the command."""
 
 
-def _known_digest(version: FileVersion) -> str | None:
+def _known(version: FileVersion) -> HashedFile | None:
     entry = hashed_files.get(str(version[0]))
-    return entry.digest if entry and entry[1:] == version[1:] else None
+    return entry if entry and entry[1:4] == version[1:] else None
+
+
+def _hashed(path: Path) -> HashedFile:
+    if known := _known(version := file_version(path)):
+        return known
+    header = _inspect(version, False)
+    entry = HashedFile(file_digest(path), *version[1:], _bits_used(path) if header.is_16_bit else 0)
+    if not header.fault:
+        hashed_files[str(path)] = entry
+    return entry
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +80,8 @@ class Picture:
     Attributes:
         name: A name that is unique in its dataset. Output files list the image under it.
         source: The image's file, or its pixels as a uint8 array of shape `(H, W, 3)` or `(H, W)`.
+        bit_depth: The number of bits at which a 16-bit file is white. gcdbench sets one depth for a whole
+            dataset. If None, it is the smallest that holds this image's values.
 
     Examples:
         >>> import numpy as np
@@ -75,6 +91,7 @@ class Picture:
 
     name: str
     source: Path | NDArray[np.uint8]
+    bit_depth: int | None = None
 
     def open(self, side: int | None = None) -> Image.Image:
         """Decodes the image.
@@ -92,7 +109,7 @@ class Picture:
         if not isinstance(self.source, Path):
             return Image.fromarray(self.source).convert("RGB")
         try:
-            return _decode(self.source, side)
+            return _decode(self.source, side, self.bit_depth)
         except Exception as error:  # Pillow's readers raise nearly every kind
             raise InputError(f"Cannot decode {self.source}: {_explain(error)}.") from None
 
@@ -104,12 +121,7 @@ class Picture:
         """
         if not isinstance(self.source, Path):
             return hashlib.sha256(str(self.source.shape).encode() + self.source.tobytes()).hexdigest()
-        if known := _known_digest(version := file_version(self.source)):
-            return known
-        digest, header = file_digest(self.source), _inspect(version, False)
-        if not header.fault:
-            hashed_files[str(self.source)] = HashedFile(digest, *version[1:])
-        return digest
+        return _hashed(self.source).digest
 
     def fault(self, *, decode: bool) -> str | None:
         """Checks whether the image can be read.
@@ -125,9 +137,19 @@ class Picture:
                 _check_size(self.source.shape[1], self.source.shape[0])
                 return None
             version = file_version(self.source)
-            return _inspect(version, decode).fault if decode or not _known_digest(version) else None
+            return _inspect(version, decode, self.bit_depth).fault if decode or not _known(version) else None
         except (OSError, ValueError, _UnusableError, Image.DecompressionBombError) as error:
             return _explain(error)
+
+
+def at_one_depth(pictures: Sequence[Picture], bit_depth: int | None = None) -> list[Picture]:
+    """Gives all 16-bit files one depth, so that a dark image stays darker than a bright one.
+
+    By default it is the smallest that holds the values of them all.
+    """
+    bits = [_hashed(each.source).bits if isinstance(each.source, Path) else 0 for each in pictures]
+    depth = bit_depth or max(bits, default=0)
+    return [replace(each, bit_depth=depth) if own else each for each, own in zip(pictures, bits, strict=True)]
 
 
 def find_faults(pictures: Sequence[Picture], *, decode: bool = True) -> dict[Picture, str]:
@@ -175,16 +197,24 @@ def looks_like_an_image(path: Path) -> bool:
 
 
 @lru_cache(maxsize=1 << 19)
-def _inspect(version: FileVersion, decode: bool) -> _Inspection:
+def _inspect(version: FileVersion, decode: bool, bit_depth: int | None = None) -> _Inspection:
     try:
         if decode:
-            _decode(version[0], side=1)
+            _decode(version[0], 1, bit_depth)
             return _Inspection(None)
         with _open(version[0]) as image:
             _check_size(*image.size)
-            return _Inspection(None, image.mode.startswith("I;16") or _is_deep_colour(image))
+            return _Inspection(None, _is_deep_grey(image) or _is_deep_colour(image))
     except Exception as error:
         return _Inspection(_explain(error))
+
+
+def _bits_used(path: Path) -> int:
+    try:
+        with _open(path) as image:
+            return _depth_of(_deep_values(image, path))
+    except Exception:  # reported when the image is decoded
+        return 0
 
 
 def _open(path: Path) -> ImageFile.ImageFile:
@@ -192,12 +222,16 @@ def _open(path: Path) -> ImageFile.ImageFile:
     return Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _decode(path: Path, side: int | None) -> Image.Image:
+def _decode(path: Path, side: int | None, bit_depth: int | None) -> Image.Image:
     with _open(path) as image:
         _check_size(*image.size)
         if side:
             image.draft(None, (_DRAFT_MARGIN * side, _DRAFT_MARGIN * side))
-        return _in_rgb(_rescaled(image, path) or _upright(image))
+        if bit_depth != 16 and _is_deep_colour(image):
+            values = _deep_values(image, path)
+            if (depth := bit_depth or _depth_of(values)) < 16:  # at 16 bits, Pillow's own reading is right
+                return _scaled(values, depth)
+        return in_rgb(_upright(image), bit_depth)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -216,19 +250,30 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _rescaled(image: ImageFile.ImageFile, path: Path) -> Image.Image | None:
-    """Returns a 16-bit image whose values use fewer bits, scaled by that depth. None for any other image."""
-    if image.mode.startswith("I;16"):
-        values = np.asarray(_upright(image))
-    elif _is_deep_colour(image):
-        high = np.asarray(_upright(image))[..., :3]
-        if high.max() >> (_SENSOR_BITS[-1] - 8):
-            return None
-        values = high.astype(np.uint16) << 8 | _low_bytes(path)[..., :3]
-    else:
-        return None
-    bits = next((bits for bits in _SENSOR_BITS if int(values.max()) < 1 << bits), None)
-    return None if bits is None else Image.fromarray((values >> (bits - 8)).astype(np.uint8))
+def _deep_values(image: ImageFile.ImageFile, path: Path) -> NDArray[Any]:
+    """Returns all 16 bits of an image's greys or colours."""
+    if _is_deep_grey(image):
+        return np.asarray(_upright(image))
+    return (np.asarray(_upright(image)).astype(np.uint16) << 8 | _low_bytes(path))[..., :3]
+
+
+def _depth_of(values: NDArray[Any]) -> int:
+    return next(bits for bits in _SENSOR_BITS if int(values.max()) < 1 << bits)
+
+
+def _scaled(values: NDArray[Any], depth: int) -> Image.Image:
+    white = (1 << depth) - 1
+    if (values > white).mean() > _MOST_SATURATED:
+        raise _UnusableError(
+            f"its values reach {values.max():,}, but the training images are read at {depth} bits, up to "
+            f"{white:,}; rescale it, or train with a higher dataset.bit_depth"
+        )
+    shades = np.round(values / 257) if depth == 16 else np.minimum(values, white) >> (depth - 8)
+    return Image.fromarray(shades.astype(np.uint8))
+
+
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
 
 
 def _raw_mode(arguments: Any) -> str:
@@ -252,10 +297,11 @@ def _low_bytes(path: Path) -> NDArray[np.uint8]:
         return np.asarray(_upright(image))
 
 
-def _in_rgb(image: Image.Image) -> Image.Image:
+def in_rgb(image: Image.Image, bit_depth: int | None = None) -> Image.Image:
     """Pillow's own conversion would clip deep greys at 255, and show what lies under transparent pixels."""
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
+    if _is_deep_grey(image):
+        values = np.asarray(image)
+        image = _scaled(values, bit_depth or _depth_of(values))
     elif image.mode in ("I", "F"):  # these have no agreed range
         values = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
         image = Image.fromarray(

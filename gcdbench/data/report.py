@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DATA_WARNINGS = ("non-reference", "left-out", "duplicates", "doubtful-class", "encoding")
-"""The names of the warnings about a run's data. A grid shows these once, and not for every run."""
+"""The names of the warnings about a run's data. A grid shows these once, and not for every run.
+
+The last three occur only in the records of earlier releases.
+"""
 
 
 @dataclass(frozen=True)

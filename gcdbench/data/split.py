@@ -14,8 +14,8 @@ from gcdbench.core.keys import key_of, stream
 from gcdbench.data import duplicates
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.datasets.benchmark import Benchmark
-from gcdbench.data.datasets.own import OwnImages
-from gcdbench.data.images import Picture, find_faults, require_readable, skippable_faults
+from gcdbench.data.datasets.own import OwnParams
+from gcdbench.data.images import Picture, at_one_depth, find_faults, require_readable, skippable_faults
 
 _CLASSES_SHOWN = 30
 
@@ -31,8 +31,14 @@ class Images:
         return len(self.pictures)
 
     @cached_property
+    def bit_depth(self) -> int | None:
+        """The depth at which the 16-bit images are read. None if there are none."""
+        return next((each.bit_depth for each in self.pictures if each.bit_depth), None)
+
+    @cached_property
     def fingerprint(self) -> str:
-        return key_of(list(self.digests))
+        """Identifies the decoded pixels of all images."""
+        return key_of([*self.digests, *filter(None, [self.bit_depth])])
 
     def require_unchanged(self, rows: Iterable[int]) -> None:
         """Fails if a file has changed, whose results would otherwise be stored under the old file's key."""
@@ -60,6 +66,11 @@ class Visible:
     @cached_property
     def fingerprint(self) -> str:
         return key_of([self.labels.tolist(), self.num_known, self.num_classes])
+
+    def has_label_of(self, images: Images) -> NDArray[np.bool_]:
+        """Tells for each of some images whether it is a labelled image, or an identical copy of one."""
+        labelled = {self.images.digests[row] for row in np.flatnonzero(self.labels >= 0)}
+        return np.array([digest in labelled for digest in images.digests], dtype=bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +103,23 @@ class Split:
     other_warnings: Mapping[str, str] = field(default_factory=dict)
     class_names: Sequence[str] = ()
     """The names of the classes in `truth`, the known ones first."""
+    is_reference: bool = False
+    """Whether this is a benchmark's official split."""
+
+    @cached_property
+    def scored(self) -> NDArray[np.bool_]:
+        """Whether each image is scored: the unlabelled ones, unless training saw their label on a copy.
+
+        The copies in an official split are scored, as they are in every published result.
+        """
+        visible = self.visible
+        return visible.labels < 0 if self.is_reference else ~visible.has_label_of(visible.images)
 
     @cached_property
     def fingerprint(self) -> str:
-        return key_of([self.visible.fingerprint, None if self.truth is None else self.truth.tolist()])
+        is_used = self.scored | (self.visible.labels >= 0)
+        truth = None if self.truth is None else np.where(is_used, self.truth, UNLABELLED).tolist()
+        return key_of([self.visible.fingerprint, truth])
 
     def warnings(self) -> dict[str, str]:
         """Returns the warnings about the data that every run on it carries, by their short names."""
@@ -114,6 +138,7 @@ class Split:
 def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     """Lists and hashes a dataset's images, and hides the labels of the unlabelled ones."""
     listing, params = dataset.listing(), dataset.params
+    own = params if isinstance(params, OwnParams) else None
     has_truth = UNLABELLED not in listing.classes
     is_drawn = has_truth and listing.labelled is None
     faults = skippable_faults(listing.pictures) if dataset.skips_unreadable else {}
@@ -128,29 +153,29 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     truth = np.array([targets.get(original, UNLABELLED) for original in listing.classes], dtype=np.int64)
     labels = _hide_labels(truth, len(known), params) if is_drawn else np.where(given, truth, UNLABELLED)
 
-    images, order = _shuffled(listing.pictures)
+    images, order = _shuffled(listing.pictures, own.bit_depth if own else None)
     visible = Visible(images, labels[order], len(known), len(targets) if has_truth else None)
-    test = _held_out(dataset, targets) if held_out else None
     copies = [order[rows].tolist() for rows in duplicates.identical_groups(images.digests)]
     summary = duplicates.describe_copies(listing, copies)
-    if isinstance(dataset, OwnImages):
+    if own:
         duplicates.require_one_label_each(listing, copies)
         summary = [*_describe(listing, visible, is_drawn=is_drawn), *summary]
-    # The duplicates in a benchmark's official files are part of the protocol of every published score.
-    is_official = isinstance(dataset, Benchmark) and not listing.departure
+    if images.bit_depth:
+        summary.append(f"All 16-bit images are read at a depth of {images.bit_depth} bits.")
+    is_reference = isinstance(dataset, Benchmark) and not (listing.departure or params.changes_to_the_draw())
+    if has_truth and not is_reference:
+        summary += _describe_twins(visible)
     return Split(
         visible,
         truth[order] if has_truth else None,
         [listing.name_of(original) for original in known],
-        held_out=test,
+        held_out=_held_out(dataset, targets, visible, is_reference=is_reference) if held_out else None,
         departure=listing.departure,
         left_out={picture.name: fault for picture, fault in faults.items()},
         summary=[*listing.notes, *summary],
-        other_warnings={
-            **listing.warnings,
-            **(_leaks(visible, test) if has_truth and not is_official else {}),
-        },
+        other_warnings=listing.warnings,
         class_names=[listing.name_of(original) for original in targets],
+        is_reference=is_reference,
     )
 
 
@@ -186,14 +211,18 @@ def _describe(listing: Listing, visible: Visible, *, is_drawn: bool) -> list[str
     return [f"Classes, with their numbers of images: {', '.join(shown)}{more}.", split]
 
 
-def _leaks(visible: Visible, test: HeldOut | None) -> dict[str, str]:
-    def named(images: Images, rows: Iterable[int]) -> list[tuple[str, str]]:
-        return [(images.digests[row], images.pictures[row].name) for row in rows]
-
-    scored = named(visible.images, np.flatnonzero(visible.labels < 0))
-    if test:
-        scored += named(test.images, range(len(test.images)))
-    return duplicates.leak_warning(named(visible.images, np.flatnonzero(visible.labels >= 0)), scored)
+def _describe_twins(visible: Visible) -> list[str]:
+    """Counts the unlabelled images that are not scored, and refuses a split in which none would be."""
+    has_label = visible.has_label_of(visible.images)
+    if has_label.all():
+        raise InputError(
+            "dataset: every unlabelled image is a copy of a labelled one, so none can be scored. List each "
+            "image once."
+        )
+    twins = int((has_label & (visible.labels < 0)).sum())
+    return [f"Unlabelled images that are copies of a labelled one, and are not scored: {twins:,}."] * (
+        twins > 0
+    )
 
 
 def _hide_labels(truth: NDArray[np.int64], known: int, params: DatasetParams) -> NDArray[np.int64]:
@@ -208,21 +237,30 @@ def _hide_labels(truth: NDArray[np.int64], known: int, params: DatasetParams) ->
     return labels
 
 
-def _held_out(dataset: Dataset, targets: Mapping[int, int]) -> HeldOut:
+def _held_out(
+    dataset: Dataset, targets: Mapping[int, int], visible: Visible, *, is_reference: bool
+) -> HeldOut:
     listing = dataset.held_out_listing()
+    images, order = _shuffled(listing.pictures, visible.images.bit_depth)
+    if not is_reference:
+        listing = listing.only(order[~visible.has_label_of(images)].tolist())
+        images, order = _shuffled(listing.pictures, visible.images.bit_depth)
     if not listing.pictures:
-        raise InputError("held_out: this copy of the dataset lists no held-out image. Set it to false.")
-    images, order = _shuffled(listing.pictures)
+        raise InputError(
+            "held_out: this copy of the dataset lists no held-out image, or only copies of labelled ones. "
+            "Set it to false."
+        )
     # A class that no training image has is novel.
     truth = [targets.get(original, len(targets) + original) for original in listing.classes]
     return HeldOut(images, np.array(truth, dtype=np.int64)[order])
 
 
-def _shuffled(pictures: Sequence[Picture]) -> tuple[Images, NDArray[np.int64]]:
+def _shuffled(pictures: Sequence[Picture], bit_depth: int | None) -> tuple[Images, NDArray[np.int64]]:
     """Returns the images sorted by their hashes, and the position that each had in the listing."""
     # Decoding takes long, so it waits until a header is bad or there is work to do on the images.
     if find_faults(pictures, decode=False):
         require_readable(pictures)
+    pictures = at_one_depth(pictures, bit_depth)
     digests = [picture.digest() for picture in pictures]
     order = np.argsort(digests, kind="stable")
     return Images([pictures[row] for row in order], [digests[row] for row in order]), order

@@ -31,11 +31,10 @@ def survey(dataset: Dataset, split: Split) -> DataReport:
     held_out = None
     require_readable(split.visible.images.pictures)
     notes, changed = list(split.warnings().values()), dataset.params.changes_to_the_draw()
-    is_reference = isinstance(dataset, Benchmark) and not (split.departure or changed)
     if isinstance(dataset, Benchmark):
         if changed and not split.departure:
             notes.append(f"The copy is complete, but with {', '.join(changed)} set the split is your own.")
-        elif is_reference and not dataset.reference.classes_sha256:
+        elif split.is_reference and not dataset.reference.classes_sha256:
             notes.append("No hash of this listing is known, so only its classes and its size were checked.")
         try:
             pictures = dataset.held_out_listing().pictures
@@ -53,7 +52,7 @@ def survey(dataset: Dataset, split: Split) -> DataReport:
         known_classes=split.known_names,
         classes=split.visible.num_classes,
         held_out=held_out,
-        is_reference=is_reference,
+        is_reference=split.is_reference,
         notes=notes,
         summary=split.summary,
     )

@@ -59,6 +59,9 @@ def test_cub_trusts_its_lists_and_notices_another_order():
     folder = trees.cub("data/cub")
     put_images(folder, ["images/001.Black_footed_Albatross/extra_rgb.jpg"])
     assert_reference_split("cub", "data/cub")
+    for file in folder.glob("images/050.*/*"):  # outside the official split, copies alone cannot be scored
+        file.unlink()
+        write(file, trees.encoded(trees.noise(1)))
     assert_reference_split("cub", "data/cub", "cub50", known_classes=25, max_classes=50)
     assert len(held_out("cub", "data").pictures) == 5794
 
@@ -145,6 +148,19 @@ def test_max_classes_keeps_the_first_classes_of_every_benchmark(name):
         each.name for each, index in zip(whole.pictures, whole.classes, strict=True) if index < limit
     ]
     assert kept.departure
+
+
+def test_max_classes_keeps_each_class_known_or_novel_as_in_the_standard_split(fake_cub):
+    dataset = build("dataset", "cub", root=fake_cub, max_classes=4)
+    known = [dataset.reference.class_names[index] for index in dataset.reference.known if index < 4]
+    assert 0 < len(known) < 4
+    assert load_split(dataset).known_names == known
+
+
+@pytest.mark.parametrize(("limit", "known"), [(2, 1), (20, 16), (80, 64), (90, 80), (500, 80)])
+def test_max_classes_leaves_novel_classes_where_the_known_ones_come_first(limit, known):
+    dataset = build("dataset", "cifar100", root=trees.small_copy("cifar100"), max_classes=limit)
+    assert list(dataset.listing().standard_known_classes) == list(range(known))
 
 
 def test_cars_folders_must_be_its_classes_and_agree_with_its_table():

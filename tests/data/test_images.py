@@ -1,6 +1,7 @@
 import hashlib
 import struct
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from PIL import Image
 import gcdbench
 from gcdbench import InputError
 from gcdbench.data.images import Picture, find_faults
-from support import tiny_config
+from gcdbench.data.split import load_split
+from support import build, tiny_config
 from trees import encoded, noise, write
 
 RAMP = np.tile(np.arange(0, 256, 17, dtype=np.uint8), (8, 1))
@@ -73,6 +75,36 @@ def test_16_bit_colour_keeps_its_contrast(bits):
         struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks
     )
     assert (pixels_of(b"\x89PNG\r\n\x1a\n" + png) == colours).all()
+
+
+def greys(form="PNG", **levels):
+    for name, level in levels.items():
+        write(f"d/{name}/1.png", encoded(Image.fromarray(np.full((8, 8), level, np.uint16)), form))
+
+
+def shades(**params):
+    images = load_split(build("dataset", "folder", root="d", **params)).visible.images
+    return {each.name.split("/")[0]: each.open().getpixel((0, 0))[0] for each in images.pictures}, images
+
+
+@pytest.mark.parametrize("form", ["PNG", "TIFF", "PPM"])
+def test_the_16_bit_images_of_a_dataset_share_one_depth_which_is_in_the_key(form):
+    greys(form, dark=240, bright=4000, unlabelled=960)
+    found, images = shades()
+    assert (found, images.bit_depth) == ({"dark": 15, "bright": 250, "unlabelled": 60}, 12)
+    deeper, others = shades(bit_depth=14)
+    assert deeper == {"dark": 3, "bright": 62, "unlabelled": 15}
+    assert others.digests == images.digests
+    assert others.fingerprint != images.fingerprint == shades(bit_depth=12)[1].fingerprint
+
+
+def test_hot_pixels_saturate_but_an_image_of_a_greater_depth_is_refused():
+    values = np.full((16, 16), 1600, np.uint16)
+    values[0, 0] = 65535
+    picture = Picture("", write("a.png", encoded(Image.fromarray(values))).absolute(), bit_depth=12)
+    assert np.asarray(picture.open())[0, :2, 0].tolist() == [255, 100]
+    with pytest.raises(InputError, match=r"read at 10 bits.*dataset\.bit_depth"):
+        replace(picture, bit_depth=10).open()
 
 
 @pytest.mark.parametrize("codec", [34712, 50002], ids=["JPEG 2000", "JPEG XL"])

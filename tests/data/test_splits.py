@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 
 import gcdbench
 from gcdbench import InputError
+from gcdbench.config.validation import Validation
 from gcdbench.data.split import load_split
+from gcdbench.data.validation import validation_split
 from support import build, tiny_config
 from trees import encoded, noise, write
 
@@ -30,13 +33,37 @@ def by_image(split):
     return {digest: (split.class_names[truth], label >= 0) for digest, truth, label in rows}
 
 
-def test_a_scored_image_with_a_labelled_twin_puts_a_warning_on_the_row(out):
+def copies_of_ten_images():
     images = np.stack([noise(seed) for seed in range(10)] * 4)
     np.savez("copies.npz", images=images, labels=np.tile(range(10), 4))
-    assert "identical copies of another: 30" in split_of("table", root="copies.npz").summary[-1]
-    outcome = gcdbench.run(tiny_config(dataset="table", dataset__root="copies.npz", method="frozen"), out)
-    assert "identical to a labelled image" in outcome.records[0].warnings["duplicates"]
-    assert "duplicates" in outcome.leaderboard["warnings"][0]
+    return split_of("table", root="copies.npz")
+
+
+def test_an_image_with_a_labelled_twin_is_not_scored():
+    split = copies_of_ten_images()
+    labels = split.visible.labels
+    seen = np.isin(split.truth, labels)  # each class is one image
+    assert split.scored.tolist() == (~seen).tolist()
+    assert split.summary[-1].endswith(f"are not scored: {(seen & (labels < 0)).sum()}.")
+    official = replace(split, is_reference=True)
+    assert official.scored.tolist() == (labels < 0).tolist() != split.scored.tolist()
+    assert official.fingerprint != split.fingerprint
+
+
+def test_twins_are_not_scored_in_validation_either():
+    split = copies_of_ten_images()
+    smaller = validation_split(split.visible, split.known_names, Validation())
+    assert smaller.scored.tolist() == (smaller.truth >= smaller.visible.num_known).tolist()
+    assert smaller.scored.sum() < (smaller.visible.labels < 0).sum()
+
+
+def test_a_held_out_copy_of_a_labelled_image_is_left_out(fake_cub):
+    dataset = build("dataset", "cub", root=fake_cub, known_classes=2, labelled_fraction=1.0)
+    for bird in ("001.Bird", "004.Bird"):  # a labelled image, and an unlabelled one
+        shutil.copy(fake_cub / "images" / bird / "8.jpg", fake_cub / "images" / bird / "9.jpg")
+    held_out = load_split(dataset, held_out=True).held_out
+    birds = [int(each.name[:3]) - 1 for each in held_out.images.pictures]
+    assert (sorted(birds), held_out.truth.tolist()) == ([1, 2, 3], birds)
 
 
 def test_copies_that_cannot_inflate_a_score_are_only_reported(photos):

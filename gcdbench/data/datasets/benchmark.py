@@ -95,13 +95,24 @@ class Benchmark(Dataset, ABC):
         listing = self._first_classes(self.read(training=True))
         return replace(
             listing,
-            standard_known_classes=self.reference.known,
+            standard_known_classes=self._standard_known_classes(),
             class_names=listing.class_names or dict(enumerate(self.reference.class_names)),
             departure=listing.departure or self.reference.departure(listing),
         )
 
     def held_out_listing(self) -> Listing:
         return self._first_classes(self.read(training=False))
+
+    def _standard_known_classes(self) -> Sequence[int]:
+        """Under `max_classes`, each class that is kept stays known or novel.
+
+        CIFAR's and ImageNet's known classes come first, so none that is kept may be novel. The first ones
+        are then known, in the same proportion as in the whole dataset.
+        """
+        known, total = self.reference.known, len(self.reference.class_names)
+        limit = min(self.params.max_classes or total, total)
+        kept = [index for index in known if index < limit]
+        return kept if 0 < len(kept) < limit else range(max(1, limit * len(known) // total))
 
     def _first_classes(self, listing: Listing) -> Listing:
         if (limit := self.params.max_classes) is None:

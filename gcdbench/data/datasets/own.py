@@ -53,6 +53,13 @@ class OwnParams(DatasetParams):
     skip_unreadable: Annotated[bool, NotInKey()] = Field(
         False, description="Whether to leave out unreadable images with a warning, instead of stopping."
     )
+    bit_depth: Annotated[int | None, NotInKey()] = Field(
+        None,
+        ge=8,
+        le=16,
+        description="The number of bits at which a 16-bit image is white. By default the smallest of 8, 10, "
+        "12, 14 and 16 that holds the values of all images.",
+    )
     unlabelled: _Names = Field(
         None,
         description="The folder names or labels that mean no label, such as [NA]. Once this is set, any "
