@@ -18,6 +18,7 @@ from gcdbench.components.heads import Prototypes
 from gcdbench.components.network.encoder import Encoder
 from gcdbench.components.upstream import Upstream, UpstreamData
 from gcdbench.core.registry import ComponentSpec
+from gcdbench.core.settings import Seed
 
 _TEMPERATURE, _MOMENTUM, _WEIGHT_DECAY, _FINAL_LR_FRACTION = 0.1, 0.9, 1e-4, 1e-3
 
@@ -39,8 +40,10 @@ class ReferenceParams(ComponentSpec):
         le=1000,
         description="Number of stored views of each image that the reference model draws from.",
     )
-    reference_seed: int = Field(
-        0, ge=0, lt=2**32, description="Seed of the reference model, which is separate from the run's."
+    reference_seed: Seed | None = Field(
+        None,
+        description="Seed of the reference model. By default it is the run's, so that intervals over seeds "
+        "hold this model's noise too. With a number, all seeds share one reference model.",
     )
 
 
@@ -73,11 +76,8 @@ class Reference(Upstream):
 
     def __init__(self, params: ReferenceParams) -> None:
         self.params = params
-        self.epochs, self.views, self.seed = (
-            params.reference_epochs,
-            params.reference_views,
-            params.reference_seed,
-        )
+        self.epochs, self.views = params.reference_epochs, params.reference_views
+        self.seed, self.follows_run_seed = params.reference_seed or 0, params.reference_seed is None
 
     def __str__(self) -> str:
         return "EAGC's reference model"
