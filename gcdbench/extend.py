@@ -14,6 +14,7 @@ from gcdbench.components.precision import full_precision
 from gcdbench.components.readers import EmbeddingParams
 from gcdbench.components.upstream import Upstream, UpstreamData
 from gcdbench.config.parents import ChildParams
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import ComponentSpec, register
 from gcdbench.core.settings import Location, NotInKey
 from gcdbench.data.augmentations.base import Augmentation
@@ -63,6 +64,7 @@ __all__ = [
     "MaskParams",
     "Method",
     "NotInKey",
+    "Paper",
     "Picture",
     "Prototypes",
     "SPTNet",

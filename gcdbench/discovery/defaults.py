@@ -64,7 +64,7 @@ def config_for(
     return {
         "dataset": dataset,
         "backbone": {"name": name, "image_size": size, "trained_blocks": 1},
-        "method": {"name": "selex", "coarse_restarts": 10, **unbalanced},
+        "method": {"name": "selex", **unbalanced},
         "training": {
             "epochs": epochs,
             "views": views if bank_bytes < machine.disk / 10 else "live",

@@ -11,11 +11,10 @@ from gcdbench.components.clustering.mean_shift import mean_shift
 from gcdbench.components.network.encoder import Inputs
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.wide_head import WideHead
+from gcdbench.core.papers import BENCHMARKS, FINE_GRAINED, Paper, unknown_unless
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
-
-_FINE_GRAINED = ("cub", "cars", "aircraft", "herbarium19")
 
 
 @register("method", "cms")
@@ -70,7 +69,7 @@ class CMS(Method):
     @classmethod
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
         """Return the authors' settings for fine-grained benchmarks, or else those for generic ones."""
-        if dataset in _FINE_GRAINED:
+        if dataset in (*FINE_GRAINED, "herbarium19"):
             lr, final_lr_fraction, temperature = 0.05, 5e-3, 0.25
         else:
             lr, final_lr_fraction, temperature = 0.01, 1e-3, 0.3
@@ -80,6 +79,12 @@ class CMS(Method):
             "evaluator": {"embedding": "projections"},
             "estimator": {"name": "cms", "embedding": "projections"},
         }
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors have no recipe for CIFAR-10."""
+        keys = ("method.temperature", "training.lr", "training.final_lr_fraction")
+        return unknown_unless(dataset in BENCHMARKS and dataset != "cifar10", *keys)
 
     def before_epoch(self, epoch: Epoch) -> None:
         """Fill the memory bank from two fresh augmented views of every image."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from gcdbench.components import losses
 from gcdbench.components.heads import Prototypes
 from gcdbench.components.network.tail import Encoded
+from gcdbench.core.papers import Paper, unknown_unless
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Setup, Term
 from gcdbench.methods.simgcd import SimGCD
@@ -106,6 +107,12 @@ class DebGCD(SimGCD):
         backbone = {"trained_blocks": method.pop("trained_blocks")}
         training = {"batch_size": 256, "lr": 0.2} if dataset == "cifar100" else {}
         return {"method": method, "backbone": backbone, "training": training}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors have no recipe for Herbarium19."""
+        weights = [f"method.{name}" for name in _Recipe._fields if name != "trained_blocks"]
+        return unknown_unless(dataset in _RECIPES, *weights, "backbone.trained_blocks")
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Add the terms of the detector and of the debiased classifier to SimGCD's."""

@@ -47,7 +47,7 @@ class GCD(Method):
     @classmethod
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
         """Return the authors' settings, which are the same for every dataset."""
-        return {"training": {"decay_biases_and_norms": True}, "evaluator": {"restarts": 100}}
+        return {"training": {"decay_biases_and_norms": True}}
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Compute the terms `nce` and `supcon`."""

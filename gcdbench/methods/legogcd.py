@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from gcdbench.components import losses
+from gcdbench.core.papers import Paper, unknown_unless
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Setup, Term
 from gcdbench.methods.simgcd import SimGCD
@@ -58,6 +59,9 @@ class LegoGCD(SimGCD):
             description="Probability δ from which a known-class prediction counts as confident. "
             "The default depends on the dataset.",
         )
+        dual_view_weight: float = Field(
+            1.0, ge=0, description="Weight of the dual-views term, within the unsupervised losses."
+        )
         local_entropy_weight: float = Field(2.0, ge=0, description="Weight of the local entropy regulariser.")
         local_entropy_temperature: float = Field(
             0.05, gt=0, description="Softmax temperature of the local entropy regulariser."
@@ -85,6 +89,11 @@ class LegoGCD(SimGCD):
         """Return the authors' ε and δ. Other datasets get those of Cars, which are the median values."""
         return {"method": _RECIPES.get(dataset, _RECIPES["cars"])._asdict()}
 
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors give ε and δ for every benchmark."""
+        return unknown_unless(dataset in _RECIPES, "method.entropy_weight", "method.confidence_threshold")
+
     def objective(self, z: Tensor, logits: Tensor, labels: Tensor, epoch: int) -> dict[str, Term]:
         """Add `dual_view` and `local_entropy` to SimGCD's terms, and then update the class prior."""
         params = self.params
@@ -98,7 +107,7 @@ class LegoGCD(SimGCD):
         mean_prediction = logits.detach().softmax(dim=1).mean(dim=0)
         self.prior.lerp_(mean_prediction.to(self.prior.dtype), 1 - params.prior_momentum)
         return terms | {
-            "dual_view": Term(1 - params.supervised_weight, dual_view),
+            "dual_view": Term((1 - params.supervised_weight) * params.dual_view_weight, dual_view),
             "local_entropy": Term(params.local_entropy_weight, local_entropy),
         }
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from gcdbench.core.errors import InputError
+from gcdbench.core.papers import GENERIC, Paper, unknown_unless
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Setup, Term
 from gcdbench.methods.simgcd import SimGCD
@@ -76,8 +77,13 @@ class ProtoGCD(SimGCD):
     @classmethod
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
         """Return the authors' settings for CIFAR-100 on the generic datasets, and for CUB on all others."""
-        is_generic = dataset in ("cifar10", "cifar100", "imagenet100")
-        return {"method": {"entropy_weight": 2.0, "separation_weight": 0.1 if is_generic else 0.05}}
+        return {"method": {"entropy_weight": 2.0, "separation_weight": 0.1 if dataset in GENERIC else 0.05}}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors give recipes for two benchmarks."""
+        keys = ("method.entropy_weight", "method.separation_weight")
+        return unknown_unless(dataset in ("cub", "cifar100"), *keys)
 
     def objective(self, z: Tensor, logits: Tensor, labels: Tensor, epoch: int) -> dict[str, Term]:
         """Replace SimGCD's `distillation`, and add `separation`."""

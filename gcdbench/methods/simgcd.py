@@ -10,6 +10,7 @@ from gcdbench.components import losses
 from gcdbench.components.heads import Prototypes, projection_mlp
 from gcdbench.components.network.encoder import Inputs
 from gcdbench.components.network.tail import Encoded
+from gcdbench.core.papers import BENCHMARKS, Paper, unknown_unless
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Method, Setup, Term
 from gcdbench.methods.params import ContrastiveParams
@@ -79,6 +80,11 @@ class SimGCD(Method):
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
         """Return the authors' entropy weight for the dataset."""
         return {"method": {"entropy_weight": _PUBLISHED_ENTROPY_WEIGHTS.get(dataset, 1.0)}}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors give ε for every benchmark."""
+        return unknown_unless(dataset in BENCHMARKS, "method.entropy_weight")
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Apply both heads to the features, and pass their outputs to `objective`."""

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gcdbench.config.parents import ChildParams
+from gcdbench.core.papers import Paper, unknown_unless
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Setup, Turn
 from gcdbench.methods.simgcd import SimGCD
@@ -129,6 +130,12 @@ class SPTNet(SimGCD):
             "method": {"entropy_weight": entropy_weight, "prompt_lr": prompt_lr, "frame": frame},
             "training": {"epochs": 1000, "lr": model_lr, "final_lr_fraction": 0.1, "weight_decay": 5e-4},
         }
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors give their settings for every benchmark."""
+        keys = ("method.entropy_weight", "method.prompt_lr", "method.frame", "training.lr")
+        return unknown_unless(dataset in _RECIPES, *keys)
 
     def own_optimisers(self) -> Mapping[str, torch.optim.Optimizer]:
         """Give the prompts their own SGD, without weight decay."""

@@ -12,6 +12,7 @@ import pandas as pd
 
 from gcdbench.config.protocol import Protocol, departures_from_the_papers
 from gcdbench.config.spec import RunSpec
+from gcdbench.core import registry
 from gcdbench.core.settings import flatten, within
 from gcdbench.results.labels import owner_of
 from gcdbench.results.leaderboard import Leaderboard
@@ -34,7 +35,10 @@ class Published:
 
 
 def published_for(row: Row) -> list[Published]:
-    """Returns the published scores of a row's dataset and components, on its backbone if there are any."""
+    """Returns the published scores of a row's dataset and components.
+
+    They are those on its backbone, or else on its backbone's family, or else all.
+    """
     settings, mean = row.settings, row.mean("all")
     if (
         row.replaced
@@ -45,7 +49,11 @@ def published_for(row: Row) -> list[Published]:
     entries = _entries()[
         settings["dataset.name"], settings["method.name"], settings["ffn.name"], settings["addons"]
     ]
-    own = [entry for entry in entries if entry["backbone"] == settings["backbone.name"]]
+    if not entries:
+        return []
+    backbone = _standard_backbone(settings)
+    own = [entry for entry in entries if entry["backbone"] == backbone]
+    related = [entry for entry in entries if entry["backbone"].split("-")[0] == backbone.split("-")[0]]
     return [
         Published(
             entry["backbone"],
@@ -54,8 +62,13 @@ def published_for(row: Row) -> list[Published]:
             "; ".join(filter(None, [entry["note"], _departures(row, entry)])),
             None if mean is None else round(mean - float(entry["all"]), 2),
         )
-        for entry in own or entries
+        for entry in own or related or entries
     ]
+
+
+def main_published(row: Row) -> Published | None:
+    """Returns the one published score to show beside a row. The bundled list has the usual figure first."""
+    return next(iter(published_for(row)), None)
 
 
 def with_published(board: Leaderboard) -> pd.DataFrame:
@@ -100,8 +113,18 @@ def _entries() -> defaultdict[tuple[str, ...], list[dict[str, str]]]:
     return entries
 
 
+def _standard_backbone(settings: Mapping[str, Any]) -> str:
+    if (name := settings["backbone.name"]) != "timm":
+        return name
+    backbone = registry.get("backbone", name)
+    return backbone.standard_name(backbone.Params(name=name, model=settings["backbone.model"]))
+
+
 def _departures(row: Row, entry: Mapping[str, str]) -> str:
-    parts = ["backbone"] * (row.settings["backbone.name"] != entry["backbone"])
+    parts = ["backbone"] * (_standard_backbone(row.settings) != entry["backbone"])
+    pinned = registry.get("backbone", entry["backbone"]).published.sha256
+    if not parts and row.settings.get("backbone.weights") and row.settings["fingerprint.weights"] != pinned:
+        parts.append("backbone weights")
     parts += ["split"] * ("non-reference" in row.warnings) + departures_from_the_papers(row.settings)
     named = [part.replace("_", " ") for part in dict.fromkeys(parts)]
     if not row.settings.get("method.imported"):

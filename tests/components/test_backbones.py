@@ -1,4 +1,4 @@
-"""DINOv2's weights are real, and downloaded on first use. The others are random."""
+"""DINO's and DINOv2's weights are real, and downloaded on first use. The others are random."""
 
 import shutil
 from pathlib import Path
@@ -75,17 +75,62 @@ def test_register_tokens_are_no_patches():
     assert (backbone.tokens, backbone.patches, encoded.patches.shape[1]) == (9, 4, 4)
 
 
-@pytest.mark.parametrize(("name", "width"), [("dino-vits16", 384), ("dino-vitb16", 768)])
 @pytest.mark.slow
 @torch.no_grad()
-def test_dinos_key_mapping_equals_the_transformers_library_on_random_weights(name, width):
-    sizes = {"hidden_size": width, "num_attention_heads": width // 64, "intermediate_size": 4 * width}
+def test_dinos_real_weights_give_timms_own_features():
+    backbone, ffn = build("dino-vitb16", 224)
+    original = timm.create_model(
+        backbone.timm_name, pretrained=True, pretrained_cfg_overlay={"file": backbone.published.path()}
+    )
+    pixels = torch.randn(1, 3, 224, 224)
+    encoded = Encoder(backbone, ffn, frozenset(), None)(Inputs(pixels=pixels))
+    torch.testing.assert_close(encoded.features, original.eval()(pixels), atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_dinos_key_mapping_equals_the_transformers_library_on_random_weights():
+    sizes = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 4 * 384}
     model = transformers.ViTModel(transformers.ViTConfig(**sizes, image_size=32, layer_norm_eps=1e-6))
     scramble(model, 0.02).eval().save_pretrained("dino")
-    backbone, ffn = build(name, 32, weights="dino")
+    backbone, ffn = build("dino-vits16", 32, weights="dino")
     pixels = torch.randn(2, 3, 32, 32)
     encoded = Encoder(backbone, ffn, frozenset(), None)(Inputs(pixels=pixels))
     torch.testing.assert_close(encoded.features, model(pixels).last_hidden_state[:, 0], atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("vit_base_patch16_224.dino", "dino-vitb16"),
+        ("hf-hub:timm/vit_small_patch16_224.dino", "dino-vits16"),
+        ("vit_base_patch14_dinov2.lvd142m", "dinov2-vitb14"),
+        ("vit_small_patch14_reg4_dinov2", "dinov2-vits14-reg"),
+    ],
+)
+@pytest.mark.parametrize("method", ["hyp-simgcd", "selex"])
+def test_a_backbone_has_the_same_defaults_whatever_name_loads_it(model, name, method):
+    run = {"dataset": {"name": "cars", "root": "."}, "method": method, "ffn": "consensus", "addons": ["eagc"]}
+    by_timm, by_name = (
+        RunSpec.parse(run | {"backbone": each}).model_dump()
+        for each in ({"name": "timm", "model": model}, name)
+    )
+    assert by_timm.pop("backbone")["antialias"] == by_name.pop("backbone")["antialias"]
+    assert by_timm == by_name
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "activation"),
+    [
+        ("vit_base_patch32_clip_224.openai", {}, "QuickGELU"),
+        ("vit_base_patch32_clip_quickgelu_224.openai", {}, "QuickGELU"),
+        ("vit_base_patch32_clip_224.laion2b", {}, "GELU"),
+        ("vit_base_patch32_clip_224.openai", {"quick_gelu": False}, "GELU"),
+    ],
+)
+def test_clip_is_built_with_the_activation_that_it_was_trained_with(model, settings, activation, shallow):
+    backbone = build("timm", 32, model=model, **settings)[0]
+    assert type(backbone.unloaded().blocks[0].mlp.act).__name__ == activation
 
 
 @pytest.mark.parametrize("name", ["dino-vits16", "dino-vitb16"])

@@ -1,12 +1,13 @@
 """The base class of add-ons."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from gcdbench.components.hooks import Batch, Learner, Term
 from gcdbench.components.network.tail import Encoded
+from gcdbench.core.papers import Paper
 
 
 class Addon(Learner):
@@ -38,6 +39,32 @@ class Addon(Learner):
     kind = "addon"
     head_lr_scale: float = 1.0
     has_adapters: ClassVar[bool] = False
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """Says what its authors have published for a run. By default, its defaults are their settings.
+
+        Args:
+            dataset: The benchmark's name, such as `cub`.
+            backbone: The backbone's standard name, such as `dinov2-vitb14`.
+            method: The name of the run's method.
+
+        Returns:
+            The published settings that are not defaults, and those that are unknown.
+        """
+        return Paper()
+
+    @classmethod
+    def defaults_at_rate(cls, backbone_lr_scale: float) -> Mapping[str, Any]:
+        """Gives defaults for its own `Params` that follow the learning rate of the pretrained weights.
+
+        Args:
+            backbone_lr_scale: The run's `training.backbone_lr_scale`.
+
+        Returns:
+            Values by parameter. Its `defaults` and the config override them.
+        """
+        return {}
 
     def loss(self, encoded: Encoded, outputs: Mapping[str, Tensor], batch: Batch) -> Mapping[str, Term]:
         """Computes the terms that are added to the method's loss.

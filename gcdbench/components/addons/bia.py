@@ -13,6 +13,7 @@ from gcdbench.components.hooks import Batch, Term
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.core.errors import InputError
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import ComponentSpec, register
 
 
@@ -44,6 +45,12 @@ class BIA(Addon):
         )
 
     params: Params
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors' README gives one weight, and leaves open what the term is applied to."""
+        weight = [] if (dataset, method) == ("cub", "simgcd") else ["addons.bia.weight"]
+        return Paper(unknown=[*weight, "addons.bia.rows", "addons.bia.embedding"])
 
     def loss(self, encoded: Encoded, outputs: Mapping[str, Tensor], batch: Batch) -> Mapping[str, Term]:
         """Computes the term `isotropy`, which is 0 if no row takes part."""

@@ -9,6 +9,7 @@ from gcdbench.components.addons.base import Addon
 from gcdbench.components.hooks import Setup
 from gcdbench.components.network.low_rank import LowRankLinear
 from gcdbench.core.errors import TrainingError
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import ComponentSpec, register
 
 
@@ -55,3 +56,8 @@ class LoRA(Addon):
             raise TrainingError("addons.lora.layers: this FFN has no linear layer to adapt. Use `attention`.")
         for parent, name, layer in places:
             setattr(parent, name, LowRankLinear(layer, params.rank, params.alpha))
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """None of the papers whose recipes gcdbench has uses LoRA."""
+        return Paper(unknown=["addons.lora.rank", "addons.lora.alpha", "training.adapter_lr_scale"])

@@ -98,6 +98,30 @@ class Backbone(Component, ABC):
         """
         return {}
 
+    @classmethod
+    def standard_name(cls, params: BackboneParams) -> str:
+        """Names the pretrained network, whatever loads it. Recipes and published scores go by this name.
+
+        Args:
+            params: The backbone's settings.
+
+        Returns:
+            A name such as `dino-vitb16`, which starts with the family. By default it is the registered name.
+        """
+        return params.name
+
+    @classmethod
+    def family(cls, params: BackboneParams) -> str:
+        """Names the pretraining that networks of several sizes share.
+
+        Args:
+            params: The backbone's settings.
+
+        Returns:
+            The first part of the standard name, such as `dino` or `dinov2`.
+        """
+        return cls.standard_name(params).partition("-")[0]
+
     @property
     def cut(self) -> int:
         """The number of frozen blocks whose output a token bank stores. The last block is never one."""

@@ -14,10 +14,8 @@ from gcdbench.core.registry import register
 def gentle_rates(params: BackboneParams) -> dict[str, Any]:
     """Returns lower learning rates than the papers', whose single one collapses two trained blocks of DINOv2.
 
-    `backbone_lr_scale` covers the pretrained weights, and by default also the units and gate that start
-    `fitted`. `ffn_lr_scale` covers a plugin FFN's new weights, and the units and gate that start as `slice`
-    or `copy`. Those that start `beside` the pretrained FFN have learning rates of their own.
-    `adapter_lr_scale` covers LoRA, which diverges at the papers' rate.
+    `backbone_lr_scale` covers the pretrained weights, and the units that start from them. `ffn_lr_scale`
+    covers an FFN's other new weights, and `adapter_lr_scale` covers LoRA, which diverges at the papers' rate.
     """
     pretrained = 0.1 if params.trained_blocks <= 1 else 0.01
     return {"training": {"backbone_lr_scale": pretrained, "ffn_lr_scale": 0.1, "adapter_lr_scale": 0.1}}
@@ -81,6 +79,7 @@ class DinoV2Base(DinoV2):
 class DinoV2SmallWithRegisters(DinoV2WithRegisters):
     """DINOv2 ViT-S/14 with four register tokens, pretrained on LVD-142M."""
 
+    title = "DINOv2 ViT-S/14 with registers"
     architecture = Architecture(patch_size=14, width=384, depth=12, prefix_tokens=5)
     timm_name = "vit_small_patch14_reg4_dinov2"
     published = HubWeights(
@@ -94,6 +93,7 @@ class DinoV2SmallWithRegisters(DinoV2WithRegisters):
 class DinoV2BaseWithRegisters(DinoV2WithRegisters):
     """DINOv2 ViT-B/14 with four register tokens, pretrained on LVD-142M."""
 
+    title = "DINOv2 ViT-B/14 with registers"
     architecture = Architecture(patch_size=14, width=768, depth=12, prefix_tokens=5)
     timm_name = "vit_base_patch14_reg4_dinov2"
     published = HubWeights(

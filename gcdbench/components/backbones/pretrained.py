@@ -17,7 +17,7 @@ from gcdbench.components.backbones.checkpoints import (
 )
 from gcdbench.components.backbones.weights import HubWeights, LocalWeights, read_tensors
 from gcdbench.core.errors import InputError
-from gcdbench.core.settings import AddedLater, Location, NotInKey
+from gcdbench.core.settings import Location, NotInKey
 
 if TYPE_CHECKING:
     from timm.models.vision_transformer import VisionTransformer
@@ -31,7 +31,7 @@ class PretrainedParams(BackboneParams):
         description="A .safetensors, .pth or .pt file, or a folder with model.safetensors. By default the "
         "published weights are downloaded.",
     )
-    weights_prefix: Annotated[str | None, AddedLater(None)] = Field(
+    weights_prefix: str | None = Field(
         None,
         description="Which network to take from a checkpoint that holds several, such as `student`. By "
         "default the only one, or the teacher.",

@@ -23,7 +23,7 @@ class SemiSupervisedKMeans(Evaluator):
 
     class Params(EmbeddingParams):
         restarts: int = Field(
-            10, ge=1, description="Number of initialisations. The result with the lowest inertia is kept."
+            100, ge=1, description="Number of initialisations. The result with the lowest inertia is kept."
         )
         iterations: int = Field(
             200, ge=1, description="Maximum number of iterations after each initialisation."
@@ -55,6 +55,9 @@ class BalancedKMeans(SemiSupervisedKMeans):
     )
 
     class Params(SemiSupervisedKMeans.Params):
+        restarts: int = Field(
+            10, ge=1, description="Number of initialisations. The result with the lowest inertia is kept."
+        )
         iterations: int = Field(
             10, ge=1, description="Maximum number of iterations in each of the two phases."
         )

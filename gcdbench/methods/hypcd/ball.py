@@ -12,13 +12,23 @@ from torch import Tensor
 
 from gcdbench.components import losses
 from gcdbench.components.precision import full_precision
+from gcdbench.core.papers import DINOV2_BASE, FINE_GRAINED, GENERIC, Paper
 from gcdbench.core.registry import ComponentSpec
 
 CITATION = "Liu et al., Hyperbolic Category Discovery, CVPR 2025"
-GENERIC_DATASETS = ("cifar10", "cifar100", "imagenet100")
 GENERIC_RECIPE = {"curvature": 0.01, "clip_radius": 1.0, "distance_weight": 0.5}
 """The paper's values for the generic datasets, for which the authors released no script."""
 _EPSILON = 1e-5
+
+
+def hypcd_paper(dataset: str, backbone: str, *own: str) -> Paper:
+    """Says what HypCD's authors have published. `own` names a method's further keys that vary with the run.
+
+    They tuned the ball for DINO and for DINOv2, on every benchmark but Herbarium19.
+    """
+    if dataset in (*FINE_GRAINED, *GENERIC) and backbone.startswith(("dino-", "dinov2")):
+        return Paper(covers_backbone=backbone in DINOV2_BASE)
+    return Paper(unknown=("method.curvature", "method.clip_radius", "method.distance_weight", *own))
 
 
 class BallParams(ComponentSpec):

@@ -9,10 +9,11 @@ from torch import Tensor
 from gcdbench.components import losses
 from gcdbench.components.heads import projection_mlp
 from gcdbench.components.network.tail import Encoded
+from gcdbench.core.papers import GENERIC, Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Method, Setup, Term
 from gcdbench.methods.gcd import GCD
-from gcdbench.methods.hypcd.ball import CITATION, GENERIC_DATASETS, GENERIC_RECIPE, Ball, BallParams
+from gcdbench.methods.hypcd.ball import CITATION, GENERIC_RECIPE, Ball, BallParams, hypcd_paper
 from gcdbench.methods.params import ContrastiveParams
 
 
@@ -53,7 +54,12 @@ class HypGCD(Method):
     @classmethod
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
         """Return GCD's recipe, with the authors' ball for the dataset."""
-        return {**GCD.recipe(dataset), "method": GENERIC_RECIPE if dataset in GENERIC_DATASETS else {}}
+        return {**GCD.recipe(dataset), "method": GENERIC_RECIPE if dataset in GENERIC else {}}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors' scripts score it by plain k-means, but their paper has GCD's evaluator."""
+        return hypcd_paper(dataset, backbone)
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Compute both contrastive losses, by angle and by distance."""

@@ -9,9 +9,10 @@ from torch import Tensor
 from gcdbench.components import losses
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
+from gcdbench.core.papers import GENERIC, ON_LEAKY_SELEX, Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Setup, Term
-from gcdbench.methods.hypcd.ball import CITATION, GENERIC_DATASETS, GENERIC_RECIPE, Ball, BallParams
+from gcdbench.methods.hypcd.ball import CITATION, GENERIC_RECIPE, Ball, BallParams, hypcd_paper
 from gcdbench.methods.selex import SelEx
 
 _SETTINGS = ("curvature", "clip_radius", "distance_weight", "smoothing")
@@ -65,10 +66,15 @@ class HypSelEx(SelEx):
     @classmethod
     def defaults(cls, dataset: str, backbone: str, method: str) -> Mapping[str, Any]:
         """Return the authors' settings for the dataset and the backbone. Other datasets get those of CUB."""
-        if dataset in GENERIC_DATASETS:
+        if dataset in GENERIC:
             return GENERIC_RECIPE | {"smoothing": 0.1}
         recipes = _DINOV2_RECIPES if backbone.startswith("dinov2") else _DINO_RECIPES
         return dict(zip(_SETTINGS, recipes.get(dataset, recipes["cub"]), strict=True))
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The published runs cannot be made again."""
+        return hypcd_paper(dataset, backbone, "method.smoothing")._replace(obstacle=ON_LEAKY_SELEX)
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Compute SelEx's terms with each of the two distances."""

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
+from gcdbench.core.papers import GENERIC, Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Setup, Term
 from gcdbench.methods.hypcd.ball import (
     CITATION,
-    GENERIC_DATASETS,
     GENERIC_RECIPE,
     Ball,
     BallParams,
+    hypcd_paper,
     mobius_add,
 )
 from gcdbench.methods.hypcd.gcd import blended_contrastive
@@ -77,11 +78,18 @@ class HypSimGCD(SimGCD):
     @classmethod
     def defaults(cls, dataset: str, backbone: str, method: str) -> Mapping[str, Any]:
         """Return the authors' settings for the dataset and the backbone. Other datasets get those of CUB."""
-        if dataset in GENERIC_DATASETS:
+        if dataset in GENERIC:
             return GENERIC_RECIPE
         recipes = _DINOV2_RECIPES if backbone.startswith("dinov2") else _DINO_RECIPES
         clip_radius, scale = recipes.get(dataset, recipes["cub"])
         return {"clip_radius": clip_radius, "angle_temperature_scale": scale}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The paper does not mention t, and there is no script for the generic datasets."""
+        key = "method.angle_temperature_scale"
+        paper = hypcd_paper(dataset, backbone, key)
+        return paper._replace(unknown=[key]) if dataset in GENERIC and not paper.unknown else paper
 
     def own_optimisers(self) -> Mapping[str, torch.optim.Optimizer]:
         """Give the classifier its own Adam. The authors' Riemannian Adam is plain Adam on these weights."""

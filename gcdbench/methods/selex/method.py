@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,8 +15,8 @@ from gcdbench.components.clustering.semi_supervised import balanced_lloyd, best_
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.components.wide_head import WideHead
+from gcdbench.core.papers import DINOV2_BASE, Paper
 from gcdbench.core.registry import register
-from gcdbench.core.settings import AddedLater
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
 from gcdbench.methods.selex import hierarchy
@@ -100,7 +100,7 @@ class SelEx(Method):
         kmeans_iterations: int = Field(
             10, ge=1, description="Maximum number of iterations in each of the two phases of that k-means."
         )
-        coarse_restarts: Annotated[int, AddedLater(10)] = Field(
+        coarse_restarts: int = Field(
             1,
             ge=1,
             le=1000,
@@ -145,6 +145,15 @@ class SelEx(Method):
             "training": {"epochs": epochs, "weight_decay": 1e-4, "decay_biases_and_norms": True},
             "evaluator": {"balance": balance},
         }
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The authors have one recipe for each benchmark, which they use on DINO and on DINOv2 ViT-B."""
+        if dataset in _RECIPES:
+            return Paper(covers_backbone=backbone in DINOV2_BASE)
+        return Paper(
+            unknown=("method.smoothing", "method.temperature", "backbone.trained_blocks", "training.epochs")
+        )
 
     def sampling_weights(self, labelled: Tensor) -> Tensor:
         """Draw labelled images a little more often than other methods do: about 57% of a batch on CUB."""

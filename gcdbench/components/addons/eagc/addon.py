@@ -10,12 +10,16 @@ from torch import Tensor, nn
 
 from gcdbench.components import losses
 from gcdbench.components.addons.base import Addon
-from gcdbench.components.addons.eagc.reference import Reference, ReferenceParams
+from gcdbench.components.addons.eagc.reference import REFERENCE_LR, Reference, ReferenceParams
 from gcdbench.components.hooks import Batch, Setup, Term
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.components.upstream import Upstream
+from gcdbench.core.papers import BENCHMARKS, DINOV2_BASE, FINE_GRAINED, ON_LEAKY_SELEX, Paper
 from gcdbench.core.registry import register
+
+_HEAD_LR_SCALE = 10.0
+_PUBLISHED_HOSTS = ("simgcd", "legogcd", "sptnet", "selex")
 
 
 @register("addon", "eagc")
@@ -64,10 +68,10 @@ class EAGC(Addon):
             description="Size of the neck's hidden layer, or 0 for none. The default depends on the method.",
         )
         head_lr_scale: float = Field(
-            10.0,
+            _HEAD_LR_SCALE,
             ge=0,
             description="Multiplies the learning rate of the neck and the heads, on top of "
-            "training.head_lr_scale.",
+            "training.head_lr_scale. The default is 10 times training.backbone_lr_scale, but at least 1.",
         )
 
     params: Params
@@ -106,7 +110,35 @@ class EAGC(Addon):
             settings["projection_weight"] = 3.0
         if method == "selex" and not is_cifar:
             settings["neck_hidden_width"] = 2048
+        if method == "sptnet":  # It only keeps the neck of its parent, which is a run of SimGCD with EAGC.
+            settings |= {"anchor_weight": 0.0, "projection_weight": 0.0, "head_lr_scale": 1.0}
         return settings
+
+    @classmethod
+    def defaults_at_rate(cls, backbone_lr_scale: float) -> Mapping[str, Any]:
+        """Keeps the authors' ratios to the backbone's rate, but never slows the method's heads down."""
+        return {
+            "reference_lr": round(REFERENCE_LR * backbone_lr_scale, 12),
+            "head_lr_scale": max(1.0, round(_HEAD_LR_SCALE * backbone_lr_scale, 12)),
+        }
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """Gives the settings that the authors change in the method itself."""
+        if method not in _PUBLISHED_HOSTS or dataset not in BENCHMARKS or dataset == "cifar10":
+            keys = ("anchor_weight", "projection_weight", "reference_epochs", "reference_batch_size")
+            return Paper(unknown=[f"addons.eagc.{key}" for key in keys])
+        changes = {
+            "simgcd": {"entropy_weight": 2.0 if dataset == "cifar100" else 1.0},
+            "legogcd": {"dual_view_weight": 0.0},
+            "sptnet": {"frame": 30 / 224},  # On CIFAR-100 too, where SPTNet itself has no frame.
+        }
+        is_tuned_for_dinov2 = method in ("simgcd", "selex") and dataset in FINE_GRAINED
+        return Paper(
+            {"method": changes.get(method, {})},
+            obstacle=ON_LEAKY_SELEX if method == "selex" else "",
+            covers_backbone=is_tuned_for_dinov2 and backbone in DINOV2_BASE,
+        )
 
     @classmethod
     def upstream(cls, params: Params, reads: frozenset[str]) -> Sequence[Upstream]:

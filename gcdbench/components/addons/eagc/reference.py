@@ -20,6 +20,7 @@ from gcdbench.components.upstream import Upstream, UpstreamData
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.core.settings import Seed
 
+REFERENCE_LR = 0.02
 _TEMPERATURE, _MOMENTUM, _WEIGHT_DECAY, _FINAL_LR_FRACTION = 0.1, 0.9, 1e-4, 1e-3
 
 
@@ -33,7 +34,12 @@ class ReferenceParams(ComponentSpec):
     reference_batch_size: int = Field(
         32, ge=1, description="Number of images in one of its steps. The default depends on the dataset."
     )
-    reference_lr: float = Field(0.02, gt=0, description="Peak learning rate of the reference model.")
+    reference_lr: float = Field(
+        REFERENCE_LR,
+        ge=0,
+        description=f"Peak learning rate of the reference model. The default is {REFERENCE_LR} times "
+        "training.backbone_lr_scale.",
+    )
     reference_views: int = Field(
         4,
         ge=2,
