@@ -29,7 +29,9 @@ def on_files(files: Files, config: Any) -> Files:
 
 def _page() -> Iterator[str]:
     yield _INTRODUCTION
-    yield from _table("", {name: RunSpec.model_fields[name] for name in ("num_classes", "held_out")})
+    yield from _table(
+        "", {name: RunSpec.model_fields[name] for name in ("num_classes", "held_out", "recipe")}
+    )
     for section, model in (("training", TrainingSpec), ("select", Select), ("search", Search)):
         yield f"## {section}\n"
         yield from _table(f"{section}.", model.leaves())

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 from gcdbench.config.axes import MAX_RUNS, Product, paths_in
 from gcdbench.config.paths import Assignments, has_setting, kind_of, nest, owners, prefix_of
-from gcdbench.config.recipes import BLOCKS_FOR_MASKS, mask_readers, usual_blocks, with_recipes
+from gcdbench.config.recipes import (
+    BLOCKS_FOR_MASKS,
+    asks_for_papers,
+    mask_readers,
+    usual_blocks,
+    with_recipes,
+)
 from gcdbench.config.spec import RunSpec, spec_key
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, suggest
@@ -151,7 +157,11 @@ def _trains(point: Assignments) -> bool:
 
 def _note_on_masks(points: Sequence[Assignments], readers: Sequence[str]) -> list[str]:
     """Tells the user if masks have raised the default number of trained blocks."""
-    unset = (point for point in points if _trains(point) and _TRAINED_BLOCKS not in point)
+    unset = (
+        point
+        for point in points
+        if _trains(point) and _TRAINED_BLOCKS not in point and not asks_for_papers(point)
+    )
     if not readers or all(usual_blocks(with_recipes(nest(point))) >= BLOCKS_FOR_MASKS for point in unset):
         return []
     return [

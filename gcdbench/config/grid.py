@@ -8,9 +8,19 @@ from typing import Any, Self
 
 from gcdbench.config.axes import Product, as_list, paths_in, read_product, read_products
 from gcdbench.config.baseline import Conditions, as_options, check_baseline, read_baseline
+from gcdbench.config.departures import note_on_departures
 from gcdbench.config.expansion import Expansion, Point, expand
 from gcdbench.config.layers import FORMAT, StoredRun, as_setting, read_layers, with_line_numbers
-from gcdbench.config.paths import TOP_KEYS, Assignments, assignments, has_setting, kind_of, owners, section_of
+from gcdbench.config.paths import (
+    TOP_KEYS,
+    Assignments,
+    assignments,
+    has_setting,
+    kind_of,
+    nest,
+    owners,
+    section_of,
+)
 from gcdbench.config.reading import parse_overrides
 from gcdbench.config.search import RowSearch, Search, flat_space, row_searches
 from gcdbench.config.selection import CandidateGroup, Select, candidate_groups
@@ -136,7 +146,8 @@ class GridSpec:
             hashes: The hashes of the planned runs. If the config was a run's record and that run is not
                 among them, a note says so.
         """
-        notes = list(self._expansion.notes)
+        runs = ((nest(point.settings), point.runs[0]) for point in self.points())
+        notes = [*self._expansion.notes, *note_on_departures(runs)]
         if self.repeats and hashes is not None and self.repeats[0] not in hashes:
             notes.append(
                 f"This is not the recorded run {self.repeats[0]}: a setting, the data, the weights or the "

@@ -7,8 +7,18 @@ from pydantic import Field, model_validator
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.core.settings import Location, NotInKey, Settings, problem
 
-INHERITED = ("dataset", "backbone", "ffn", "addons", "augmentation", "num_classes", "estimator", "seed")
-"""The parts of a spec that a run always shares with its parent run."""
+INHERITED = (
+    "dataset",
+    "backbone",
+    "ffn",
+    "addons",
+    "augmentation",
+    "num_classes",
+    "estimator",
+    "recipe",
+    "seed",
+)
+"""The parts of a spec that a run shares with its parent run. Only the add-ons' settings can differ."""
 
 
 class Parent(Settings):
@@ -19,6 +29,11 @@ class Parent(Settings):
 
     method: dict[str, Any] = Field({}, description="Method settings that apply to the parent run only.")
     training: dict[str, Any] = Field({}, description="Training settings that apply to the parent run only.")
+    addons: dict[str, Any] = Field(
+        {},
+        exclude_if=lambda addons: not addons,
+        description="Settings of the run's add-ons that apply to the parent run only, by add-on.",
+    )
     run: Annotated[Location | None, NotInKey()] = Field(
         None,
         description="A finished run to start from, as DIR/runs/HASH. If unset, one is trained or reused.",

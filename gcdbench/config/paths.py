@@ -13,7 +13,7 @@ from gcdbench.core.settings import flatten
 Assignments = dict[str, Any]
 """Values by dotted path. `addons` holds the sorted add-on names, and `addons.NAME.KEY` their settings."""
 
-SECTIONS = (*KINDS, "addons", "training", "num_classes", "held_out")
+SECTIONS = (*KINDS, "addons", "training", "num_classes", "held_out", "recipe")
 """The keys of a config that describe a run."""
 TOP_KEYS = ("seeds", "grid", "select", "search", "baseline", "plugins", "extends", "format")
 """The other keys of a config."""
@@ -38,7 +38,7 @@ def assignments(values: Mapping[Any, Any]) -> Assignments:
                 raise InputError(
                     f"{path}: list add-ons as `addons: [NAME]`, and give their settings as `addons.NAME.KEY`."
                 )
-            if (path.endswith(".name") or path == "num_classes") and isinstance(value, list):
+            if (path.endswith(".name") or path in ("num_classes", "recipe")) and isinstance(value, list):
                 what = "name" if path.endswith(".name") else "value"
                 raise InputError(f"{path}: expected one {what}. To try several, list them under `grid`.")
             assigned[path] = value

@@ -5,13 +5,15 @@ from typing import Any
 
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import KINDS
-from gcdbench.core.settings import Settings, validated
+from gcdbench.core.settings import Settings, validated, within
 
 DEFAULT_COMPONENTS = {"ffn": "standard", "augmentation": "crop"}
 ADAMW_LEARNING_RATE = 1e-3
 _DEFAULT_ESTIMATOR = "silhouette"
 _DEFAULT_FFN_BLOCKS = 2
+_PAPERS_TRAINING = {"backbone_lr_scale": 1.0, "ffn_lr_scale": 1.0, "precision": "float32"}
 BLOCKS_FOR_MASKS = 2
 """Masks weight the patch tokens, which reach the class token only through a later trained block."""
 
@@ -20,23 +22,28 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
     """Adds every default that depends on the rest of the run. In this list, a later source wins.
 
     1. The defaults of each component's `Params`, which validation adds afterwards.
-    2. The backbone's recipe, and an FFN variant in at most two of the trained blocks.
+    2. The backbone's recipe, and an FFN variant in at most two of the trained blocks. The papers' learning
+       rate replaces the backbone's where the run's authors trained that backbone, or `recipe` asks for it.
     3. The dataset's recipe.
-    4. The method's recipe for the dataset, and then its `defaults` for the dataset and the backbone.
-    5. Each add-on's `defaults`.
-    6. AdamW's learning rate, and two trained blocks if an FFN of the config reads masks.
-    7. The given settings.
+    4. The method's recipe for the dataset, and then its `defaults` for the dataset and the backbone. An
+       evaluator that the user names takes nothing from either recipe.
+    5. The FFN's `defaults`, and each add-on's `defaults_at_rate` and then its `defaults`.
+    6. Under `recipe: paper` or `closest`, the components' published settings.
+    7. AdamW's learning rate, and two trained blocks if an FFN of the config reads masks.
+    8. The given settings.
 
     Args:
         given: The user's settings for one run, nested.
         compared_ffns: The FFNs of the config's other runs, so that ConGCD and its baselines train alike.
+            They change no run that asks for its published settings.
     """
     given = as_mappings(given)
-    values = with_recipes(given)
+    values, as_published = with_recipes(given), asks_for_papers(given)
     training = given.get("training")
     if isinstance(training, Mapping) and training.get("optimizer") == "adamw" and "lr" not in training:
         values = overlay(values, {"training": {"lr": ADAMW_LEARNING_RATE}})  # the recipes' are for SGD
-    if mask_readers([values["ffn"]["name"], *compared_ffns]) and "trained_blocks" not in given["backbone"]:
+    ffns = [values["ffn"]["name"], *(() if as_published else compared_ffns)]
+    if mask_readers(ffns) and "trained_blocks" not in given["backbone"]:
         blocks = max(BLOCKS_FOR_MASKS, usual_blocks(values))
         values = overlay(values, {"backbone": {"trained_blocks": blocks}})
 
@@ -45,34 +52,101 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
     weakest = dict(registry.get("backbone", backbone.name).recipe(backbone))
     if "blocks" in registry.get("ffn", values["ffn"]["name"]).Params.model_fields:
         weakest["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, backbone.trained_blocks))}
+    if as_published:
+        weakest = overlay(weakest, {"training": _PAPERS_TRAINING})
+    elif _authors_trained(values, backbone.trained_blocks):
+        weakest = overlay(weakest, {"training": {"backbone_lr_scale": 1.0}})
     values = overlay(weakest, values)
-    if not has_adapters(values.get("addons") or ()) and isinstance(
-        training := values.get("training"), Mapping
-    ):
-        # This rate is then in no key, so it must have no effect.
-        values["training"] = {key: value for key, value in training.items() if key != "adapter_lr_scale"}
+
+    if isinstance(training := values.get("training", {}), Mapping):
+        addons = values.get("addons") or {}
+        if not has_adapters(addons):  # This rate is then in no key, so it must have no effect.
+            values["training"] = {key: value for key, value in training.items() if key != "adapter_lr_scale"}
+        scale = training.get("backbone_lr_scale", 1.0)
+        if addons and type(scale) in (int, float) and scale >= 0:  # Validation refuses any other value.
+            values["addons"] = {
+                name: {**registry.get("addon", name).defaults_at_rate(scale), **own}
+                for name, own in addons.items()
+            }
     return values
 
 
-def with_recipes(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Applies sources 3 to 5 of `with_defaults`, which is enough to give every component a name."""
-    values = as_mappings(values)
+def with_recipes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies sources 3 to 6 of `with_defaults`, which is enough to give every component a name."""
+    given = as_mappings(given)
     for kind in ("dataset", "backbone", "method"):
-        if "name" not in values.get(kind, {}):
+        if "name" not in given.get(kind, {}):
             raise InputError(f"{kind}: is required. Choices: {', '.join(registry.names(kind))}.")
-    dataset = registry.get("dataset", values["dataset"]["name"])
-    method = registry.get("method", values["method"]["name"])
-    benchmark = str(values["dataset"].get("recipe") or values["dataset"]["name"])
+    dataset = registry.get("dataset", given["dataset"]["name"])
+    method = registry.get("method", given["method"]["name"])
     readers = {"evaluator": method.default_evaluator, "estimator": _DEFAULT_ESTIMATOR}
-    merged = as_mappings(DEFAULT_COMPONENTS | readers)
-    run = (benchmark, values["backbone"]["name"], values["method"]["name"])
-    for layer in (dataset.recipe, method.recipe(benchmark), {"method": method.defaults(*run)}, values):
-        merged = overlay(merged, as_mappings(layer))
-    if addons := addons_by_name(merged.get("addons")):
-        merged["addons"] = {
+    values, run = as_mappings(DEFAULT_COMPONENTS | readers), run_of(given)
+    for layer in (dataset.recipe, method.recipe(run[0]), {"method": method.defaults(*run)}):
+        values = overlay(values, as_mappings(layer))
+    if "name" in given.get("evaluator", {}):
+        del values["evaluator"]  # It is then the same for every method.
+    values = overlay(values, given)
+
+    ffn = registry.get("ffn", values["ffn"]["name"])
+    values["ffn"] = overlay(getattr(ffn, "defaults", lambda _: {})(run[1].partition("-")[0]), values["ffn"])
+    if addons := addons_by_name(values.get("addons")):
+        values["addons"] = {
             name: {**registry.get("addon", name).defaults(*run), **own} for name, own in addons.items()
         }
-    return merged
+    if asks_for_papers(given):
+        for paper in _papers(values).values():
+            values = overlay(values, as_mappings(paper.settings))
+        values = overlay(values, given | {"addons": addons_by_name(given.get("addons"))} if addons else given)
+    return values
+
+
+def run_of(values: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Names what the components' defaults depend on: the benchmark, the backbone and the method."""
+    backbone = registry.get("backbone", values["backbone"]["name"])
+    # The settings are not yet complete or valid, and the name of the network needs neither.
+    network = backbone.standard_name(backbone.Params.model_construct(**values["backbone"]))
+    return (
+        str(values["dataset"].get("recipe") or values["dataset"]["name"]),
+        network,
+        values["method"]["name"],
+    )
+
+
+def asks_for_papers(given: Mapping[str, Any]) -> bool:
+    return given.get("recipe") in ("paper", "closest")
+
+
+def unknown_in_papers(values: Mapping[str, Any], given: Collection[str]) -> list[str]:
+    """Says what keeps a run from having exactly its published settings.
+
+    Args:
+        values: The result of `with_recipes` or `with_defaults`.
+        given: The dotted keys that the user gave. A setting that is given is no longer unknown.
+    """
+    reasons, (dataset, *_) = [], run_of(values)
+    for name, paper in _papers(values).items():
+        if paper.obstacle:
+            reasons.append(f"the published run of '{name}' cannot be repeated, as {paper.obstacle}")
+        elif keys := [key for key in paper.unknown if not any(within(own, [key]) for own in given)]:
+            reasons.append(f"on {dataset} the authors of '{name}' give no {', '.join(keys)}")
+    return reasons
+
+
+def _papers(values: Mapping[str, Any]) -> dict[str, Paper]:
+    """What is published about each of the components that train, by its name."""
+    if not registry.get("method", values["method"]["name"]).trains:
+        return {}
+    run = run_of(values)
+    learners = [("method", run[2]), *(("addon", name) for name in values.get("addons") or ())]
+    return {name: registry.get(kind, name).paper(*run) for kind, name in learners}
+
+
+def _authors_trained(values: Mapping[str, Any], blocks: int) -> bool:
+    """Whether the run's authors trained its backbone. More blocks than theirs could collapse at that rate."""
+    if not any(paper.covers_backbone for paper in _papers(values).values()):
+        return False
+    recipe = registry.get("method", values["method"]["name"]).recipe(run_of(values)[0])
+    return blocks <= recipe.get("backbone", {}).get("trained_blocks", 1)
 
 
 def usual_blocks(values: Mapping[str, Any]) -> int:

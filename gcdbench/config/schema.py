@@ -28,7 +28,7 @@ def make_schema() -> Schema:
     """Returns the schema of a config with the components that are registered now."""
     definitions: Leaves = {}
     leaves = _prefixed("training", _leaves(TrainingSpec))
-    leaves |= {name: _of_field(RunSpec.model_fields[name]) for name in ("num_classes", "held_out")}
+    leaves |= {name: _of_field(RunSpec.model_fields[name]) for name in ("num_classes", "held_out", "recipe")}
     sections, exact = {"training": _mapping(_leaves(TrainingSpec))}, {}
     for kind in registry.KINDS:
         components = {name: registry.get(kind, name) for name in registry.names(kind)}

@@ -24,6 +24,7 @@ from gcdbench.config.recipes import (
     component_spec,
     has_adapters,
     overlay,
+    unknown_in_papers,
     with_defaults,
     with_recipes,
 )
@@ -133,7 +134,7 @@ class RunSpec(Settings):
     """All the settings of one run. Unset values come from the recipes of its dataset, method and backbone.
 
     Its fields are the keys of a config: `dataset`, `backbone`, `method`, `ffn`, `addons`, `evaluator`,
-    `augmentation`, `training`, `num_classes`, `estimator`, `held_out` and `seed`.
+    `augmentation`, `training`, `num_classes`, `estimator`, `held_out`, `recipe` and `seed`.
 
     Examples:
         >>> spec = RunSpec.parse({"dataset": "digits", "backbone": "dinov2-vits14", "method": "simgcd"})
@@ -166,6 +167,12 @@ class RunSpec(Settings):
     )
     held_out: bool = Field(
         False, description="Whether to also score the test split, which training never sees."
+    )
+    recipe: Annotated[Literal["default", "paper", "closest"], NotInKey()] = Field(
+        "default",
+        exclude_if=lambda recipe: recipe == "default",
+        description="`paper` gives the run its published settings, and refuses it if some are unknown. "
+        "`closest` takes the defaults for those. Settings that the config gives win over both.",
     )
     seed: Seed = Field(0, description="Seed of the batches, the views and the new weights.")
     validation: Validation | None = Field(None, exclude_if=_is_unset)
@@ -313,7 +320,7 @@ class RunSpec(Settings):
             That component's parameters.
         """
         values = with_recipes(
-            {"dataset": self.dataset, "backbone": self.backbone.name, "method": self.method.name}
+            {"dataset": self.dataset, "backbone": self.backbone, "method": self.method.name}
         )
         return component_spec(kind, values[kind])
 
@@ -337,7 +344,12 @@ class RunSpec(Settings):
         """
         assert isinstance(self.method, ChildParams)
         given = sorted({path.removeprefix("method.parent.") for path in self.given})
-        own = {"method": self.method.parent.method, "training": self.method.parent.training, "given": given}
+        own: dict[str, Any] = {
+            "method": self.method.parent.method,
+            "training": self.method.parent.training,
+            "given": given,
+        }
+        own["addons"] = overlay(self.model_dump().get("addons", {}), self.method.parent.addons)
         return self.parse({name: getattr(self, name) for name in INHERITED} | own | changes)
 
     def with_parent(self, parent: "RunSpec") -> Self:
@@ -365,6 +377,11 @@ class RunSpec(Settings):
         if "given" not in values:  # a dump has every setting, and says which of them were given
             addons = addons_by_name(typed.get("addons"))
             values["given"] = sorted(flatten(typed | {"addons": addons}).keys() - {"seed"})
+            if typed.get("recipe") == "paper" and (reasons := unknown_in_papers(values, values["given"])):
+                raise InputError(
+                    f"recipe: {'; '.join(reasons)}. Give what is unknown in the config, or write "
+                    "`recipe: closest` to take gcdbench's defaults."
+                )
         method = registry.get("method", values["method"]["name"])
         if method.parent_method:
             return _with_parent(values, typed, method.parent_method)
@@ -463,12 +480,23 @@ def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) ->
     validated(TrainingSpec, parent.training, "method.parent.training")
     validated(TrainingSpec, typed.get("training", {}), "training")
     shared = {key: value for key, value in typed["method"].items() if key in params.model_fields}
+    addons, typed_addons = values.get("addons") or {}, addons_by_name(typed.get("addons"))
+    if stray := parent.addons.keys() - addons.keys():
+        raise InputError(
+            f"method.parent.addons: the run has no add-on '{min(stray)}'. List it under `addons`."
+        )
     spec = RunSpec.parse(
         {key: values[key] for key in INHERITED if key in values}
+        | {"addons": overlay({each: typed_addons.get(each, {}) for each in addons}, parent.addons)}
         | {"method": shared | parent.method | {"name": name}}
         | {"training": {**typed.get("training", {}), **parent.training}}
     )
-    return overlay(values, {"method": {"parent": _parent_settings(spec)}})
+    own_addons = {}
+    for addon, of_parent in spec.addons.items():
+        of_child = validated(type(of_parent), addons[addon], f"addons.{addon}").identity()
+        if other := {key: value for key, value in of_parent.identity().items() if value != of_child[key]}:
+            own_addons[addon] = other
+    return overlay(values, {"method": {"parent": _parent_settings(spec) | {"addons": own_addons}}})
 
 
 def _parent_settings(parent: RunSpec) -> dict[str, Any]:

@@ -27,8 +27,3 @@ class Paper(NamedTuple):
     unknown: Sequence[str] = ()
     obstacle: str = ""
     covers_backbone: bool = False
-
-
-def unknown_unless(is_known: bool, *keys: str) -> Paper:
-    """Describes a recipe whose `keys` are published only for some runs, such as those on a benchmark."""
-    return Paper(unknown=() if is_known else keys)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from gcdbench.components import losses
 from gcdbench.components.clustering.mean_shift import mean_shift
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.wide_head import WideHead
-from gcdbench.core.papers import BENCHMARKS, FINE_GRAINED, Paper, unknown_unless
+from gcdbench.core.papers import BENCHMARKS, FINE_GRAINED, Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term
 from gcdbench.methods.params import WideHeadParams
@@ -36,6 +36,8 @@ class CMS(Method):
     embeddings, which the method outputs as `projections`.
     """
 
+    title = "CMS"
+    allows_replay = True
     citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
     uses_class_count = False
     outputs = frozenset({"features", "projections"})
@@ -84,7 +86,7 @@ class CMS(Method):
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
         """The authors have no recipe for CIFAR-10."""
         keys = ("method.temperature", "training.lr", "training.final_lr_fraction")
-        return unknown_unless(dataset in BENCHMARKS and dataset != "cifar10", *keys)
+        return Paper() if dataset in BENCHMARKS and dataset != "cifar10" else Paper(unknown=keys)
 
     def before_epoch(self, epoch: Epoch) -> None:
         """Fill the memory bank from two fresh augmented views of every image."""

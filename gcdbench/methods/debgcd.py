@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gcdbench.components import losses
 from gcdbench.components.heads import Prototypes
 from gcdbench.components.network.tail import Encoded
-from gcdbench.core.papers import Paper, unknown_unless
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Setup, Term
 from gcdbench.methods.simgcd import SimGCD
@@ -112,7 +112,7 @@ class DebGCD(SimGCD):
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
         """The authors have no recipe for Herbarium19."""
         weights = [f"method.{name}" for name in _Recipe._fields if name != "trained_blocks"]
-        return unknown_unless(dataset in _RECIPES, *weights, "backbone.trained_blocks")
+        return Paper() if dataset in _RECIPES else Paper(unknown=[*weights, "backbone.trained_blocks"])
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Add the terms of the detector and of the debiased classifier to SimGCD's."""

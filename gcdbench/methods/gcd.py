@@ -29,6 +29,8 @@ class GCD(Method):
     The head is discarded after training, and the evaluator clusters the backbone's features.
     """
 
+    title = "GCD"
+    allows_replay = True
     citation = "Vaze et al., Generalized Category Discovery, CVPR 2022"
     uses_class_count = False
     default_evaluator = "ss-kmeans"

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from gcdbench.components import losses
-from gcdbench.core.papers import Paper, unknown_unless
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Setup, Term
 from gcdbench.methods.simgcd import SimGCD
@@ -92,7 +92,11 @@ class LegoGCD(SimGCD):
     @classmethod
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
         """The authors give ε and δ for every benchmark."""
-        return unknown_unless(dataset in _RECIPES, "method.entropy_weight", "method.confidence_threshold")
+        return (
+            Paper()
+            if dataset in _RECIPES
+            else Paper(unknown=["method.entropy_weight", "method.confidence_threshold"])
+        )
 
     def objective(self, z: Tensor, logits: Tensor, labels: Tensor, epoch: int) -> dict[str, Term]:
         """Add `dual_view` and `local_entropy` to SimGCD's terms, and then update the class prior."""

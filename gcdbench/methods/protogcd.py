@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from gcdbench.core.errors import InputError
-from gcdbench.core.papers import GENERIC, Paper, unknown_unless
+from gcdbench.core.papers import GENERIC, Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Setup, Term
 from gcdbench.methods.simgcd import SimGCD
@@ -83,7 +83,7 @@ class ProtoGCD(SimGCD):
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
         """The authors give recipes for two benchmarks."""
         keys = ("method.entropy_weight", "method.separation_weight")
-        return unknown_unless(dataset in ("cub", "cifar100"), *keys)
+        return Paper() if dataset in ("cub", "cifar100") else Paper(unknown=keys)
 
     def objective(self, z: Tensor, logits: Tensor, labels: Tensor, epoch: int) -> dict[str, Term]:
         """Replace SimGCD's `distillation`, and add `separation`."""

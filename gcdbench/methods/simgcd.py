@@ -8,9 +8,9 @@ from torch import Tensor
 
 from gcdbench.components import losses
 from gcdbench.components.heads import Prototypes, projection_mlp
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
-from gcdbench.core.papers import BENCHMARKS, Paper, unknown_unless
+from gcdbench.core.papers import BENCHMARKS, Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Method, Setup, Term
 from gcdbench.methods.params import ContrastiveParams
@@ -84,7 +84,7 @@ class SimGCD(Method):
     @classmethod
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
         """The authors give ε for every benchmark."""
-        return unknown_unless(dataset in BENCHMARKS, "method.entropy_weight")
+        return Paper() if dataset in BENCHMARKS else Paper(unknown=["method.entropy_weight"])
 
     def loss(self, encoded: Encoded, batch: Batch) -> Mapping[str, Term]:
         """Apply both heads to the features, and pass their outputs to `objective`."""

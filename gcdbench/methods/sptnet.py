@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gcdbench.config.parents import ChildParams
-from gcdbench.core.papers import Paper, unknown_unless
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import register
 from gcdbench.methods.base import Batch, Setup, Turn
 from gcdbench.methods.simgcd import SimGCD
@@ -135,7 +135,7 @@ class SPTNet(SimGCD):
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
         """The authors give their settings for every benchmark."""
         keys = ("method.entropy_weight", "method.prompt_lr", "method.frame", "training.lr")
-        return unknown_unless(dataset in _RECIPES, *keys)
+        return Paper() if dataset in _RECIPES else Paper(unknown=keys)
 
     def own_optimisers(self) -> Mapping[str, torch.optim.Optimizer]:
         """Give the prompts their own SGD, without weight decay."""

@@ -133,15 +133,13 @@ def _departures(row: Row, entry: Mapping[str, str]) -> str:
 
 
 def _recipe_of(entry: Mapping[str, str]) -> dict[str, Any]:
-    """The settings of the authors' code, which has one learning rate for all weights, and no bf16."""
+    """The published settings, with gcdbench's defaults for any that are unknown."""
     values = {
         "dataset": {"name": entry["dataset"], "root": "."},
         **{kind: entry[kind] for kind in ("backbone", "method", "ffn")},
         "addons": entry["addons"].split(),
-        "training": {"precision": "float32", "backbone_lr_scale": 1.0},
+        "recipe": "closest",
     }
-    if entry["ffn"] != "standard":
-        values["evaluator"] = "balanced-ss-kmeans"  # the ConGCD paper's, for every method
     return flatten(RunSpec.parse(values).model_dump(mode="json"))
 
 

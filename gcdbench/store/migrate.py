@@ -41,6 +41,8 @@ _LATER_SETTINGS: Sequence[tuple[str, str, _Values]] = (
     ),
     ("dataset", "name=folder", {"layout": "auto"}),
     ("backbone", "antialias", {"weights_prefix": None}),
+    ("backbone", "name=timm", {"quick_gelu": False}),
+    ("method", "local_entropy_weight", {"dual_view_weight": 1.0}),
     ("method", "level_interval", {"coarse_restarts": 10}),
     ("ffn", "beside_width", {"unit_lr_scale": "ffn", "lr_reference_units": None}),
     ("ffn", "beside_width eta", {"gate_limit": None, "gate_lr_scale": "ffn", "schedule": "literal"}),

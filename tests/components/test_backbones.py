@@ -112,7 +112,7 @@ def test_dinos_key_mapping_equals_the_transformers_library_on_random_weights():
 def test_a_backbone_has_the_same_defaults_whatever_name_loads_it(model, name, method):
     run = {"dataset": {"name": "cars", "root": "."}, "method": method, "ffn": "consensus", "addons": ["eagc"]}
     by_timm, by_name = (
-        RunSpec.parse(run | {"backbone": each}).model_dump()
+        RunSpec.parse(run | {"backbone": each}).identity()
         for each in ({"name": "timm", "model": model}, name)
     )
     assert by_timm.pop("backbone")["antialias"] == by_name.pop("backbone")["antialias"]

@@ -165,11 +165,3 @@ def test_a_refused_download_says_where_else_to_look(status, hub, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     with pytest.raises(InputError, match=rf"HTTP {status}.*huggingface.co/a/b.*set backbone.weights"):
         gcdbench.prepare_weights("dinov2-vits14")
-
-
-def test_clip_weights_with_the_wrong_activation_give_a_warning(hub, recwarn):
-    build("backbone", "timm", model="vit_base_patch16_clip_quickgelu_224.openai").prepare(download=False)
-    build("backbone", "timm", model="vit_base_patch16_clip_224.laion2b").prepare(download=False)
-    assert not [each for each in recwarn if "QuickGELU" in str(each.message)]
-    with pytest.warns(UserWarning, match="Use 'vit_base_patch16_clip_quickgelu_224.openai'"):
-        build("backbone", "timm", model="vit_base_patch16_clip_224.openai").prepare(download=False)

@@ -275,7 +275,8 @@ def test_bundled_configs_are_valid_and_their_specs_survive_being_stored(name):
     assert "frozen" in {spec.method.name for spec in found}
     assert [RunSpec.parse(spec.model_dump(mode="json")) for spec in found] == found
     blocks = {(spec.dataset, spec.backbone.trained_blocks) for spec in found if spec.trains}
-    assert len(blocks) == len({spec.dataset for spec in found})
+    # Only the published recipes may train unequally.
+    assert len(blocks) == len({spec.dataset for spec in found}) or found[0].recipe != "default"
 
 
 @pytest.mark.parametrize(("page", "count"), [("README.md", 15), ("docs/grids.md", 21)])

@@ -1,6 +1,5 @@
 """What the last stage of a run checks and writes, and `gcdbench score`."""
 
-import csv
 import shutil
 from pathlib import Path
 
@@ -11,10 +10,9 @@ import torch
 from PIL import Image
 
 import gcdbench
-from gcdbench import InputError
 from gcdbench.extend import Evaluator, SimGCD
 from gcdbench.report.classes import ClassResults
-from support import LeavesAMark, stored, tiny_config
+from support import tiny_config
 
 FROZEN = tiny_config(method="frozen", evaluator="ss-kmeans")
 
@@ -105,86 +103,3 @@ def test_renamed_images_and_classes_get_their_present_names_without_a_new_traini
         ).read_bytes()
     assert after.files != before.files
     assert not gcdbench.plan(config, out).tasks
-
-
-def test_a_runs_own_assignments_get_its_scores_on_an_imported_row(frozen, out):
-    record, folder = frozen
-    outcome = gcdbench.score(FROZEN, folder / "assignments.csv", name="theirs", out=out)
-    assert outcome.records[0].scores == record.scores
-    row = outcome.leaderboard.set_index("name").loc["theirs"]
-    assert (row["warnings"], row["rank"], row["delta"], row["baseline_name"]) == (
-        "imported",
-        1,
-        0,
-        "frozen",
-    )
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda table: table.to_csv(index=False),
-        lambda table: table.to_csv(),
-        lambda table: "\ufeffMy results\r\n\r\n" + table.to_csv(index=False, sep=";", lineterminator="\r\n"),
-        lambda table: (
-            table.assign(cluster=table["cluster"] * 7.0).rename(columns=str.title).to_csv(index=False)
-        ),
-        lambda table: table.assign(cluster="group " + table["cluster"].astype(str)).to_csv(
-            quoting=csv.QUOTE_ALL
-        ),
-    ],
-)
-def test_rows_are_matched_by_name_however_the_file_was_saved(write, frozen, out):
-    record, folder = frozen
-    table = pd.read_csv(folder / "assignments.csv").query("label < 0")[["cluster", "image"]][::-1]
-    Path("theirs.csv").write_text(write(table), encoding="utf-8", newline="")
-    assert (
-        gcdbench.score(FROZEN, "theirs.csv", name="theirs", out=out).records[0].scores.all
-        == record.scores.all
-    )
-
-
-def test_features_are_clustered_by_the_configs_evaluator(frozen, out):
-    record, folder = frozen
-    names = pd.read_csv(folder / "assignments.csv")["image"][::-1]
-    features = stored(out, record, "outputs")["features"].numpy()[::-1]
-    np.savez("theirs.npz", features=features, images=np.array(names, dtype=str))
-    np.save("theirs.npy", features)
-    names.to_csv("names.csv")
-    for file, images in (("theirs.npz", None), ("theirs.npy", "names.csv")):
-        outcome = gcdbench.score(FROZEN, file, name=file, out=out, images=images)
-        assert outcome.records[0].scores == record.scores
-
-
-def test_missing_and_unknown_names_are_listed_and_an_import_is_not_replaced_silently(frozen, out):
-    table = pd.read_csv(frozen[1] / "assignments.csv").query("label < 0")[["image", "cluster"]]
-    first = table["image"].iloc[0]
-
-    def score(rows, **options):
-        rows.to_csv("theirs.csv", index=False)
-        return gcdbench.score(FROZEN, "theirs.csv", name="theirs", out=out, **options)
-
-    for rows, message in (
-        (table.replace(first, "stranger"), rf"(?s)lacks 1 of .*{first}.*1 names.*stranger"),
-        (pd.concat([table, table[:1]]), "twice"),
-        (table.assign(cluster=0.5), "not a probability"),
-        (table.assign(cluster=None), "have no cluster"),
-        (table[["image"]], "needs one column named 'cluster'"),
-    ):
-        with pytest.raises(InputError, match=message):
-            score(rows)
-    extra = pd.DataFrame({"image": ["stranger"], "cluster": [0]})
-    assert "stranger" in score(pd.concat([table, extra])).records[0].warnings["unknown-images"]
-    with pytest.raises(InputError, match="--seed 1, or add --replace"):
-        score(table)
-    score(table, replace=True)
-    assert score(table, seed=1).leaderboard.set_index("name").loc["theirs", "seeds"] == 2
-
-
-def test_another_splits_assignments_and_pickled_arrays_are_refused(frozen, out):
-    with pytest.raises(InputError, match="made on another split"):
-        gcdbench.score(FROZEN | {"dataset.split_seed": 1}, frozen[1] / "assignments.csv", name="x", out=out)
-    np.savez("theirs.npz", features=np.array([LeavesAMark()]))
-    with pytest.raises(InputError, match="never loaded"):
-        gcdbench.score(FROZEN, "theirs.npz", name="x", out=out)
-    assert not Path("unpickled").exists()

@@ -8,7 +8,7 @@ import torch
 import gcdbench
 from gcdbench import extend, losses
 from gcdbench.core.settings import flatten
-from support import ROOT, assert_identical, tiny_config, tiny_spec, tiny_trainer, weights_of
+from support import ROOT, assert_identical, tiny_config, tiny_trainer, weights_of
 
 QUICK = {"addons": ["eagc"], "addons__eagc__reference_epochs": 2, "addons__eagc__reference_views": 3}
 
@@ -48,7 +48,13 @@ def test_they_import_only_what_a_plugin_can():
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("gcdbench"):
                 is_own = "hypcd" in node.module or "eagc" in node.module
-                used |= set() if is_own else {alias.name for alias in node.names}
+                # Constants, such as the names of the benchmarks, are nothing that a plugin lacks.
+                names = {
+                    each.name
+                    for each in node.names
+                    if not node.module.endswith("papers") or each.name == "Paper"
+                }
+                used |= set() if is_own else names
             elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "losses":
                 used.add(node.attr)
     assert (
@@ -94,18 +100,9 @@ def test_eagc_starts_from_its_reference_and_trains_the_heads_ten_times_faster(ff
     assert scales[trainer.model.encoder.tail.blocks[0].attn.qkv.weight] == 1
 
 
-def test_methods_seeds_and_the_control_share_one_reference_model(out, cli):
+@pytest.mark.parametrize(("seed", "references"), [(None, 2), (0, 1)])
+def test_methods_and_the_control_share_a_reference_model_and_seeds_do_if_asked(seed, references, out):
     grid = {"method": ["simgcd", "selex"], "addons.eagc.projection_weight": [0.0, 0.5]}
-    outcome = gcdbench.run(tiny_config(**QUICK, seeds=[0, 1], grid=grid), out)
-    assert len(outcome.records) == 8
-    assert len(list((out.parent / "cache" / "reference").glob("*/reference.json"))) == 1
-
-
-def test_released_selex_runs_and_estimators_keep_their_meaning():
-    stored = tiny_spec(method="selex").model_dump()
-    del stored["method"]["coarse_restarts"]
-    released = gcdbench.RunSpec.from_record(stored)
-    assert released.method.coarse_restarts == 10
-    assert "coarse_restarts" not in released.identity()["method"]
-    assert tiny_spec().estimator.name == "silhouette"
-    assert tiny_spec(estimator__restarts=3).estimator.name == "gcd"
+    config = tiny_config(**QUICK, addons__eagc__reference_seed=seed, seeds=[0, 1], grid=grid)
+    assert len(gcdbench.run(config, out).records) == 8
+    assert len(list((out.parent / "cache" / "reference").glob("*/reference.json"))) == references

@@ -122,8 +122,7 @@ def test_alone_it_trains_its_parent_first(out):
     assert (len(record.history), record.spec["method"]["parent"]["training"]["epochs"]) == (2, 3)
     assert tasks[0].key == tiny_run(out, training__epochs=3, training__views=2).training.key
 
-    again = record.spec | {"seeds": record.spec["seed"]}
-    del again["seed"]
+    again = out / "runs" / record.hash / "record.json"
     assert [(run.hash, run.done) for run in gcdbench.plan(again, out).runs] == [(record.hash, True)]
 
 

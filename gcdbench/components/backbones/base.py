@@ -103,7 +103,7 @@ class Backbone(Component, ABC):
         """Names the pretrained network, whatever loads it. Recipes and published scores go by this name.
 
         Args:
-            params: The backbone's settings.
+            params: The backbone's settings, which may not have been validated yet.
 
         Returns:
             A name such as `dino-vitb16`, which starts with the family. By default it is the registered name.
@@ -144,6 +144,11 @@ class Backbone(Component, ABC):
         Returns:
             A hash of their content. It may change once, when `prepare` first downloads them.
         """
+
+    @property
+    def is_identified(self) -> bool:
+        """Whether `fingerprint` is final. It is not for weights that must first be downloaded and hashed."""
+        return True
 
     def prepare(self, *, download: bool) -> None:
         """Checks that `load` will work on this machine. It is called once, before any run starts.

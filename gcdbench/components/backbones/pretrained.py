@@ -28,8 +28,8 @@ PAPERS_SIZE = 224
 class PretrainedParams(BackboneParams):
     weights: Annotated[Location | None, NotInKey()] = Field(
         None,
-        description="A .safetensors, .pth or .pt file, or a folder with model.safetensors. By default the "
-        "published weights are downloaded.",
+        description="A .safetensors, .pth or .pt file, or a folder with model.safetensors or "
+        "pytorch_model.bin. By default the published weights are downloaded.",
     )
     weights_prefix: str | None = Field(
         None,
@@ -54,6 +54,10 @@ class Pretrained(Backbone, ABC):
 
     def fingerprint(self) -> str:
         return self.weights.fingerprint()
+
+    @property
+    def is_identified(self) -> bool:
+        return self.weights.is_identified
 
     def prepare(self, *, download: bool) -> None:
         if isinstance(self.weights, HubWeights) and self.weights.sha256:

@@ -87,7 +87,8 @@ class TimmViT(Pretrained):
 
 
 def _timm_name(params: Any) -> str:
-    return params.model.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    model = str(getattr(params, "model", ""))  # The standard name is asked for before validation.
+    return model.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
 
 
 @cache

@@ -6,13 +6,12 @@ from typing import Literal
 
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.spectrum import spectrum_measures
-from gcdbench.config.spec import RunSpec, has_adapters
 from gcdbench.core import registry
 from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
 from gcdbench.engine import host
 from gcdbench.engine.stage import VERSION, Progress, Stage
-from gcdbench.engine.stages import run_files, scoring
+from gcdbench.engine.stages import collapse, run_files, scoring
 from gcdbench.engine.stages.class_count import Count
 from gcdbench.engine.stages.held_out import HeldOutOutputs
 from gcdbench.engine.stages.training import Training
@@ -27,9 +26,6 @@ from gcdbench.store.records import (
     StageRecord,
     TrainingRecord,
 )
-
-_AGAINST_COLLAPSE = "Try a lower training.backbone_lr_scale or training.ffn_lr_scale, or more epochs."
-_AGAINST_COLLAPSE_OF_ADAPTERS = "Try a lower training.adapter_lr_scale, or more epochs."
 
 
 class Evaluation(Stage):
@@ -86,9 +82,10 @@ class Evaluation(Stage):
             new = scoring.assign_new(self.evaluator, self.held_out.outputs(), outputs, assignments, count)
             metrics |= scoring.measure_held_out(new, split)
         filled = scoring.effective_clusters(assignments, split)
-        advice = _AGAINST_COLLAPSE if self.spec.trains else ""
-        if has_adapters(self.spec.addons):
-            advice = _AGAINST_COLLAPSE_OF_ADAPTERS
+        advice, measures, ruined = collapse.advice(self.spec), dict[str, float](), ""
+        if "features" in outputs:
+            measures, ruined = collapse.check(outputs["features"], split.visible.labels, trained.diagnostics)
+            measures |= spectrum_measures(outputs["features"])
         RunRecord(
             files=run_files.write_files(self.result.parent, assignments, split),
             hash=self.key,
@@ -99,18 +96,18 @@ class Evaluation(Stage):
             counts=scoring.image_counts(split),
             known_names=list(split.known_names),
             names=run_files.names_hash(split),
-            extends=_base_methods(self.spec),
+            bit_depth=split.visible.images.bit_depth,
+            extends=self.spec.extends,
             class_count=scoring.class_count(count, self.count.origin, split),
             scores=scores,
             metrics=metrics,
             trained_parameters=trained.trained_parameters,
             history=trained.history,
-            diagnostics=trained.diagnostics
-            | {"effective_clusters": filled}
-            | (spectrum_measures(outputs["features"]) if "features" in outputs else {}),
+            diagnostics=trained.diagnostics | {"effective_clusters": filled} | measures,
             warnings=split.warnings()
             | trained.warnings
-            | scoring.collapse_warning(filled, count, split, advice),
+            | scoring.collapse_warning(filled, count, split, advice)
+            | ({"collapsed": f"{ruined} {advice}"} if ruined else {}),
             timings=self._upstream_seconds()
             | trained.timings
             | {"evaluation": time.perf_counter() - started},
@@ -155,8 +152,3 @@ def fingerprints(split: Split, weights: str) -> dict[str, str]:
         "weights": weights,
         "engine": str(VERSION),
     } | ({"held_out": split.held_out.fingerprint} if split.held_out else {})
-
-
-def _base_methods(spec: RunSpec) -> list[str]:
-    names = {registry.get("method", name): name for name in registry.names("method")}
-    return [names[base] for base in spec.component("method").__mro__[1:] if base in names]

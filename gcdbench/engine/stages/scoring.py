@@ -76,9 +76,8 @@ def monitor(spec: RunSpec, split: Split, outputs: Outputs) -> dict[str, Any]:
 def unlabelled_part(assignments: Labels, split: Split) -> tuple[Labels, Labels, Mask]:
     """Returns the true class, the cluster, and whether the class is known, for each scored image."""
     assert split.truth is not None
-    unlabelled = split.visible.labels < 0
-    truth = split.truth[unlabelled]
-    return truth, assignments[unlabelled], truth < split.visible.num_known
+    truth = split.truth[split.scored]
+    return truth, assignments[split.scored], truth < split.visible.num_known
 
 
 def measure(
@@ -140,6 +139,7 @@ def image_counts(split: Split) -> dict[str, int | None]:
     return {
         "labelled": int(labelled.sum()),
         "unlabelled": int((~labelled).sum()),
+        "scored": int(split.scored.sum()),
         "known_classes": split.visible.num_known,
         "classes": split.visible.num_classes,
     } | ({"held_out": len(split.held_out.images)} if split.held_out else {})

@@ -18,7 +18,6 @@ from gcdbench.components.heads import Prototypes
 from gcdbench.components.network.encoder import Encoder
 from gcdbench.components.upstream import Upstream, UpstreamData
 from gcdbench.core.registry import ComponentSpec
-from gcdbench.core.settings import Seed
 
 REFERENCE_LR = 0.02
 _TEMPERATURE, _MOMENTUM, _WEIGHT_DECAY, _FINAL_LR_FRACTION = 0.1, 0.9, 1e-4, 1e-3
@@ -46,8 +45,10 @@ class ReferenceParams(ComponentSpec):
         le=1000,
         description="Number of stored views of each image that the reference model draws from.",
     )
-    reference_seed: Seed | None = Field(
+    reference_seed: int | None = Field(
         None,
+        ge=0,
+        lt=2**32,
         description="Seed of the reference model. By default it is the run's, so that intervals over seeds "
         "hold this model's noise too. With a number, all seeds share one reference model.",
     )
