@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.config.grid import GridSpec
 from gcdbench.core.files import cache_folder
 from gcdbench.engine import host

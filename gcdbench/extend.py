@@ -8,7 +8,8 @@ from gcdbench.components.estimators.base import Estimator, EstimatorParams
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams
 from gcdbench.components.heads import Prototypes, projection_mlp
-from gcdbench.components.network.encoder import Encoder, Inputs
+from gcdbench.components.network.encoder import Encoder
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
 from gcdbench.components.precision import full_precision
 from gcdbench.components.readers import EmbeddingParams

@@ -12,6 +12,7 @@ from PIL import Image
 import support  # noqa: F401 (registers the tiny backbones)
 from gcdbench.cli.main import main
 from gcdbench.core import registry
+from gcdbench.engine.views import resident
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -41,6 +42,7 @@ def isolated(tmp_path, monkeypatch, request):
     elif not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     torch.manual_seed(0)
+    resident.release()
 
 
 @pytest.fixture

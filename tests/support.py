@@ -19,7 +19,8 @@ from gcdbench.core import registry
 from gcdbench.core.files import cache_folder
 from gcdbench.core.settings import flatten
 from gcdbench.engine.stage import unwatched
-from gcdbench.engine.stages.chain import bind
+from gcdbench.engine.stages.chain import Splits, bind
+from gcdbench.grid.worker import execute
 from gcdbench.methods.base import Setup
 from gcdbench.store.records import OutputFolder
 
@@ -143,6 +144,13 @@ def make(*stages):
     for wanted in stages:
         for stage in wanted.missing(set()):
             stage.ensure(unwatched)
+
+
+def last_event(task, emit=lambda event: None):
+    """Executes a task as a Ray trial would, from its specs."""
+    events = []
+    execute([task], lambda event: emit(event) if event.state == "running" else events.append(event), Splits())
+    return events[0]
 
 
 def tiny_trainer(out, **changes):

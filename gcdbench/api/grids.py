@@ -72,6 +72,8 @@ def plan(
     plugins: Plugins = (),
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
+    together: int | None = None,
+    _in_parallel: bool = True,
 ) -> Plan:
     """Finds what a config still needs on this machine, like `--dry-run`. It downloads and trains nothing.
 
@@ -82,6 +84,7 @@ def plan(
         plugins: Python files or modules that register components, like `--plugin`.
         cpus_per_trial: The CPU cores of each trial. By default the trials share all of them.
         gpus_per_trial: Each trial's share of a GPU, from 0 to 1. The default is 1 if there is a GPU.
+        together: The most runs that train as one group. By default a group has as many as fit in memory.
 
     Returns:
         The runs, which of them are done, and the disk space and the device that the rest would use.
@@ -97,7 +100,10 @@ def plan(
         [('simgcd standard seed=0', False), ('simgcd standard seed=1', False)]
     """
     phases = _load(config, out, overrides, plugins)
-    return phases.plan(absolute(out), _planner(phases, cpus_per_trial, gpus_per_trial, fetch=False))
+    planner = _planner(
+        phases, cpus_per_trial, gpus_per_trial, together, fetch=False, in_parallel=_in_parallel
+    )
+    return phases.plan(absolute(out), planner)
 
 
 def run_grid(
@@ -108,6 +114,7 @@ def run_grid(
     plugins: Plugins = (),
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
+    together: int | None = None,
     address: str | None = None,
     callbacks: Sequence[Any] = (),
     searcher: Any = None,
@@ -123,6 +130,7 @@ def run_grid(
         plugins: Python files or modules that register components, like `--plugin`.
         cpus_per_trial: The CPU cores of each trial. By default the trials share all of them.
         gpus_per_trial: Each trial's share of a GPU, from 0 to 1. The default is 1 if there is a GPU.
+        together: The most runs that train as one group. By default a group has as many as fit in memory.
         address: A running Ray cluster to join, as `HOST:PORT` or `auto`. By default a private Ray is
             started on this machine, and stopped afterwards.
         callbacks: Instances of `ray.tune.Callback`, such as the MLflow or Weights & Biases logger.
@@ -179,8 +187,8 @@ def run_grid(
             return shared, execute(shared, _watcher, partial(cluster.execute, shared, shipment, callbacks))
 
     # With a cluster, this machine's own resources serve only for the early checks of `select`.
-    asked = (cpus_per_trial, gpus_per_trial) if address is None else (None, 0)
-    planner = _planner(phases, *asked, fetch=True)
+    cpus, gpus = (cpus_per_trial, gpus_per_trial) if address is None else (None, 0)
+    planner = _planner(phases, cpus, gpus, together, fetch=True)
     runner = on_a_private_ray if address is None else on_the_cluster
     if not isinstance(phases, Searches):
         return phases.run(absolute(out), planner, runner)
@@ -213,11 +221,12 @@ def run(
     plugins: Plugins = (),
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
+    together: int | None = None,
     fail_fast: bool = False,
     pdb: bool = False,
     _watcher: Watcher | None = None,
 ) -> Outcome:
-    """Runs the missing runs of a config one after another in this process, without Ray.
+    """Runs the missing runs of a config in this process, without Ray, one run or group after another.
 
     It gives the same results as `run_grid`, and is the easier of the two to debug.
 
@@ -228,8 +237,10 @@ def run(
         plugins: Python files or modules that register components, like `--plugin`.
         cpus_per_trial: The CPU cores of each run. The default is what `run_grid` would give a trial.
         gpus_per_trial: Each run's share of the GPU, from 0 to 1. The default is 1 if there is a GPU.
+        together: The most runs that train as one group. By default a group has as many as fit in memory.
         fail_fast: Whether to stop at the first failure, and leave the remaining runs missing.
-        pdb: Whether to open the debugger at the line of the first failure. It implies `fail_fast`.
+        pdb: Whether to open the debugger at the line of the first failure. It implies `fail_fast`, and
+            that each run trains alone.
 
     Returns:
         The records, the failures and the leaderboard. A run that fails raises no exception.
@@ -244,7 +255,9 @@ def run(
         {}
     """
     phases, fail_fast = _load(config, out, overrides, plugins), fail_fast or pdb
-    planner = _planner(phases, cpus_per_trial, gpus_per_trial, fetch=True)
+    planner = _planner(
+        phases, cpus_per_trial, gpus_per_trial, 1 if pdb else together, fetch=True, in_parallel=False
+    )
 
     def here(specs: list[RunSpec], folder: Path) -> tuple[Plan, Outcome]:
         local = planner(specs, folder)
@@ -305,10 +318,11 @@ def execute(
     Returns:
         The records, the failures and the leaderboard.
     """
+    from gcdbench.engine.views import resident
     from gcdbench.grid.worker import execute_all
 
     tracker, watcher = RunTracker(plan), watcher or Watcher()
-    watcher.planned(plan if on_ray else replace(plan, trials_at_once=1))
+    watcher.planned(plan)
 
     def emit(event: Event) -> None:
         tracker.enter(event)
@@ -321,6 +335,7 @@ def execute(
             on_ray(emit)
             tracker.fail_unfinished("Ray stopped before it finished.", log="ray")
     finally:
+        resident.release()
         leaderboard = tracker.write_leaderboard()
     return Outcome(tracker.records(), tracker.failures, leaderboard)
 
@@ -339,16 +354,22 @@ def _load(config: Config, out: str | Path, overrides: Iterable[str], plugins: Pl
 
 
 def _planner(
-    phases: Phases | Searches, cpus: float | None, gpus: float | None, *, fetch: bool
+    phases: Phases | Searches, cpus: float | None, gpus: float | None, together: int | None, **options: bool
 ) -> Callable[..., Plan]:
     """Returns a function that plans runs, by default for this machine, and loads each split only once."""
     from gcdbench.engine.stages.chain import Splits
     from gcdbench.grid.planner import make_plan
 
+    if together is not None and (type(together) is not int or together < 1):
+        raise InputError(
+            f"--together: expected a number of runs from 1, got {together!r}. 1 trains each alone."
+        )
     local, splits = Resources([_this_node()], cpus, gpus), Splits()
 
     def planner(specs: list[RunSpec], out: Path, resources: Resources = local) -> Plan:
-        return annotated(make_plan(specs, out, resources, fetch=fetch, splits=splits), phases.config)
+        return annotated(
+            make_plan(specs, out, resources, splits=splits, together=together, **options), phases.config
+        )
 
     return planner
 

@@ -15,7 +15,8 @@ from gcdbench.checks.contract import (
     require,
 )
 from gcdbench.components.backbones.pretrained import Pretrained
-from gcdbench.components.network.encoder import Encoder, Inputs
+from gcdbench.components.network.encoder import Encoder
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import TailBlock
 from gcdbench.config.recipes import component_spec
 from gcdbench.core import registry

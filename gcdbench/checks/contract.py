@@ -77,12 +77,14 @@ class Check(NamedTuple):
         run: Raises `CheckFailedError` or `NotApplicableError`, or returns if the check passes.
         advice: Follows the message of any other error, which comes from the component's own code.
         blocks: Whether a failure skips the later checks, because they would fail for the same reason.
+        applies: Tells whether the check is part of a component's contract at all.
     """
 
     name: str
     run: Callable[[Subject], None]
     advice: str = "Fix that line."
     blocks: bool = False
+    applies: Callable[[Subject], bool] = lambda subject: True
 
 
 class CheckFailedError(Exception):

@@ -11,7 +11,7 @@ from gcdbench.checks.contract import Check, Subject, describe, in_another_proces
 from gcdbench.data.datasets.base import UNLABELLED, Listing
 from gcdbench.data.images import Picture, require_readable
 from gcdbench.data.split import load_split
-from gcdbench.data.views import render
+from gcdbench.engine.views.pixels import render
 
 _SAMPLE = 50
 
@@ -91,9 +91,8 @@ def view_repeatability(subject: Subject) -> None:
     results = []
     for process in (1, 2):
         with in_another_process(process):
-            augmentation = subject.build()
-            views = [(augmentation, seed) for seed in range(8)]
-            results.append(render(pictures, [views] * len(pictures), 28, 1))
+            seeds = np.tile(np.arange(8), (len(pictures), 1))
+            results.append(render(pictures, [subject.build()] * 8, seeds, 28))
     require(
         np.array_equal(results[0], results[1]),
         "Two views with the same seed differ. Draw from the `random` argument or from a global generator, "

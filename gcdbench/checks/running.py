@@ -19,6 +19,7 @@ from gcdbench.checks.stand_ins import standing_in
 from gcdbench.config.paths import SECTIONS, assignments, prefix_of, section_of
 from gcdbench.config.reading import parse_overrides
 from gcdbench.core import registry
+from gcdbench.core.component import with_article
 from gcdbench.core.errors import InputError, nearest
 from gcdbench.engine import hardware
 
@@ -81,12 +82,17 @@ def _require_settings(subject: Subject) -> None:
         raise InputError(str(error).replace("Add it to the config.", "Give it with --set.")) from None
     if subject.kind in ("method", "ffn", "addon"):
         rig.spec_of(subject)
+    elif unused := [path for path in subject.settings if section_of(path) != subject.kind]:
+        raise InputError(
+            f"--set {unused[0]}: the checks of {with_article(subject.kind)} use only its own "
+            "settings. Remove it."
+        )
 
 
 def _results(subject: Subject) -> Iterator[CheckResult]:
     blocker = ""
     for check in _CONTRACTS[subject.kind]:
-        if check.name == ON_THE_GPU and not _has_gpu():
+        if not check.applies(subject) or (check.name == ON_THE_GPU and not _has_gpu()):
             continue
         named = subject.kind, subject.name, check.name
         try:

@@ -18,11 +18,13 @@ from gcdbench.checks.contract import (
     in_another_process,
     require,
 )
+from gcdbench.checks.recording import Recordings
 from gcdbench.checks.shapes import predict, shapes
 from gcdbench.components.network.tail import Encoded
 from gcdbench.core import registry
-from gcdbench.engine import host
+from gcdbench.engine import hardware, host
 from gcdbench.engine.checkpoints import Checkpoints
+from gcdbench.engine.replay import CudaGraphs, Replay, is_on
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.train.loop import Trainer
 from gcdbench.methods.base import Batch, Term
@@ -201,6 +203,22 @@ def fast_path(subject: Subject) -> None:
     rig.first_step(live)
 
 
+def replay(subject: Subject) -> None:
+    eager, replayed = rig.trainer_or_skip(subject), rig.trainer_of(subject)
+    eager.replay, replayed.replay = None, Replay(CudaGraphs() if hardware.gpus() else Recordings())
+    fix = "or remove `allows_replay`."
+    try:
+        found = rig.finish(replayed)
+    finally:
+        require(not replayed.replay.failure, f"{replayed.replay.failure}. Change that, {fix}")
+    names = differing(rig.finish(eager), found, _FLOAT16_TOLERANCE if hardware.gpus() else 0)
+    require(
+        not names,
+        f"When its steps are replayed, {min(names, default='')} ends with another value. A replay runs no "
+        f"Python: change buffers in place, and let nothing depend on `batch.step` or on a counter, {fix}",
+    )
+
+
 def hidden_labels(subject: Subject) -> None:
     results = []
     for scrambled in (False, True):
@@ -240,6 +258,12 @@ def whole_run(subject: Subject) -> None:
     precision = {"training.precision": host.best_precision()}
     for views in ({}, {"training.views": "live"}):
         rig.run_of(subject, precision | views).ensure(unwatched)
+    if is_on() and _allows_replay(subject):
+        replay(subject)
+
+
+def _allows_replay(subject: Subject) -> bool:
+    return bool(vars(subject.component).get("allows_replay"))
 
 
 def _built_ins(kind: str) -> list[str]:
@@ -312,8 +336,9 @@ _LAST = [
     Check(
         "fast and full path",
         fast_path,
-        "`batch.inputs` holds tokens with a token bank, and pixels with live views: allow both.",
+        "`batch.inputs` has no pixels with a token bank. Use its tokens, or add 'pixels' to `reads`.",
     ),
+    Check("replay", replay, applies=_allows_replay),
     Check("hidden labels", hidden_labels),
     Check("row order", row_order),
     gpu_check(whole_run),

@@ -48,8 +48,13 @@ def show_plan(plan: Plan) -> None:
     if shared := Counter(task.kind for task in plan.tasks if task.shared):
         kinds = ", ".join(f"{kind}: {count:,}" for kind, count in shared.items())
         say(f"Shared stages to make ({kinds}): {decimal(plan.cache_bytes)} in {plan.tasks[0].cache}")
+    if plan.card_bytes:
+        say(f"Token banks to make on the GPU, with no file: {decimal(plan.card_bytes)}")
+    if sizes := plan.group_sizes:
+        say(f"Training together: {sum(sizes):,} in {counted(len(sizes), 'group')} of up to {max(sizes)}.")
     if plan.tasks:
-        at_once = plan.trials_at_once if plan.searches else min(plan.trials_at_once, len(plan.tasks))
+        trials = len({task.group or task.key for task in plan.tasks})
+        at_once = plan.trials_at_once if plan.searches else min(plan.trials_at_once, trials)
         say(f"Results to keep: about {decimal(plan.output_bytes)} in {plan.out}")
         say(
             f"Device: {plan.device}, in {plan.precision}, with {counted(plan.threads, 'thread')} for each "

@@ -105,7 +105,7 @@ class ProgressDisplay(Watcher):
         self._bars.start()
 
     def tried(self, label: str, trial: SearchTrial) -> None:
-        score = f" at {trial.curve[-1][1]:.1f} in validation" if trial.has_ended else ""
+        score = f" at {trial.curve[-1][1]:.1f} in validation" if trial.has_ended else f". {trial.cause}"
         output.say(f"{label} {trial.settings}: {trial.state}{score}")
 
     def advanced(self, work: str, done: float, total: float | None) -> None:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,10 +14,8 @@ from torch import Tensor, nn
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.network.inputs import Inputs
 
-if TYPE_CHECKING:
-    from gcdbench.components.network.encoder import Encoder
-
 Rows = NDArray[np.int64]
+Step = Callable[..., Tensor]
 _IMAGES_AT_ONCE = 64
 
 
@@ -32,6 +30,9 @@ class UpstreamData:
             different stored views of each image, as (n·B, T, D), with all first views first.
         labels: Each image's class, or -1 if it is unlabelled. None unless the stage sets `uses_labels`.
         autocast: Returns a context in which the forward pass has the run's precision.
+        replayed: Takes a function of tensors that makes one optimisation step and returns a tensor, and its
+            optimiser. Returns an equal function for one epoch, which a GPU may replay as a CUDA graph. The
+            step must keep the promises of a method's `allows_replay`.
     """
 
     count: int
@@ -39,6 +40,7 @@ class UpstreamData:
     augmented_views: Callable[[Rows, np.random.Generator, int], Inputs]
     labels: Tensor | None = None
     autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    replayed: Callable[[Step, torch.optim.Optimizer], Step] = lambda step, optimiser: step
 
     def all_centre_crops(self) -> Iterator[Inputs]:
         """Reads the centre crop of every image, in order.
@@ -137,11 +139,11 @@ class Upstream(ABC):
         """
         return model.state_dict()
 
-    def initialise(self, encoder: "Encoder", weights: Mapping[str, Tensor]) -> None:  # noqa: B027
+    def initialise(self, encoder: Any, weights: Mapping[str, Tensor]) -> None:  # noqa: B027
         """Sets starting weights of the run's encoder. It is called before any add-on wraps a module.
 
         Args:
-            encoder: The encoder that is about to train.
+            encoder: The `Encoder` that is about to train.
             weights: The stored result of `weights`.
         """
 

@@ -49,6 +49,18 @@ class Component:
         return (inspect.getdoc(cls) or "").partition("\n")[0]
 
     @classmethod
+    def remark(cls, params: Any) -> str:
+        """Gives the words that tables add to the component's name under some settings.
+
+        Args:
+            params: The validated `Params`.
+
+        Returns:
+            A few words, such as `not Eq. 10`, or an empty string.
+        """
+        return ""
+
+    @classmethod
     def uses(cls) -> Iterable[tuple[str, str]]:
         """Names the components that this one brings into a run although the config does not name them.
 

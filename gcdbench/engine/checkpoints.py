@@ -14,6 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from gcdbench.engine import group
 from gcdbench.engine.stage import Progress
 from gcdbench.engine.tensors import save_tensors
 from gcdbench.store.integrity import DAMAGED, set_aside
@@ -33,16 +34,16 @@ class Checkpoints:
 
     def __init__(self, path: Path, key: str) -> None:
         self.path, self.key = path, key
-        self._started, self._earlier_seconds = time.monotonic(), 0.0
+        self._started, self._earlier_seconds = group.seconds(), 0.0
         self._due = self._started + _LEAST_SECONDS_APART
 
     @property
     def seconds(self) -> float:
         """The time spent on the stage, including the time before the checkpoint that it resumed from."""
-        return self._earlier_seconds + time.monotonic() - self._started
+        return self._earlier_seconds + group.seconds() - self._started
 
     def save_if_due(self, state: Callable[[], State]) -> None:
-        if time.monotonic() >= self._due:
+        if group.seconds() >= self._due:
             self.save(state())
 
     def save(self, state: State) -> None:
@@ -51,7 +52,7 @@ class Checkpoints:
         save_tensors(
             self.path, tensors, {"format": str(FORMAT), "values": text, "sha256": _digest(text, tensors)}
         )
-        self._due = time.monotonic() + max(_LEAST_SECONDS_APART, _WORK_PER_SAVING * (time.monotonic() - now))
+        self._due = group.seconds() + max(_LEAST_SECONDS_APART, _WORK_PER_SAVING * (time.monotonic() - now))
 
     def load(self, progress: Progress) -> State | None:
         """Returns the saved state, or None if there is no checkpoint or it is damaged."""

@@ -1,9 +1,11 @@
 """The device, precision, threads and random generators that this process computes with."""
 
+import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,9 +13,8 @@ from gcdbench.config.spec import Precision
 from gcdbench.core.keys import stream_seed
 
 _gpu_share = 1.0
-_step_bytes: float | None = None
-_STEP_MARGIN = 1.5
-"""The room that a bank leaves for a training step, as a multiple of the step's estimated size."""
+_reserved_bytes: float | None = None
+_spare_main_bytes = 2**30
 
 
 def device() -> torch.device:
@@ -35,14 +36,19 @@ def upload(values: Tensor) -> Tensor:
     return values.pin_memory().to(device(), non_blocking=True) if gpus() else values
 
 
-def room_for_a_bank() -> int:
-    """Returns the bytes of the trial's GPU memory that a step leaves, or half if its size is unknown."""
+def room_on_the_card() -> int:
+    """Returns the bytes of the trial's GPU memory that its steps leave, or half if their size is unknown."""
     if not gpus():
         return 0
     torch.cuda.empty_cache()  # what an earlier trial of this process left
     free, total = torch.cuda.mem_get_info()
     own = min(free, _gpu_share * total - torch.cuda.memory_allocated())
-    return int(max(0, own / 2 if _step_bytes is None else own - _STEP_MARGIN * _step_bytes))
+    return int(max(0, own / 2 if _reserved_bytes is None else own - _reserved_bytes))
+
+
+def room_in_main_memory() -> int:
+    """Returns the bytes of main memory in which the trial may keep resized images."""
+    return _spare_main_bytes
 
 
 def gpu_is_broken() -> bool:
@@ -60,23 +66,51 @@ def autocast(precision: Precision) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def using(threads: int, *, gpu: float, step_bytes: float | None = None) -> Iterator[None]:
+def using(
+    threads: int, *, gpu: float, reserved_bytes: float | None = None, spare_main_bytes: int | None = None
+) -> Iterator[None]:
     """Limits the block to a trial's resources.
 
     Args:
         threads: The number of torch's CPU threads.
         gpu: The trial's share of a GPU. With 0 it runs on the CPU, although Ray may let it see a GPU.
-        step_bytes: An estimate of the GPU memory that the trial needs besides its token bank.
+        reserved_bytes: The GPU memory that token banks and resized images must leave free.
+        spare_main_bytes: The main memory that resized images may take.
     """
-    global _gpu_share, _step_bytes
-    threads_before, before = torch.get_num_threads(), (_gpu_share, _step_bytes)
+    global _gpu_share, _reserved_bytes, _spare_main_bytes
+    threads_before, before = torch.get_num_threads(), (_gpu_share, _reserved_bytes, _spare_main_bytes)
     torch.set_num_threads(threads)
-    _gpu_share, _step_bytes = gpu, step_bytes
+    _gpu_share, _reserved_bytes = gpu, reserved_bytes
+    _spare_main_bytes = _spare_main_bytes if spare_main_bytes is None else spare_main_bytes
     try:
         yield
     finally:
         torch.set_num_threads(threads_before)
-        _gpu_share, _step_bytes = before
+        _gpu_share, _reserved_bytes, _spare_main_bytes = before
+
+
+def generator_states(*, gpu: bool = True) -> tuple[Any, ...]:
+    """Returns the states of the global random generators of Python, NumPy and torch."""
+    of_the_gpu = torch.cuda.get_rng_state() if gpu and gpus() else None
+    return random.getstate(), np.random.get_state(), torch.get_rng_state(), of_the_gpu
+
+
+def set_generator_states(states: tuple[Any, ...]) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])
+    torch.set_rng_state(states[2])
+    if states[3] is not None:
+        torch.cuda.set_rng_state(states[3])
+
+
+@contextmanager
+def generators_restored(*, gpu: bool = True) -> Iterator[None]:
+    """Restores the global generators after the block. A forked process must leave the GPU's alone."""
+    states = generator_states(gpu=gpu)
+    try:
+        yield
+    finally:
+        set_generator_states(states)
 
 
 @contextmanager

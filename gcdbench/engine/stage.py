@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, Protocol
 
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.files import remove_partials
+from gcdbench.engine import group
 from gcdbench.store.integrity import DAMAGED, lock_of, set_aside
 from gcdbench.store.records import CacheRecord, StageRecord, checkpoint_of
 
@@ -82,8 +83,9 @@ class Stage(ABC):
         """Computes the result unless it is stored. If another process is computing it, waits for that."""
         if self.state() == "done":
             return
-        for need in self.needs:  # a cache may have been pruned or damaged since the grid was planned
-            need.ensure(progress)
+        with group.alone():
+            for need in self.needs:  # a cache may have been pruned or damaged since the grid was planned
+                need.provide(progress)
         self.result.parent.mkdir(parents=True, exist_ok=True)
         with lock_of(self.result):
             if (state := self.state()) == "done":
@@ -99,6 +101,10 @@ class Stage(ABC):
                 remove_partials(path)
             self.make(progress)
             self.checkpoint.unlink(missing_ok=True)
+
+    def provide(self, progress: Progress) -> None:
+        """Makes the result available to a stage that reads it in this process."""
+        self.ensure(progress)
 
     def missing(self, seen: set[str]) -> Iterator["Stage"]:
         """Yields the unfinished stages up to this one, upstream first. It skips and extends `seen`."""

@@ -9,6 +9,10 @@ from contextlib import contextmanager
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, TrainingError, explain_os_error
 
+_real_exit = os._exit
+_guarded: list[tuple[int, int]] = []
+"""The processes and threads that are within `exits_as_errors`. A group has several at once."""
+
 
 @contextmanager
 def exits_as_errors() -> Iterator[None]:
@@ -16,14 +20,8 @@ def exits_as_errors() -> Iterator[None]:
 
     Either call would otherwise end the whole grid, usually with status 0.
     """
-    real_exit, owner = os._exit, (os.getpid(), threading.get_ident())
-
-    def raise_instead(status: int) -> None:
-        if (os.getpid(), threading.get_ident()) != owner:  # forked processes end this way
-            real_exit(status)
-        raise SystemExit(status)
-
-    os._exit = raise_instead  # type: ignore[assignment]
+    _guarded.append(owner := (os.getpid(), threading.get_ident()))
+    os._exit = _exit_unless_guarded  # type: ignore[assignment]
     try:
         yield
     except SystemExit as stop:
@@ -31,16 +29,28 @@ def exits_as_errors() -> Iterator[None]:
         cause = registry.blame(InputError(message).with_traceback(stop.__traceback__))
         raise InputError(cause).with_traceback(stop.__traceback__) from None
     finally:
-        os._exit = real_exit
+        _guarded.remove(owner)
+        if not _guarded:
+            os._exit = _real_exit
+
+
+def _exit_unless_guarded(status: int) -> None:
+    if (os.getpid(), threading.get_ident()) not in _guarded:  # forked processes end this way
+        _real_exit(status)
+    raise SystemExit(status)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    import torch
+
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
 def explain(error: Exception) -> tuple[str, str]:
     """Returns the cause of a failure in words, and its traceback if those words are not enough."""
-    import torch
-
     if isinstance(error, InputError | TrainingError):
         return str(error), ""
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+    if is_out_of_memory(error):
         return "Memory ran out. Lower training.batch_size, or give each trial more CPUs or GPU.", ""
     cause = explain_os_error(error) if isinstance(error, OSError) else registry.blame(error)
     return cause, "".join(traceback.format_exception(error))

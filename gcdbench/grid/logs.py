@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
 def append(log: Path, text: str) -> None:
@@ -15,23 +16,47 @@ def append(log: Path, text: str) -> None:
             file.write(text)
 
 
-@contextmanager
-def printing_to(log: Path) -> Iterator[None]:
-    """Sends all that this process prints to a log, which is kept only if it is not empty.
+class Printer:
+    """Sends all that this process prints during a run's turns to that run's logs. An empty log is not kept.
 
-    The file descriptors are redirected, so the log also gets what C libraries print, and a crash's stack.
+    The file descriptors are redirected, so a log also gets what C libraries print, and a crash's stack.
     """
-    log.parent.mkdir(parents=True, exist_ok=True)
+
+    def __init__(self) -> None:
+        self._file: BinaryIO | None = None
+
+    def use(self, log: Path) -> None:
+        """Chooses the log, from within a turn."""
+        self.close()
+        log.parent.mkdir(parents=True, exist_ok=True)
+        self._file = log.open("ab")
+        _redirect([self._file.fileno()] * 2)
+
+    def close(self) -> None:
+        _flush()
+        if file := self._file:
+            self._file = None
+            with file:
+                if not os.fstat(file.fileno()).st_size:
+                    Path(file.name).unlink(missing_ok=True)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        originals = [os.dup(1), os.dup(2)]
+        try:
+            if self._file:
+                _redirect([self._file.fileno()] * 2)
+            yield
+        finally:
+            _redirect(originals)
+            for each in originals:
+                os.close(each)
+
+
+def _redirect(targets: Sequence[int]) -> None:
     _flush()
-    with log.open("ab") as file, ExitStack() as stack:
-        stack.callback(lambda: None if os.fstat(file.fileno()).st_size else log.unlink(missing_ok=True))
-        for descriptor in (1, 2):
-            original = os.dup(descriptor)
-            stack.callback(os.close, original)
-            stack.callback(os.dup2, original, descriptor)
-            os.dup2(file.fileno(), descriptor)
-        stack.callback(_flush)
-        yield
+    for descriptor, target in enumerate(targets, start=1):
+        os.dup2(target, descriptor)
 
 
 def _flush() -> None:

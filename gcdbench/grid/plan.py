@@ -54,10 +54,12 @@ class Plan:
         device: What the trials run on: `CPU`, or the name of the GPU.
         precision: The precision of the runs, with `auto` resolved. Several are joined by "and".
         threads: The number of CPU threads of each trial.
-        trials_at_once: The most trials that run at the same time on Ray.
+        trials_at_once: The most trials that run at the same time.
         notes: How each dataset's files were understood.
         baseline: The config's `baseline`, as the `KEY=VALUE` texts that `--baseline` takes.
         searches: While a `search` is unfinished, a sentence on each row's trials. `runs` are then examples.
+        group_sizes: The number of runs in each group that trains together.
+        card_bytes: The size of the missing token banks that are made on the GPU, and take no disk space.
         trial_size: Internal. What Ray reserves for each trial.
         rows: Internal. One run of each leaderboard row, by `PlannedRun.row`.
         bound_runs: Internal. The stages that the planner built for the runs of each task.
@@ -80,6 +82,8 @@ class Plan:
     notes: Sequence[str] = ()
     baseline: Sequence[str] = ()
     searches: Sequence[str] = ()
+    group_sizes: Sequence[int] = ()
+    card_bytes: int = 0
     trial_size: TrialSize | None = field(default=None, repr=False)
     rows: Mapping[str, AskedRow] = field(default_factory=dict, repr=False)
     bound_runs: Mapping[str, Sequence["Evaluation"]] = field(default_factory=dict, repr=False, compare=False)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,16 @@ from gcdbench.core.files import cache_folder, require_writable
 from gcdbench.core.keys import key_of
 from gcdbench.data.images import require_readable
 from gcdbench.engine import host
-from gcdbench.engine.resources import Resources, TrialSize
+from gcdbench.engine.resources import Resources
 from gcdbench.engine.stage import Stage
 from gcdbench.engine.stages.chain import Splits, bind
 from gcdbench.engine.stages.evaluation import Evaluation
 from gcdbench.engine.stages.held_out import HeldOutOutputs
 from gcdbench.engine.stages.training import Training
+from gcdbench.engine.views.arrays import ArrayStage
 from gcdbench.grid import memory, space
 from gcdbench.grid.failures import exits_as_errors
+from gcdbench.grid.groups import Room, arrays_on_the_card, form_groups
 from gcdbench.grid.plan import Plan, PlannedRun
 from gcdbench.grid.tasks import Task, TaskStage
 from gcdbench.grid.worker import is_shared
@@ -33,7 +35,14 @@ _Missing = list[tuple[Stage, Evaluation]]
 
 @exits_as_errors()
 def make_plan(
-    specs: list[RunSpec], out: Path, resources: Resources, *, fetch: bool, splits: Splits | None = None
+    specs: list[RunSpec],
+    out: Path,
+    resources: Resources,
+    *,
+    fetch: bool,
+    splits: Splits | None = None,
+    together: int | None = None,
+    in_parallel: bool = True,
 ) -> Plan:
     """Builds the stages of some runs, and groups the missing ones into tasks.
 
@@ -43,6 +52,8 @@ def make_plan(
         resources: The machines that will run the tasks.
         fetch: Whether to download missing weights and decode every image, as a dry run does not.
         splits: The splits that an earlier plan of the same command has loaded.
+        together: The most runs in a group. By default only the memory limits it.
+        in_parallel: Whether several trials run at once, as on Ray. Otherwise one has the whole machine.
 
     Raises:
         InputError: If a folder, the data, the weights, the disk space or the GPU would stop the grid.
@@ -53,28 +64,50 @@ def make_plan(
     bound = bind(specs, OutputFolder(out), cache_root, host.best_precision(resources), splits)
     runs = list({run.key: run for run in bound}.values())
 
+    main_bytes = max(memory.main_bytes([run.training], on_gpu=resources.gpus > 0) for run in runs)
+    size = resources.trial_size(main_bytes)
+    room = Room.of(resources, size, in_parallel=in_parallel)
     missing = _missing(runs)
+    on_the_card = arrays_on_the_card(((stage, _training_of(stage, run)) for stage, run in missing), room)
+    card_bytes = sum(stage.bytes_needed for stage, _ in missing if stage.key in on_the_card)
+    missing = [(stage, run) for stage, run in missing if stage.key not in on_the_card]
     stages = [stage for stage, _ in missing]
+    groups = form_groups([stage for stage in stages if isinstance(stage, Training)], room, together)
     if stages:
         resources.require_usable_gpus()
-        space.require_space(stages, out, cache_root)
+        space.require_space(stages, out, cache_root, room.bytes_on_disk(groups))
     embedding = [run for stage, run in missing if isinstance(stage, Training | HeldOutOutputs)]
     inputs = _prepare(embedding, fetch=fetch)
     if any(run.training.backbone.fingerprint() != run.fingerprints["weights"] for run in embedding):
         # The keys depend on weights that have only just been downloaded.
-        return make_plan(specs, out, resources, fetch=fetch, splits=splits)
+        return make_plan(
+            specs, out, resources, fetch=fetch, splits=splits, together=together, in_parallel=in_parallel
+        )
 
-    main_bytes = max(memory.main_bytes(run.training, on_gpu=resources.gpus > 0) for run in runs)
-    size, to_run = resources.trial_size(main_bytes), {stage.key for stage in stages}
+    to_run = {stage.key for stage in stages}
     dumps = {run.key: run.spec.model_dump(mode="json") for run in runs}
     labels, rows = (
         _labels(runs, dumps),
         {run.key: key_of(row_settings(run.identity, run.fingerprints)) for run in runs},
     )
-    groups: defaultdict[str, _Missing] = defaultdict(list)
+    work: defaultdict[str, _Missing] = defaultdict(list)
     for stage, run in missing:
-        groups[stage.scheduled_with.key].append((stage, run))
+        work[stage.scheduled_with.key].append((stage, run))
+    placing = {each.key: fields for group in groups for fields in [_placing(group, room)] for each in group}
+    tasks = [
+        _task(
+            own,
+            to_run,
+            labels,
+            out=out,
+            cache=cache_root,
+            size=size,
+            **(placing.get(key) or _placing([_training_of(*own[0])], room)),
+        )
+        for key, own in work.items()
+    ]
     warnings = [*_memory_warnings(runs, main_bytes, resources), *_run_warnings(runs, to_run)]
+    warnings += resources.warnings(size) if in_parallel and tasks else []
     return Plan(
         out=out,
         notes=list(
@@ -100,14 +133,16 @@ def make_plan(
         cache_bytes=space.cache_bytes(stages),
         output_bytes=space.output_bytes(stages),
         warnings=list(dict.fromkeys(warnings)),
-        tasks=_in_order([_task(group, to_run, labels, out, cache_root, size) for group in groups.values()]),
-        bound_runs={key: _runs_of(group) for key, group in groups.items()},
+        card_bytes=card_bytes,
+        group_sizes=[len(group) for group in groups if len(group) > 1],
+        tasks=_in_order(tasks),
+        bound_runs={key: _runs_of(own) for key, own in work.items()},
         inputs=list(dict.fromkeys([*(path for spec in specs for path in spec.dataset.locations()), *inputs])),
         device=resources.device_name,
         precision=" and ".join(sorted({run.spec.training.precision for run in runs})),
         threads=size.threads,
         trial_size=size,
-        trials_at_once=resources.trials_at_once(size),
+        trials_at_once=room.trials,
     )
 
 
@@ -122,18 +157,30 @@ def _missing(runs: Sequence[Evaluation]) -> _Missing:
     return missing
 
 
-def _runs_of(group: _Missing) -> list[Evaluation]:
-    return list({run.key: run for _, run in group}.values())
+def _runs_of(work: _Missing) -> list[Evaluation]:
+    return list({run.key: run for _, run in work}.values())
 
 
-def _task(
-    group: _Missing, to_run: set[str], labels: Mapping[str, str], out: Path, cache_root: Path, size: TrialSize
-) -> Task:
+def _training_of(stage: Stage, run: Evaluation) -> Training:
+    """Returns the training whose memory a stage is planned with."""
+    return stage if isinstance(stage, Training) else run.training
+
+
+def _placing(group: Sequence[Training], room: Room) -> dict[str, Any]:
+    """Returns the fields of `Task` that the members of a group have in common."""
+    return {
+        "group": group[0].key if len(group) > 1 else "",
+        "reserved_bytes": memory.reserved_bytes(group),
+        "spare_main_bytes": room.spare_main(group),
+    }
+
+
+def _task(work: _Missing, to_run: set[str], labels: Mapping[str, str], **placing: Any) -> Task:
     """Makes one task of the stages that are scheduled together."""
-    main, runs = group[0][0].scheduled_with, _runs_of(group)
+    main, runs = work[0][0].scheduled_with, _runs_of(work)
     label, shared = labels.get(main.key) or str(main), is_shared(main)
     # A parent's training may first be met through its child, but its log is that of its own run.
-    own_runs = [stage for stage, _ in group if isinstance(stage, Evaluation)]
+    own_runs = [stage for stage, _ in work if isinstance(stage, Evaluation)]
     log = main.key if shared else (own_runs or runs)[0].key
     return Task(
         key=main.key,
@@ -143,44 +190,41 @@ def _task(
         stages={
             stage.key: TaskStage(
                 label=labels[stage.key] if stage in own_runs else label,
-                needs=[need.key for need in stage.needs if need.key in to_run],
+                needs=list(dict.fromkeys(_unfinished_needs(stage, to_run))),
                 log=stage.key if stage in own_runs else log,
             )
-            for stage, _ in group
+            for stage, _ in work
         },
         specs=[run.spec.model_dump(mode="json") for run in runs],
-        out=out,
-        cache=cache_root,
-        size=size,
-        step_bytes=memory.step_bytes(main if isinstance(main, Training) else runs[0].training),
+        **placing,
     )
+
+
+def _unfinished_needs(stage: Stage, to_run: set[str]) -> Iterator[str]:
+    """An array that stays on the GPU is made by its reader, which so takes over its needs."""
+    for need in stage.needs:
+        if need.key in to_run:
+            yield need.key
+        elif isinstance(need, ArrayStage):
+            yield from _unfinished_needs(need, to_run)
 
 
 def _in_order(tasks: Sequence[Task]) -> list[Task]:
     """Sorts tasks so that each follows those that it needs, with the shared ones as early as that allows."""
-    by_key = {task.key: task for task in tasks}
+    by_key = {task.key: task for task in sorted(tasks, key=lambda task: not task.shared)}
     task_of = {stage: task.key for task in tasks for stage in task.stages}
     needs = {
-        task.key: dict.fromkeys(
+        key: [
             task_of[need] for stage in task.stages.values() for need in stage.needs if need not in task.stages
-        )
-        for task in tasks
+        ]
+        for key, task in by_key.items()
     }
-    ordered: dict[str, Task] = {}
-
-    @cache
-    def depth(key: str) -> int:
-        return 1 + max(map(depth, needs[key]), default=0)
-
-    def add(key: str) -> None:
-        if key not in ordered:
-            for need in needs[key]:
-                add(need)
-            ordered[key] = by_key[key]
-
-    for key in [*sorted((task.key for task in tasks if task.shared), key=depth), *by_key]:
-        add(key)
-    return list(ordered.values())
+    places, sorter, ordered = {key: place for place, key in enumerate(by_key)}, TopologicalSorter(needs), []
+    sorter.prepare()
+    while ready := sorted(sorter.get_ready(), key=places.__getitem__):
+        ordered += [by_key[key] for key in ready]
+        sorter.done(*ready)
+    return sorted(ordered, key=lambda task: not task.shared)  # no shared stage needs a training
 
 
 def _prepare(runs: Sequence[Evaluation], *, fetch: bool) -> list[Path]:

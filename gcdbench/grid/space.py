@@ -31,8 +31,8 @@ def output_bytes(stages: Sequence[Stage]) -> int:
     return records + sum(stage.output_bytes for stage in stages)
 
 
-def require_space(stages: Sequence[Stage], out: Path, cache: Path) -> None:
-    """Raises `InputError` unless the cache and the output folder have room for the stages."""
+def require_space(stages: Sequence[Stage], out: Path, cache: Path, resized_bytes: int) -> None:
+    """Raises `InputError` unless the folders have room for the stages, and for some resized images."""
     out_disk, cache_disk = existing_ancestor(out), existing_ancestor(cache)
     begun = [path for stage in stages if stage.checkpoint.exists() for path in stage.files if path.exists()]
     for_cache = cache_bytes(stages) - sum(path.stat().st_size for path in begun)
@@ -41,6 +41,12 @@ def require_space(stages: Sequence[Stage], out: Path, cache: Path) -> None:
             f"training.views: the shared stages need {decimal(for_cache)}, and {cache} has {decimal(free)} "
             f"free. Set training.views to {_views_that_fit(stages, for_cache - free)}, or GCDBENCH_CACHE "
             "to a larger disk, or see `gcdbench cache`."
+        )
+    if resized_bytes and (for_cache := for_cache + resized_bytes) > free:
+        raise InputError(
+            f"GCDBENCH_CACHE: the resized images do not fit in main memory, so {cache} needs about "
+            f"{decimal(for_cache)}, and it has {decimal(free)} free. Set it to a larger disk, or raise "
+            "--cpus-per-trial to run fewer trials at once."
         )
     free, left = shutil.disk_usage(out_disk).free, ""
     if for_cache > 0 and out_disk.stat().st_dev == cache_disk.stat().st_dev:

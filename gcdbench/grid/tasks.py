@@ -42,14 +42,22 @@ class Task(BaseModel, frozen=True):
     out: Path
     cache: Path
     size: TrialSize
-    step_bytes: int
-    """An estimate of the GPU memory that it needs besides any token bank."""
+    reserved_bytes: int
+    """The GPU memory that token banks and resized images must leave free for its group."""
+    spare_main_bytes: int
+    """The main memory in which its group may keep resized images."""
+    group: str = ""
+    """Tasks with the same name here train together. With none, it runs alone."""
     waits: bool = False
     """Whether to wait if another gcdbench process is computing it. The first attempt does not wait."""
 
 
 class Event(BaseModel, frozen=True):
-    """A report on a task. `lost` means that its process died, and `postponed` that another has its lock."""
+    """A report on a task.
+
+    `lost` means that its process died or its group ran out of memory, and `postponed` that another process
+    has its lock.
+    """
 
     task: str
     state: Literal["running", "done", "failed", "postponed", "lost"]
@@ -76,7 +84,8 @@ class Schedule:
     """Hands out each task once the stages that it needs are done.
 
     A task stops at its first failure. Its other stages are handed out again, so that they can run in a
-    fresh process, and only the stages that need the failed one fail with it.
+    fresh process, and only the stages that need the failed one fail with it. A group that is lost is
+    handed out again in two halves, until the run that is to blame is alone.
 
     Args:
         tasks: The tasks, each after all those that it needs.
@@ -89,14 +98,26 @@ class Schedule:
         self._done: set[str] = set()
         self._deaths: Counter[str] = Counter()
 
-    def take(self) -> Task | None:
-        """Returns the next task that is ready, with the stages that it has left, or None if there is none."""
-        for key, task in self._waiting.items():
-            needs = (need for stage in task.stages.values() for need in stage.needs)
-            if all(need in self._done or need in task.stages for need in needs):
-                self._running[key] = self._waiting.pop(key)
-                return task
-        return None
+    def take(self) -> list[Task]:
+        """Returns the next task or group that is ready, with the stages that are left. It may be empty."""
+        unready = {""}
+        for task in self._waiting.values():
+            if self._is_ready(task) and not (task.group and task.group in unready):
+                others = self._waiting.values() if task.group else [task]
+                if all(map(self._is_ready, members := [each for each in others if each.group == task.group])):
+                    return self._start(members)
+            unready.add(task.group)
+        return []
+
+    def _is_ready(self, task: Task) -> bool:
+        needs = (need for stage in task.stages.values() for need in stage.needs)
+        return all(need in self._done or need in task.stages for need in needs)
+
+    def _start(self, members: list[Task]) -> list[Task]:
+        for place, task in enumerate(members):
+            half = f"{task.group}/{2 * place // len(members)}" if len(members) > 1 else ""
+            self._running[task.key] = self._waiting.pop(task.key).model_copy(update={"group": half})
+        return members
 
     def finish(self, event: Event) -> list[Event]:
         """Takes the last event of an attempt, and returns it with the failures that follow from it."""
@@ -107,8 +128,10 @@ class Schedule:
         stage = event.stage or next(iter(task.stages))
         self._done.update(takewhile(lambda key: key != stage, task.stages))
         left = {key: each for key, each in task.stages.items() if key not in self._done}
-        self._waiting[task.key] = task.model_copy(update={"stages": left, "waits": True})
-        self._deaths[stage] += event.state == "lost"
+        regroups = event.state == "lost" and bool(task.group)
+        again = {"stages": left, "waits": not regroups, "group": task.group if regroups else ""}
+        self._waiting[task.key] = task.model_copy(update=again)
+        self._deaths[stage] += event.state == "lost" and not regroups
         if event.state == "lost" and self._deaths[stage] >= _MOST_TRIES:
             event = event.model_copy(update={"state": "failed", "note": _DIED})
         return self._fail(event, stage) if event.state == "failed" else [event]

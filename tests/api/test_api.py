@@ -16,7 +16,7 @@ from timm.models.vision_transformer import VisionTransformer
 
 import gcdbench
 from gcdbench import InputError, RunSpec, cluster, metrics
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.congcd import Context, add_consensus, consensus_ffn
 from gcdbench.core import registry
 from support import (

@@ -11,9 +11,8 @@ from gcdbench.cli.progress import TimeLeft
 from gcdbench.core import registry
 from gcdbench.grid.ray import session
 from gcdbench.grid.tasks import Event
-from gcdbench.grid.worker import execute
 from gcdbench.methods.simgcd import SimGCD
-from support import VARIANTS, tiny_config
+from support import VARIANTS, last_event, tiny_config
 
 
 @pytest.fixture
@@ -101,12 +100,12 @@ def test_the_time_left_follows_each_kinds_pace_and_ignores_a_resumed_leap(out):
 def test_the_time_left_ignores_what_another_command_made(out):
     tasks = gcdbench.plan(tiny_config(), out).tasks
     time_left, (found, awaited, own, *_) = TimeLeft(tasks), tasks
-    execute(found, lambda event: None)
-    time_left.enter(found, execute(found, lambda event: time_left.enter(found, event, 0)), 1)
+    last_event(found)
+    time_left.enter(found, last_event(found, lambda event: time_left.enter(found, event, 0)), 1)
     for second, state in enumerate(["postponed", "running", "done"]):
         time_left.enter(awaited, Event(task=awaited.key, state=state), second)
     assert str(time_left) == ""
-    time_left.enter(own, execute(own, lambda event: time_left.enter(own, event, 10)), 20)
+    time_left.enter(own, last_event(own, lambda event: time_left.enter(own, event, 10)), 20)
     assert str(time_left).endswith(" left")
 
 

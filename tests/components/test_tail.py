@@ -9,7 +9,7 @@ from torch import nn
 
 from gcdbench.components.ffn.base import FFNOutput
 from gcdbench.components.ffn.standard import Standard
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import TailBlock
 from gcdbench.components.precision import quick_attention
 from gcdbench.core import registry
@@ -98,7 +98,7 @@ def test_the_class_token_block_holds_in_float32_for_tokens_off_centre_or_with_ou
 def test_the_prefix_does_not_depend_on_its_chunks(monkeypatch):
     prefix, pixels = tiny_encoder().prefix, torch.randn(7, 3, 16, 16)
     at_once = prefix(pixels)
-    monkeypatch.setattr("gcdbench.components.network.encoder._PATCHES_AT_ONCE", 2 * PATCHES)
+    monkeypatch.setattr("gcdbench.components.network.prefix._PATCHES_AT_ONCE", 2 * PATCHES)
     torch.testing.assert_close(prefix(pixels), at_once)
 
 

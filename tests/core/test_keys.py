@@ -13,8 +13,7 @@ from gcdbench import InputError, RunRecord, RunSpec, TrainingError
 from gcdbench.core import registry
 from gcdbench.core.settings import AddedLater, Settings
 from gcdbench.data.images import Picture
-from gcdbench.grid.worker import execute
-from support import METHODS, Tiny, make, tiny_config, tiny_run
+from support import METHODS, Tiny, last_event, make, tiny_config, tiny_run
 
 STAGES = ["bank", "primitives", "training", "run"]
 
@@ -97,7 +96,7 @@ def test_moved_data_and_results_are_still_done_but_a_changed_image_is_not(fake_c
 def test_an_image_that_changes_after_planning_fails_the_task(fake_cub, out):
     task = gcdbench.plan(cub_config(fake_cub), out).tasks[0]
     Image.new("RGB", (20, 20)).save(fake_cub / "images/001.Bird/8.jpg")
-    assert "changed after the grid started" in execute(task, lambda event: None).note
+    assert "changed after the grid started" in last_event(task).note
 
 
 def test_an_image_that_changes_while_a_bank_is_made_is_not_stored(fake_cub, out):
@@ -182,7 +181,9 @@ def test_a_stored_training_holds_all_that_prediction_needs_but_the_backbone(meth
     run = tiny_run(out, method=method, ffn="consensus", training__views="live")
     make(run)
     shutil.rmtree(tmp_path / "cache")
-    outputs = run.training.trained_model().embed(80, run.training.source.centre_crops)
+    outputs = run.training.trained_model().embed(
+        80, lambda batches: map(run.training.source.centre_crops, batches)
+    )
     torch.testing.assert_close(outputs, run.training.outputs())
 
 

@@ -1,5 +1,6 @@
 """A view depends on its image and its seed alone, whichever generator its augmentation draws from."""
 
+import os
 import random as python_random
 
 import numpy as np
@@ -11,8 +12,10 @@ from torchvision.transforms import v2
 
 from gcdbench import InputError
 from gcdbench.data.images import Picture
-from gcdbench.data.views import render, render_in_processes
-from gcdbench.extend import Augmentation, Crop
+from gcdbench.engine import hardware
+from gcdbench.engine.views.ahead import in_workers
+from gcdbench.engine.views.pixels import render
+from gcdbench.extend import Crop
 from support import build
 from trees import noise
 
@@ -44,8 +47,12 @@ AUGMENTATIONS = {
 }
 
 
-def views(augmentation, threads=1, seeds=range(12)):
-    return render(PICTURES[: len(seeds)], [[(augmentation, seed)] for seed in seeds], 16, threads)[0]
+def views(augmentation, workers=1, seeds=range(12)):
+    def one(seed):
+        return render(PICTURES[:1], [augmentation], np.array([[seed]]), 16)[0, 0]
+
+    with hardware.using(workers, gpu=0):
+        return np.stack(list(in_workers(one, seeds)))
 
 
 def global_states():
@@ -53,9 +60,9 @@ def global_states():
 
 
 @pytest.mark.parametrize("augmentation", AUGMENTATIONS.values(), ids=AUGMENTATIONS)
-def test_views_repeat_on_any_number_of_threads_and_leave_the_global_generators_alone(augmentation):
+def test_views_repeat_on_any_number_of_workers_and_leave_the_global_generators_alone(augmentation):
     before = global_states()
-    first = views(augmentation, threads=4)
+    first = views(augmentation, workers=2)
     assert global_states() == before
     torch.rand(1), python_random.random(), np.random.rand()
     assert np.array_equal(views(augmentation), first)
@@ -80,27 +87,8 @@ def test_the_built_ins_equal_the_crop_followed_by_torchvisions_transform(name, p
         )
 
 
-@pytest.mark.parametrize("shape", [(24, 24), (37, 91), (130, 47), (9, 14)])
-@pytest.mark.parametrize("second_fraction", [0.875, 0.5])
-def test_views_that_share_one_resizing_equal_those_made_alone(shape, second_fraction):
-    picture = Picture("", np.asarray(noise(0, shape)))
-    crops = [Crop(Crop.Params(name="crop", crop_fraction=each)) for each in (0.875, second_fraction)]
-    together = render([picture], [[(crop, seed) for seed, crop in enumerate(crops)]], 16, 1)[:, 0]
-    alone = [crop(picture.open(), 16, np.random.default_rng(seed)) for seed, crop in enumerate(crops)]
-    assert np.array_equal(together, np.stack(alone))
-
-
-@pytest.mark.slow
-def test_worker_processes_make_the_same_views_and_leave_a_plugin_to_threads(tmp_path):
-    class InThisProcess(Augmentation):
-        def __call__(self, image, size, random):
-            seen.append(image)
-            return image.resize((size, size))
-
-    seen, crop = [], build("augmentation", "crop")
-    for views in ([[(crop, seed), None] for seed in range(5)], [[(InThisProcess(None), 0)]] * 5):
-        in_processes = render_in_processes(PICTURES[:5], views, 16, 2)
-        assert np.array_equal(in_processes, render(PICTURES[:5], views, 16, 1))
-    assert len(seen) == 2 * 5
-    with pytest.raises(InputError, match=r"gone\.png: missing"):
-        render_in_processes([Picture("gone", tmp_path / "gone.png")], [[None]], 16, 2)
+def test_workers_are_other_processes_and_their_errors_keep_their_message(tmp_path):
+    with hardware.using(2, gpu=0):
+        assert len(set(in_workers(lambda _: os.getpid(), range(4))) - {os.getpid()}) == 2
+        with pytest.raises(InputError, match=r"^Cannot decode .*gone\.png: missing\.$"):
+            list(in_workers(Picture.open, [PICTURES[0], Picture("gone", tmp_path / "gone.png")]))

@@ -17,7 +17,7 @@ from gcdbench.components.backbones.pretrained import skeleton
 from gcdbench.core import registry
 from gcdbench.engine import checkpoints, hardware, host
 from gcdbench.engine.train.loop import Trainer
-from gcdbench.engine.views import feeding
+from gcdbench.engine.views import resident
 from support import METHODS, VARIANTS, blobs, build, stored, tiny_config, tiny_run, tiny_trainer
 
 pytestmark = pytest.mark.cuda
@@ -124,17 +124,17 @@ def test_a_model_that_trained_on_the_gpu_gives_its_outputs_on_either_device(chan
 def test_running_out_of_memory_moves_the_bank_to_disk_and_then_names_the_fix(
     bank_is_to_blame, out, monkeypatch
 ):
-    step, resident = Trainer.step, []
+    step, on_the_card = Trainer.step, []
 
     def greedy_step(self, batch):
-        resident.append(any(copy is not None for copy in feeding._on_gpu.values()))
-        if resident[-1] or not bank_is_to_blame:
+        on_the_card.append(bool(resident._on_the_card))
+        if on_the_card[-1] or not bank_is_to_blame:
             torch.empty(torch.cuda.mem_get_info()[1], device="cuda")
         return step(self, batch)
 
     monkeypatch.setattr(Trainer, "step", greedy_step)
     outcome = gcdbench.run(tiny_config(), out)
-    assert resident[:2] == [True, False]
+    assert on_the_card[:2] == [True, False]
     assert len(outcome.records) == bank_is_to_blame
     assert ("Lower training.batch_size" in str(outcome.failures)) != bank_is_to_blame
 

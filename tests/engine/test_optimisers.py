@@ -96,7 +96,7 @@ HELD = {"method.prototypes.weight", "tail.blocks.0.norm1.weight", "tail.blocks.0
 def test_a_methods_own_optimiser_steps_beside_the_models_and_may_hold_backbone_weights(own_adam, out):
     trainer = tiny_trainer(out, method="own-adam")
     assert moved_by_training(trainer) == set(trainer.model.trained_weights()) > HELD
-    assert (trainer.optimisers.steps_taken, trainer.warnings()) == ({"model": 6, "own": 6}, {})
+    assert (trainer.optimisers.has_stepped, trainer.warnings()) == ({"model": True, "own": True}, {})
 
     alone = tiny_trainer(out, method="own-adam", training__backbone_lr_scale=0, training__head_lr_scale=0)
     assert moved_by_training(alone) == HELD

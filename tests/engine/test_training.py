@@ -54,7 +54,7 @@ def test_all_variants_see_the_same_batches_and_initial_heads(views, out):
         init = {} if name == "standard" else {"ffn__init": "beside"}
         trainer = tiny_trainer(out, ffn=name, seed=seed, training__views=views, **init)
         batches = [batch for epoch in (0, 1) for batch in trainer.batches(epoch)]
-        seen = [batch.inputs.pixels if views == "live" else batch.inputs.tokens for batch in batches]
+        seen = [batch.inputs.tokens for batch in batches]
         return (
             trainer.model.method.state_dict(),
             torch.stack([batch.images for batch in batches]),

@@ -125,11 +125,17 @@ def test_a_stopped_grid_writes_the_leaderboard_of_what_is_done(out, monkeypatch)
 
 
 def test_a_log_gets_what_c_code_prints_and_is_kept_only_if_there_is_any(tmp_path):
-    with logs.printing_to(tmp_path / "loud.log"):
+    loud, quiet = logs.Printer(), logs.Printer()
+    with loud.turn():
+        loud.use(tmp_path / "loud.log")
         os.write(1, b"out ")
+    with quiet.turn():
+        quiet.use(tmp_path / "quiet.log")
+        quiet.close()
+    os.write(1, b"between the turns")
+    with loud.turn():
         os.write(2, b"error")
-    with logs.printing_to(tmp_path / "quiet.log"):
-        pass
+        loud.close()
     assert [(path.name, path.read_text()) for path in tmp_path.glob("*.log")] == [("loud.log", "out error")]
 
 

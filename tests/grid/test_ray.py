@@ -194,6 +194,61 @@ def test_a_run_that_exits_or_kills_its_process_fails_alone_and_callbacks_see_it_
     assert (tracker.scores, tracker.place) == ([record.scores.all], [str(Path.cwd()), str(Path.home())])
 
 
+CRASHING = """\
+import os, signal
+from gcdbench.extend import Addon, ComponentSpec, register
+
+@register("addon", "loud")
+class Loud(Addon):
+    class Params(ComponentSpec):
+        word: str = ""
+
+    def before_epoch(self, epoch):
+        print(self.params.word, flush=True)
+        if self.params.word == "fatal" and epoch.index:
+            raise ValueError("a fatal word")
+        if self.params.word == "once" and epoch.index and not os.path.exists({marker!r}):
+            open({marker!r}, "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.slow
+def test_the_members_of_a_group_have_their_own_logs_and_tracker_runs_and_outlive_a_kill(out, tmp_path):
+    from ray.tune import Callback
+
+    class Tracker(Callback):
+        def __init__(self):
+            self.losses, self.ends = {}, []
+
+        def on_trial_result(self, iteration, trials, trial, result, **info):
+            if "loss" in result:
+                self.losses.setdefault(trial.config["addons.loud.word"], {})[result["epoch"]] = result["loss"]
+
+        def on_trial_error(self, iteration, trials, trial, **info):
+            self.ends.append([trial.config["addons.loud.word"], "error"])
+
+        def on_trial_complete(self, iteration, trials, trial, **info):
+            self.ends.append([trial.config["addons.loud.word"], "complete"])
+
+    Path("loud.py").write_text(CRASHING.format(marker=str(tmp_path / "killed")))
+    words, tracker = ["calm", "fatal", "once"], Tracker()
+    config = CONFIG | {"ffn": "standard", "training": {"epochs": 2, "batch_size": 16}, "addons": ["loud"]}
+    config |= {"grid": {"addons.loud.word": words}, "plugins": ["loud.py"]}
+    options = {"cpus_per_trial": host.cpus()}
+    assert gcdbench.plan(config, out, **options).group_sizes == [3]
+    outcome = gcdbench.run_grid(config, out, callbacks=[tracker], **options)
+    assert ["a fatal word" in cause for cause in outcome.failures.values()] == [True]
+    assert tracker.ends[:3] == [["fatal", "error"], ["calm", "error"], ["once", "error"]]
+    assert sorted(tracker.ends[3:]) == [["calm", "complete"], ["once", "complete"]]
+    for run, word in zip(gcdbench.status(out), words, strict=True):
+        assert set((out / "logs" / f"{run.hash}.log").read_text().splitlines()) & set(words) == {word}
+    alone = gcdbench.run(config, "alone", together=1, **options).records
+    assert [each.history for each in outcome.records] == [each.history for each in alone]
+    for word, record in zip(("calm", "once"), alone, strict=True):
+        assert tracker.losses[word][1] == record.history[1]["loss"]
+
+
 HASH_SPY = """\
 import hashlib, os
 from gcdbench.extend import SimGCD, register

@@ -1,7 +1,6 @@
 """The commands that run grids."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +15,15 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Show the runs, their disk space and the device, and run nothing.")
 ]
 
+Together = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help="The most runs that train together, sharing their frozen blocks. With 1, each trains alone.",
+        show_default="as many as fit",
+    ),
+]
+
 
 @app.command()
 def grid(
@@ -25,6 +33,7 @@ def grid(
     plugins: Plugins = None,
     cpus_per_trial: Cpus = None,
     gpus_per_trial: Gpus = None,
+    together: Together = None,
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Join a running Ray cluster. `auto` finds it.")
     ] = None,
@@ -34,7 +43,10 @@ def grid(
     if dry_run and address is not None:
         cli.output.warn("A dry run plans for this machine. On the cluster, `precision: auto` may differ.")
         cpus_per_trial = gpus_per_trial = None
-    folder, options = output_folder(config, out), _options(overrides, plugins, cpus_per_trial, gpus_per_trial)
+    folder, options = (
+        output_folder(config, out),
+        _options(overrides, plugins, cpus_per_trial, gpus_per_trial, together),
+    )
     if dry_run:
         _show(gcdbench.plan(config, folder, **options))
     else:
@@ -49,16 +61,20 @@ def run(
     plugins: Plugins = None,
     cpus_per_trial: Cpus = None,
     gpus_per_trial: Gpus = None,
+    together: Together = None,
     dry_run: DryRun = False,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", "-x", help="Stop at the first failure.")] = False,
     pdb: Annotated[
         bool, typer.Option("--pdb", help="Stop at the first failure, and open the debugger there.")
     ] = False,
 ) -> None:
-    """Run the same runs as `grid`, but one after another in this process, which is easier to debug."""
-    folder, options = output_folder(config, out), _options(overrides, plugins, cpus_per_trial, gpus_per_trial)
+    """Run the same runs as `grid`, but in this process and without Ray, which is easier to debug."""
+    folder, options = (
+        output_folder(config, out),
+        _options(overrides, plugins, cpus_per_trial, gpus_per_trial, together),
+    )
     if dry_run:
-        _show(replace(gcdbench.plan(config, folder, **options), trials_at_once=1))
+        _show(gcdbench.plan(config, folder, _in_parallel=False, **options))
     else:
         _execute(partial(gcdbench.run, config, folder, fail_fast=fail_fast, pdb=pdb, **options), folder)
 
@@ -72,13 +88,18 @@ def status(
 
 
 def _options(
-    overrides: list[str] | None, plugins: list[str] | None, cpus: float | None, gpus: float | None
+    overrides: list[str] | None,
+    plugins: list[str] | None,
+    cpus: float | None,
+    gpus: float | None,
+    together: int | None,
 ) -> dict[str, Any]:
     return {
         "overrides": overrides or (),
         "plugins": plugins or (),
         "cpus_per_trial": cpus,
         "gpus_per_trial": gpus,
+        "together": together,
     }
 
 

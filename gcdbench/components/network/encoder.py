@@ -1,4 +1,4 @@
-"""A backbone cut in two: the frozen prefix, which a token bank can stand in for, and the trained tail."""
+"""A backbone cut in two: the frozen prefix, and the trained tail."""
 
 import copy
 from functools import partial
@@ -11,36 +11,12 @@ from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.ffn.base import FFNParams
 from gcdbench.components.ffn.standard import Standard
 from gcdbench.components.network.inputs import Inputs
+from gcdbench.components.network.prefix import Prefix
 from gcdbench.components.network.tail import Encoded, Tail, TailBlock
-from gcdbench.components.pieces import rows_at_once
-from gcdbench.components.precision import quick_attention
 from gcdbench.core import registry
 from gcdbench.core.registry import ComponentSpec, Read
 
-__all__ = ["Encoder", "Inputs", "Prefix"]
-
-_PATCHES_AT_ONCE = 1024
-"""On a CPU the frozen blocks run on pieces of this size, whose activations stay in the core's cache."""
-
-
-class Prefix(nn.Module):
-    """The patch embedding and the first `cut` blocks of a timm ViT, frozen. It maps pixels to tokens."""
-
-    def __init__(self, model: Any, cut: int) -> None:
-        super().__init__()
-        self.model = model.requires_grad_(False).eval()
-        model.blocks = model.blocks[:cut]
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        images = rows_at_once(pixels, self.model.patch_embed.num_patches, _PATCHES_AT_ONCE)
-        with quick_attention(pixels):
-            return torch.cat([self._tokens(piece) for piece in pixels.split(images)])
-
-    def _tokens(self, pixels: Tensor) -> Tensor:
-        model = self.model
-        tokens = model._pos_embed(model.patch_embed(pixels))
-        # With rotary position embeddings, timm returns those beside the tokens.
-        return model.blocks(model.norm_pre(tokens[0] if isinstance(tokens, tuple) else tokens))
+__all__ = ["Encoder", "Inputs"]
 
 
 class Encoder(nn.Module):
@@ -90,15 +66,14 @@ class Encoder(nn.Module):
         """Encodes a batch.
 
         Args:
-            inputs: Pixels `(rows, 3, H, W)`, or the frozen prefix's tokens `(rows, T, D)`.
+            inputs: The frozen prefix's tokens `(rows, T, D)`, or else pixels `(rows, 3, H, W)`.
 
         Returns:
             The features `(rows, D)`, and whatever else the run reads.
         """
-        if inputs.tokens is not None:
-            return self.tail(inputs.tokens, inputs.masks)
-        tokens = self.prefix(inputs.pixels)
-        masks = None if self.primitives is None else self.primitives.masks(tokens[:, self.prefix_tokens :])
+        tokens, masks = self.prefix(inputs.pixels) if inputs.tokens is None else inputs.tokens, inputs.masks
+        if masks is None and self.primitives is not None:
+            masks = self.primitives.masks(tokens[:, self.prefix_tokens :])
         return self.tail(tokens, masks)
 
     def pretrained_weights(self) -> list[nn.Parameter]:

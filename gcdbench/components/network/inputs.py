@@ -7,12 +7,12 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Inputs:
-    """A batch of B views: either pixels, or the tokens that the frozen blocks made of them.
+    """A batch of B views: their pixels, or the tokens that the frozen blocks made of them, or both.
 
     Attributes:
         pixels: Normalised images (B, 3, H, W). None when the run reads a token bank.
-        tokens: The frozen blocks' output (B, T, D). None when the run has live views.
-        masks: The stored masks of the N patches (B, N, K), if there are tokens and the FFN reads masks.
+        tokens: The frozen blocks' output (B, T, D). None when a component has `pixels` in its `reads`.
+        masks: The masks of the N patches (B, N, K), if a token bank stores them.
     """
 
     pixels: Tensor | None = None

@@ -28,13 +28,3 @@ class LowRankLinear(nn.Module):
     @property
     def bias(self) -> Tensor | None:
         return self.base.bias
-
-
-def layer_types(module: nn.Module) -> dict[str, type]:
-    """The type of each layer in `module`, by name. An adapted linear layer counts as one linear layer."""
-    if type(module) is LowRankLinear and type(module.base) is nn.Linear:
-        return {"": nn.Linear}
-    types: dict[str, type] = {"": type(module)}
-    for name, child in module.named_children():
-        types |= {f"{name}.{inner}".rstrip("."): kind for inner, kind in layer_types(child).items()}
-    return types

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from gcdbench.components.compiling import compiled
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
-from gcdbench.components.network.low_rank import layer_types
+from gcdbench.components.network.layers import has_hooks, layer_types
 from gcdbench.components.pieces import rows_at_once
 from gcdbench.components.precision import full_precision, quick_attention
 from gcdbench.core.errors import TrainingError
@@ -51,6 +52,8 @@ class TailBlock(nn.Module):
         self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
         self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
         self.prefix_tokens = prefix_tokens
+        self.compiles = False
+        """Whether training takes a compiled path, as far as the block's layers are known to allow it."""
         # Noted now, since an add-on may later wrap the FFN or any other layer.
         self.ffn_reads, self._known_layers = ffn.reads, layer_types(self)
 
@@ -62,7 +65,7 @@ class TailBlock(nn.Module):
     @property
     def _allows_shortcuts(self) -> bool:
         """The faster paths hold only for layers that they know, so a wrapper or a hook turns them off."""
-        unchanged = layer_types(self) == self._known_layers and not any(map(_has_hooks, self.modules()))
+        unchanged = layer_types(self) == self._known_layers and not any(map(has_hooks, self.modules()))
         return unchanged and self.has_plain_attention
 
     @property
@@ -76,8 +79,14 @@ class TailBlock(nn.Module):
         is_built_in = type(self.ffn).__module__.startswith("gcdbench.components.")
         return self._allows_shortcuts and is_built_in and self.ffn._treats_each_image_alone
 
+    @property
+    def _is_compiled(self) -> bool:
+        return self.compiles and self.training and self._allows_pieces
+
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
         """Computes every token. The second result has the FFN's loss and logs."""
+        if self._is_compiled:
+            return compiled(TailBlock._whole, self, x, masks, self._self_attention)
         attend, images = self._attention_for(x), _images_at_once(x)
         if images >= len(x) or not self._allows_pieces:
             return self._whole(x, masks, attend)
@@ -93,12 +102,15 @@ class TailBlock(nn.Module):
         }
         return tokens, FFNOutput(tokens, logs=logs)
 
+    def _self_attention(self, x: Tensor) -> Tensor:
+        return self.attn(self.norm1(x))
+
     def _attention_for(self, x: Tensor) -> Callable[[Tensor], Tensor]:
-        """Returns a function that equals `attn(norm1(·))`."""
+        """Returns a function that equals `_self_attention`."""
         # An adapted layer's weight is computed, so no folded one can take its place.
         can_fold = self._allows_shortcuts and type(self.attn.qkv) is nn.Linear
         if x.requires_grad or not (torch.is_grad_enabled() and can_fold):
-            return lambda tokens: self.attn(self.norm1(tokens))
+            return self._self_attention
         # The tokens need no gradient, unless it is for the norm's scale and shift. Folding those into the
         # next layer spares that matrix product.
         norm, qkv = self.norm1, self.attn.qkv
@@ -141,11 +153,14 @@ class TailBlock(nn.Module):
 
     @torch.no_grad()
     def _patch_inputs(self, x: Tensor) -> Tensor:
-        parts = x.split(_images_at_once(x))
         # Before torch 2.11, autocast would reuse these gradient-free casts for the class token.
         with _without_autocast_cache(x), quick_attention(x):
-            inputs = [self.norm2(part + self.ls1(self.attn(self.norm1(part)))) for part in parts]
-        return torch.cat([part[:, self.prefix_tokens :] for part in inputs])
+            if self._is_compiled:
+                return compiled(TailBlock._ffn_inputs_of_patches, self, x.detach())
+            return torch.cat([self._ffn_inputs_of_patches(part) for part in x.split(_images_at_once(x))])
+
+    def _ffn_inputs_of_patches(self, x: Tensor) -> Tensor:
+        return self.norm2(x + self.ls1(self._self_attention(x)))[:, self.prefix_tokens :]
 
     def class_attention(self, x: Tensor) -> Tensor:
         """The class token's attention, (rows, heads, tokens)."""
@@ -175,10 +190,6 @@ def _without_autocast_cache(x: Tensor) -> torch.autocast:
     device = x.device.type
     dtype, enabled = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
     return torch.autocast(device, dtype, enabled=enabled, cache_enabled=False)
-
-
-def _has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
 def _is_layer_norm(norm: Any) -> bool:

@@ -1,13 +1,26 @@
 """The base class of augmentations, and the centre crop that evaluation uses."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gcdbench.core.registry import Component, ComponentSpec
 
 STANDARD_CROP_FRACTION = 224 / 256
+
+
+class Place(NamedTuple):
+    """Where a square view is cut from a resized image."""
+
+    left: int
+    top: int
+    mirrored: bool = False
+
+    def cut(self, image: Image.Image, size: int) -> Image.Image:
+        view = image.crop((self.left, self.top, self.left + size, self.top + size))
+        return ImageOps.mirror(view) if self.mirrored else view
 
 
 class Augmentation(Component, ABC):
@@ -24,10 +37,10 @@ class Augmentation(Component, ABC):
 
     @abstractmethod
     def __call__(self, image: Image.Image, size: int, random: np.random.Generator) -> Image.Image:
-        """Makes one random view of an image. It may be called from several threads at once.
+        """Makes one random view of an image. It may be called in a worker process.
 
-        torch's generator is seeded for every view too, so torchvision's transforms are repeatable. So are
-        Python's and NumPy's global generators, but an augmentation that uses those runs on one thread.
+        The global generators of torch, NumPy and Python are seeded for every view too, so torchvision's
+        transforms are repeatable.
 
         Args:
             image: The whole RGB image. Other views are made from it too, so it must not be changed.
@@ -49,5 +62,8 @@ def resize_for_crop(image: Image.Image, size: int, crop_fraction: float) -> Imag
 def centre_crop(image: Image.Image, size: int) -> Image.Image:
     """Makes the view on which an image is evaluated."""
     image = resize_for_crop(image, size, STANDARD_CROP_FRACTION)
-    left, top = (round((side - size) / 2) for side in image.size)
-    return image.crop((left, top, left + size, top + size))
+    return centre_place(*image.size, size).cut(image, size)
+
+
+def centre_place(width: int, height: int, size: int) -> Place:
+    return Place(round((width - size) / 2), round((height - size) / 2))

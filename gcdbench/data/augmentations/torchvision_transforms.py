@@ -24,10 +24,11 @@ class _CropThenTransform(Crop, ABC):
         return self.make_transform()
 
     def __call__(self, image: Image.Image, size: int, random: np.random.Generator) -> Image.Image:
-        from gcdbench.data.seeding import PrivateTorchGenerator
+        import torch
 
         view, transform = super().__call__(image, size, random), self._transform
-        with PrivateTorchGenerator(int(random.integers(2**63))):
+        with torch.random.fork_rng(devices=()):
+            torch.default_generator.manual_seed(int(random.integers(2**63)))
             return transform(view)
 
 

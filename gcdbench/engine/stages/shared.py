@@ -9,6 +9,7 @@ from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.data.split import Images, Visible
+from gcdbench.engine.stages.masks import MaskView
 from gcdbench.engine.stages.upstream import UpstreamStage
 from gcdbench.engine.train.model import declared_upstream
 from gcdbench.engine.views.bank import BankView
@@ -61,7 +62,10 @@ class SharedStages:
         if wanted not in self._banks:
             shared = (self.cache, self.images.first(count), backbone, precision)
             banks = [[BankView(*shared, each, seed, view) for view in range(views)] for each in augmentations]
-            self._banks[wanted] = BankSource(BankView(*shared), banks, masks)
+            centre = BankView(*shared)
+            arrays = {view.key: view for bank in ([centre], *banks) for view in bank}
+            stored_masks = {key: MaskView(masks, view) for key, view in arrays.items() if masks}
+            self._banks[wanted] = BankSource(centre, banks, stored_masks)
         return self._banks[wanted]
 
 

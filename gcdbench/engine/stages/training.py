@@ -137,9 +137,7 @@ class Training(Stage):
         if self.spec.trains:
             self._train(trainer, checkpoints, progress)
         embedding = unwatched if self.spec.trains else progress
-        save_tensors(
-            self._outputs, trainer.model.embed(len(self.data.images), self.source.centre_crops, embedding)
-        )
+        save_tensors(self._outputs, trainer.embed_centre_crops(embedding))
         if self.spec.training.keep_weights:
             save_tensors(self._weights, trainer.model.state())
 

@@ -16,6 +16,7 @@ from gcdbench.core.errors import TrainingError
 from gcdbench.core.keys import key_of
 from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import Checkpoints
+from gcdbench.engine.replay import Replay, graphs_if_on
 from gcdbench.engine.stage import VERSION, Progress, Stage
 from gcdbench.engine.tensors import save_tensors
 from gcdbench.engine.train.model import new_upstream_model
@@ -59,7 +60,9 @@ class UpstreamStage(Stage):
         return f"{self} of {len(centre.images):,} images, {centre.backbone.params.name}"
 
     def make(self, progress: Progress) -> None:
-        declared, data = self.declared, self._data()
+        graphs = graphs_if_on()
+        replay = Replay(graphs) if graphs else None
+        declared, data = self.declared, self._data(replay)
         model = new_upstream_model(declared, self.source.centre.backbone)
         optimiser = declared.optimiser(model)
         checkpoints, losses = Checkpoints(self.checkpoint, self.key), []
@@ -80,6 +83,8 @@ class UpstreamStage(Stage):
             checkpoints.save_if_due(state)
             progress((epoch + 1) / declared.epochs, metrics={"epoch": epoch, "loss": losses[-1]})
 
+        if replay and replay.failure:
+            progress(1, note=replay.failure)
         with torch.no_grad():
             diagnostics = declared.diagnostics(model, data)
         save_tensors(self.files[0], declared.weights(model))
@@ -97,7 +102,7 @@ class UpstreamStage(Stage):
     def trained_model(self) -> Any:
         return new_upstream_model(self.declared, self.source.centre.backbone, self.weights())
 
-    def _data(self) -> UpstreamData:
+    def _data(self, replay: Replay | None) -> UpstreamData:
         source = self.source
         return UpstreamData(
             len(source.centre.images),
@@ -105,4 +110,5 @@ class UpstreamStage(Stage):
             source.any_views,
             None if self.labels is None else torch.tensor(self.labels),
             partial(hardware.autocast, source.centre.precision),
+            replay.wrap if replay else UpstreamData.replayed,
         )

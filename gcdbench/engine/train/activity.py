@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gcdbench.methods.base import Term
@@ -26,8 +27,10 @@ class Activity:
         """Takes a step's loss terms and the weights that it trains, after the backward pass."""
         for name, term in terms.items():
             if term.weight:
-                # This stays a tensor, because reading it would make a GPU wait at every step.
-                self._term_was_active[name] = (term.value != 0) | self._term_was_active.get(name, False)
+                # Reading it would make a GPU wait, and a replayed step can only change it in place.
+                if not isinstance(before := self._term_was_active.get(name, False), Tensor):
+                    before = self._term_was_active[name] = torch.full((), before, device=term.value.device)
+                before.logical_or_((term.value != 0).to(before.device))
         for weight in weights:
             if (name := self._names.get(weight, "")) and not self._weight_had_gradient.get(name):
                 self._weight_had_gradient[name] = weight.grad is not None
@@ -37,7 +40,7 @@ class Activity:
         return {"reached": reached, "gradients": self._weight_had_gradient}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._term_was_active, self._weight_had_gradient = state["reached"], state.get("gradients", {})
+        self._term_was_active, self._weight_had_gradient = state["reached"], state["gradients"]
 
     def idle_terms(self) -> list[str]:
         """The loss terms that have been 0 at every step so far."""

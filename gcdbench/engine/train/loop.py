@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,25 +10,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gcdbench.components import compiling
 from gcdbench.components.addons.base import Addon
 from gcdbench.components.losses import batch_layout
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
 from gcdbench.config.spec import TrainingSpec
 from gcdbench.core.errors import TrainingError
 from gcdbench.core.keys import stream
 from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import State
-from gcdbench.engine.stage import Progress
+from gcdbench.engine.group import When
+from gcdbench.engine.replay import Replay, graphs_if_on
+from gcdbench.engine.stage import Progress, unwatched
 from gcdbench.engine.train.activity import Activity
+from gcdbench.engine.train.feed import Feed
 from gcdbench.engine.train.model import Model, steps_an_epoch
 from gcdbench.engine.train.optimisers import Optimisers, learning_rate
 from gcdbench.engine.train.tensorboard import scalars
-from gcdbench.engine.views.feeding import prefetched
+from gcdbench.engine.views.arrays import Rows
+from gcdbench.engine.views.pixels import Pick
 from gcdbench.engine.views.sources import Source
 from gcdbench.methods.base import Batch, Epoch, Outputs, Term
 
 Monitor = Callable[[Outputs], Mapping[str, Any]]
 """Scores outputs for the history. It holds the hidden labels, so the method never sees its result."""
+_BEFORE_THE_STEPS, _THE_STEPS, _AFTER_THE_STEPS = range(3)
+_STEPS_WORTH_COMPILING = 2000
+"""Compiling takes up to a minute, and saves some tens of milliseconds in each step."""
+
+
+def is_long(images: int, settings: TrainingSpec) -> bool:
+    """Tells whether a GPU compiles a run's blocks. That changes the rounding, so no group has a say."""
+    return settings.epochs * steps_an_epoch(images, settings) >= _STEPS_WORTH_COMPILING
 
 
 class Trainer:
@@ -52,6 +66,15 @@ class Trainer:
         self.steps = steps_an_epoch(len(labels), settings)
         self.history: list[dict[str, Any]] = []
         self.activity = Activity(model.trained_weights())
+        self.feed = Feed(model, source)
+        if hardware.gpus() and is_long(len(labels), settings):
+            self.compile()
+        self.replay = Replay(graphs) if (graphs := graphs_if_on()) and model.allows_replay else None
+
+    def compile(self) -> None:
+        """Makes the frozen and the trained blocks take their compiled paths."""
+        for part in (self.feed, *self.model.encoder.tail.blocks):
+            part.compiles = True
 
     @cached_property
     def optimisers(self) -> Optimisers:
@@ -63,15 +86,22 @@ class Trainer:
         """Trains the remaining epochs, and returns the whole history, with one entry for each epoch."""
         epochs, eval_every = self.settings.epochs, self.settings.eval_every
         self.model.set_training(True)
+        told = {""}
         for epoch in range(len(self.history), epochs):
             entry: dict[str, Any] = {"epoch": epoch, "lr": learning_rate(self.settings, epoch)}
             entry |= self._train_epoch(epoch, progress)
             if eval_every and (epoch + 1) % eval_every == 0:
                 with hardware.torch_stream(self.seed, "monitor"):
-                    entry |= monitor(self.embed_centre_crops())
+                    entry |= monitor(self._embed((epoch, _AFTER_THE_STEPS), Pick))
             self.history.append(entry)
             after_epoch()
-            note = self.activity.missing_gradients() if epoch == 0 else ""
+            notes = [
+                self.activity.missing_gradients() if epoch == 0 else "",
+                compiling.failure if self.feed.compiles else "",
+                self.replay.failure if self.replay else "",
+            ]
+            note = " ".join(each for each in notes if each not in told)
+            told.update(notes)
             progress((epoch + 1) / epochs, note=note, metrics=scalars(entry))
         return self.history
 
@@ -80,11 +110,14 @@ class Trainer:
         logs: defaultdict[str, list[Tensor]] = defaultdict(list)
         with hardware.torch_stream(self.seed, "method", epoch):
             self.before_epoch(epoch)
-            # On a CPU, reading ahead would only take cores from the step.
-            for batch in prefetched(self.batches(epoch)) if hardware.gpus() else self.batches(epoch):
-                for name, value in self.step(batch).items():
+            # During the warm-up the learning rate changes at every step, and a graph would hold it fixed.
+            step = self._replayed_step if self.replay and epoch >= self.settings.warmup_epochs else self.step
+            for batch in self.batches(epoch):
+                for name, value in step(batch).items():
                     logs[name].append(value.detach())
                 progress((epoch + (batch.step + 1) / self.steps) / self.settings.epochs)
+            if self.replay:
+                self.replay.end_epoch()
         means = {name: torch.stack(values).float().mean(dim=0) for name, values in logs.items()}
         if not means["loss"].isfinite():
             raise TrainingError(f"The loss is not finite in epoch {epoch}. Try a lower training.lr.")
@@ -94,35 +127,43 @@ class Trainer:
         """Calls that hook of the method and of every add-on."""
         self.model.method.before_epoch(self.epoch(index))
         for name, addon in self.model.addons.items():
-            with self._addon_stream(name, "before epoch", index):
+            with hardware.torch_stream(self.seed, "addon", name, "before epoch", index):
                 addon.before_epoch(self.epoch(index, "addon", name))
 
     def epoch(self, index: int, *owner: str) -> Epoch:
         """What a `before_epoch` hook is given. `owner` keeps an add-on's draws apart from the method's."""
         views, own = (stream(self.seed, *owner, purpose, index) for purpose in ("embedded views", "method"))
 
-        def embed_views(count: int) -> Outputs:
-            return self.model.embed(
-                len(self.labels), lambda rows: self.source.training_views(rows, views, count)
-            )
+        when = (index, _BEFORE_THE_STEPS)
 
-        return Epoch(index, self.labels.to(hardware.device()), own, self.embed_centre_crops, embed_views)
+        def embed_views(count: int) -> Outputs:
+            return self._embed(when, lambda rows: self.source.draw(rows, views, count))
+
+        labels = self.labels.to(hardware.device())
+        return Epoch(index, labels, own, partial(self._embed, when, Pick), embed_views)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         """Draws an epoch's batches, with replacement and by the method's sampling weights."""
         method = self.model.method
         sampler, views = stream(self.seed, "sampler", epoch), stream(self.seed, "views", epoch)
         weights = method.sampling_weights(self.labels >= 0).double().numpy()
-        shape = (self.steps, self.settings.batch_size)
-        for step, rows in enumerate(sampler.choice(len(weights), shape, p=weights / weights.sum())):
-            images = torch.from_numpy(rows).repeat(len(method.views))
-            yield Batch(
-                self.source.training_views(rows, views, len(method.views)),
-                hardware.upload(images),
-                hardware.upload(self.labels[images]),
-                epoch,
-                step,
-            )
+        rows = sampler.choice(len(weights), (self.steps, self.settings.batch_size), p=weights / weights.sum())
+        picks = [self.source.draw(each, views, len(method.views)) for each in rows]
+        numbers = torch.from_numpy(rows).repeat(1, len(method.views))
+        images, labels = hardware.upload(numbers), hardware.upload(self.labels[numbers])
+        for step, inputs in enumerate(self.feed.read(picks, (epoch, _THE_STEPS))):
+            yield Batch(inputs, images[step], labels[step], epoch, step)
+
+    def _replayed_step(self, batch: Batch) -> Mapping[str, Tensor]:
+        assert self.replay is not None
+        given = {name: value for name, value in vars(batch.inputs).items() if value is not None}
+
+        def step(images: Tensor, labels: Tensor, *values: Tensor) -> dict[str, Tensor]:
+            inputs = Inputs(**dict(zip(given, values, strict=True)))
+            return self.step(replace(batch, inputs=inputs, images=images, labels=labels))
+
+        optimisers = list(self.optimisers.by_name.values())
+        return self.replay(step, [batch.images, batch.labels, *given.values()], optimisers)
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         """Takes one optimisation step. Returns the loss, its unweighted terms and the FFNs' logs."""
@@ -171,10 +212,16 @@ class Trainer:
             return addon.change_gradient(gradient, features, batch).to(gradient.dtype)
 
     def _addon_stream(self, name: str, *position: str | int) -> AbstractContextManager[None]:
-        return hardware.torch_stream(self.seed, "addon", name, *position)
+        # A graph cannot hold a change of seed, and a step that allows replay draws nothing.
+        return nullcontext() if self.replay else hardware.torch_stream(self.seed, "addon", name, *position)
 
-    def embed_centre_crops(self) -> Outputs:
-        return self.model.embed(len(self.labels), self.source.centre_crops)
+    def embed_centre_crops(self, progress: Progress = unwatched) -> Outputs:
+        return self._embed((len(self.history), _BEFORE_THE_STEPS), Pick, progress)
+
+    def _embed(self, when: When, pick: Callable[[Rows], Pick], progress: Progress = unwatched) -> Outputs:
+        return self.model.embed(
+            len(self.labels), lambda batches: self.feed.read(list(map(pick, batches)), when), progress
+        )
 
     def state(self) -> State:
         """What a checkpoint holds between two epochs."""
@@ -194,7 +241,7 @@ class Trainer:
         found = {"no-gradient": self.activity.missing_gradients()}
         if terms := " or ".join(f"the term '{name}'" for name in self.activity.idle_terms()):
             found["unreached"] = f"Training never reached {terms}. Raise training.epochs."
-        if idle := [name for name, steps in self.optimisers.steps_taken.items() if not steps]:
+        if idle := [name for name, stepped in self.optimisers.has_stepped.items() if not stepped]:
             found["idle-optimiser"] = (
                 f"The optimiser '{idle[0]}' never took a step, so its weights did not train. The method's "
                 "turn() did not name it at any step of this run."

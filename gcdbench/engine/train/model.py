@@ -1,14 +1,15 @@
 """The model that a run trains, stores and predicts with: an encoder, a method's heads and any add-ons."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 
 from gcdbench.components.addons.base import Addon
 from gcdbench.components.backbones.base import Backbone
+from gcdbench.components.ffn.base import FFN
 from gcdbench.components.network.encoder import Encoder
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
@@ -21,6 +22,7 @@ from gcdbench.engine import hardware
 from gcdbench.engine.stage import Progress, unwatched
 from gcdbench.engine.views import arrays
 from gcdbench.engine.views.arrays import Rows
+from gcdbench.engine.views.pixels import Pick
 from gcdbench.engine.views.sources import LiveSource
 from gcdbench.methods.base import Batch, Method, Outputs, Setup
 
@@ -36,6 +38,24 @@ class Model:
     precision: Precision
     addons: Mapping[str, Addon]
 
+    @property
+    def reads_pixels(self) -> bool:
+        return "pixels" in self.encoder.tail.reads
+
+    @cached_property
+    def is_built_in(self) -> bool:
+        """Whether no plugin has a part in it."""
+        return all(kind.__module__.startswith("gcdbench.") for kind in self._component_classes())
+
+    @cached_property
+    def allows_replay(self) -> bool:
+        """Whether every component says so itself. What a subclass adds is not covered by its base's word."""
+        return all(vars(kind).get("allows_replay") for kind in self._component_classes())
+
+    def _component_classes(self) -> set[type]:
+        ffns = (module for module in self.encoder.tail.modules() if isinstance(module, FFN))
+        return set(map(type, (*self.heads().values(), *ffns)))
+
     def encode(self, inputs: Inputs, batch: Batch | None = None) -> Encoded:
         """Gives what the method reads: the network's output, after the add-ons have changed its features."""
         encoded = self.run_network(inputs, batch)
@@ -49,12 +69,19 @@ class Model:
         return self.encoder(inputs)
 
     @torch.no_grad()
-    def embed(self, images: int, read: Callable[[Rows], Inputs], progress: Progress = unwatched) -> Outputs:
-        """Gives the method's outputs for all images. Of several views, all first views come first."""
+    def embed(
+        self, images: int, read: Callable[[list[Rows]], Iterable[Inputs]], progress: Progress = unwatched
+    ) -> Outputs:
+        """Gives the method's outputs for all images. Of several views, all first views come first.
+
+        Args:
+            images: The number of images.
+            read: Takes batches of image numbers, and gives the inputs of each.
+            progress: Is told the finished share.
+        """
         self.set_training(False)
-        parts = []
-        for rows in arrays.chunks(images):
-            inputs = read(rows)
+        parts, batches = [], list(arrays.chunks(images))
+        for rows, inputs in zip(batches, read(batches), strict=True):
             with hardware.autocast(self.precision):
                 outputs = self.method.predict(self.encode(inputs), inputs)
             # A copy, since a view of the class token would keep every patch alive.
@@ -69,7 +96,8 @@ class Model:
 
     def embed_images(self, images: Images, backbone: Backbone, progress: Progress = unwatched) -> Outputs:
         """Gives the method's outputs for the centre crops of images that are read only once."""
-        return self.embed(len(images), LiveSource(images, backbone, augmentations=[]).centre_crops, progress)
+        source = LiveSource(images, backbone, augmentations=[])
+        return self.embed(len(images), lambda batches: source.read(list(map(Pick, batches))), progress)
 
     def heads(self) -> dict[str, nn.Module]:
         """The method and the add-ons, by the prefix that their weights have in `state`."""

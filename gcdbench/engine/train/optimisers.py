@@ -18,7 +18,7 @@ _PAPERS_BATCH_SIZE = 128
 
 
 class Optimisers:
-    """All optimisers of a run by name, with the number of steps that each has taken."""
+    """All optimisers of a run by name, and whether each has taken a step."""
 
     def __init__(self, model: Model, settings: TrainingSpec) -> None:
         self.settings = settings
@@ -33,15 +33,15 @@ class Optimisers:
         taken = {weight for optimiser in (own | of_addons).values() for weight in _weights(optimiser)}
         self.model = _model_optimiser(_by_lr_scale(model, settings, taken), settings)
         self.by_name = {MODEL: self.model, **own, **of_addons}
-        self.steps_taken = dict.fromkeys(self.by_name, 0)
+        self.has_stepped = dict.fromkeys(self.by_name, False)
         self._with_the_model = list(of_addons)
 
     def state(self) -> dict[str, Any]:
-        return {name: [each.state_dict(), self.steps_taken[name]] for name, each in self.by_name.items()}
+        return {name: [each.state_dict(), self.has_stepped[name]] for name, each in self.by_name.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         for name, optimiser in self.by_name.items():
-            saved, self.steps_taken[name] = state[name]
+            saved, self.has_stepped[name] = state[name]
             optimiser.load_state_dict(saved)
 
     def schedule(self, epoch: int, share_of_epoch: float) -> None:
@@ -81,7 +81,7 @@ class Optimisers:
             torch.nn.utils.clip_grad_norm_(list(training), self.settings.clip_grad_norm)
         for name in active:
             self.by_name[name].step()
-            self.steps_taken[name] += 1
+            self.has_stepped[name] = True
 
     def _named(self, turn: Turn) -> Sequence[str]:
         if turn.optimiser is None:
@@ -107,9 +107,7 @@ def learning_rate(settings: TrainingSpec, epoch: int, share_of_epoch: float = 1.
     )
 
 
-def _by_lr_scale(
-    model: Model, settings: TrainingSpec, taken: set[Tensor]
-) -> list[tuple[float, list[Tensor]]]:
+def _by_lr_scale(model: Model, settings: TrainingSpec, taken: set[Tensor]) -> dict[float, list[Tensor]]:
     """Groups the weights that no other optimiser holds by their factor on `training.lr`."""
     encoder, backbone, ffn = model.encoder, settings.backbone_lr_scale, settings.ffn_lr_scale
     head = settings.head_lr_scale * math.prod(addon.head_lr_scale for addon in model.addons.values())
@@ -123,19 +121,16 @@ def _by_lr_scale(
         if isinstance(layer, FFN)
         for weight, scale in layer.lr_scales(backbone, ffn).items()
     }
-    # Released checkpoints hold exactly the usual groups, so any other group exists only if it has weights.
-    groups: dict[tuple[str, float], list[Tensor]] = {pair: [] for pair in usual.items()}
+    groups: dict[float, list[Tensor]] = {}
     for weight in model.trained_weights().values():
         if weight not in taken:
             origin = origins.get(weight, "head")
             scale = chosen_by_ffn.get(weight, usual.get(origin, settings.adapter_lr_scale))
-            groups.setdefault((origin, scale), []).append(weight)
-    return [(scale, weights) for (_, scale), weights in groups.items()]
+            groups.setdefault(scale, []).append(weight)
+    return groups
 
 
-def _model_optimiser(
-    by_scale: Sequence[tuple[float, list[Tensor]]], settings: TrainingSpec
-) -> torch.optim.Optimizer:
+def _model_optimiser(by_scale: Mapping[float, list[Tensor]], settings: TrainingSpec) -> torch.optim.Optimizer:
     vector_decay = settings.weight_decay if settings.decay_biases_and_norms else 0.0
     groups = [
         {
@@ -143,7 +138,9 @@ def _model_optimiser(
             "scale": scale,
             "weight_decay": settings.weight_decay if is_matrix else vector_decay,
         }
-        for scale, weights in by_scale
+        for scale, weights in (
+            by_scale or {1.0: []}
+        ).items()  # an optimiser needs a group, if only an empty one
         for is_matrix in (True, False)
     ]
     if settings.optimizer == "adamw":

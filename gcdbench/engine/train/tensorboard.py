@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,23 +29,19 @@ class Curves:
     """A TensorBoard log. It is rewritten from the history so far, so a resumed run shows each epoch once."""
 
     def __init__(self, folder: Path, history: Sequence[Mapping[str, Any]]) -> None:
-        # SummaryWriter would write from a thread, where a full disk goes unnoticed.
-        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX import SummaryWriter
 
-        folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob("events.out.tfevents.*"):
             stale.unlink()
-        self._writer = EventsWriter(str(folder / "events"))
+        # A full disk ends the writer's thread, and a bounded queue would then block the training for ever.
+        self._writer = SummaryWriter(str(folder), max_queue=0)
         for entry in history:
             self.add(entry)
 
     def add(self, entry: Mapping[str, Any]) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        values = [
-            {"tag": tag, "simple_value": each} for tag, each in scalars(entry).items() if tag != "epoch"
-        ]
-        self._writer.write_event(Event(wall_time=time.time(), step=entry["epoch"], summary={"value": values}))
+        for tag, value in scalars(entry).items():
+            if tag != "epoch":
+                self._writer.add_scalar(tag, value, entry["epoch"])
         self._writer.flush()
 
     def close(self) -> None:

@@ -1,33 +1,29 @@
 """The token bank, which stores the frozen blocks' output for fixed views of every image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from gcdbench.components.backbones.base import Backbone
-from gcdbench.components.network.encoder import Prefix
+from gcdbench.components.network.prefix import Prefix
 from gcdbench.config.spec import Precision
 from gcdbench.core import registry
 from gcdbench.core.keys import key_of, stream_seed
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.data.split import Images
-from gcdbench.data.views import View, render, render_in_processes
 from gcdbench.engine import hardware
-from gcdbench.engine.stage import VERSION, Progress
+from gcdbench.engine.stage import VERSION
 from gcdbench.engine.views.arrays import ArrayStage, Rows
+from gcdbench.engine.views.pixels import Pick, Pixels
 
 
-def pixels(images: Images, rows: Rows, views: Sequence[Sequence[View]], backbone: Backbone) -> Tensor:
-    """Renders views of B images as normalised pixels (V·B, 3, H, W) on the device, all first views first."""
-    pictures = [images.pictures[row] for row in rows]
-    decode = render_in_processes if hardware.gpus() else render
-    rendered = decode(pictures, views, backbone.params.image_size, torch.get_num_threads())
-    images.require_unchanged(rows)
-    batch = hardware.upload(torch.from_numpy(rendered)).flatten(0, 1) / 255
-    mean, std = hardware.upload(torch.tensor([backbone.architecture.mean, backbone.architecture.std]))
-    return ((batch - mean) / std).permute(0, 3, 1, 2)
+def frozen_blocks(backbone: Backbone) -> list[Any]:
+    """Identifies what a backbone's blocks compute, however many of them are frozen."""
+    settings = registry.identity("backbone", backbone.params)
+    return [backbone.fingerprint(), {name: own for name, own in settings.items() if name != "trained_blocks"}]
 
 
 class BankView(ArrayStage):
@@ -47,14 +43,11 @@ class BankView(ArrayStage):
     ) -> None:
         self.images, self.backbone, self.precision = images, backbone, precision
         self.augmentation, self.seed, self.view = augmentation, seed, view
-        prefix = registry.identity("backbone", backbone.params) | {"cut": backbone.cut}
-        del prefix["trained_blocks"]
         bank = key_of(
             {
                 "version": VERSION,
                 "images": images.fingerprint,
-                "weights": backbone.fingerprint(),
-                "prefix": prefix,
+                "prefix": [*frozen_blocks(backbone), backbone.cut],
                 "precision": precision,
                 "augmentation": augmentation and [registry.identity("augmentation", augmentation), seed],
             }
@@ -65,18 +58,22 @@ class BankView(ArrayStage):
     def __str__(self) -> str:
         return f"token bank, view {self.view + 1}" if self.augmentation else "token bank, centre crops"
 
-    def make(self, progress: Progress) -> None:
-        prefix = Prefix(self.backbone.load(), self.backbone.cut).to(hardware.device())
-        augmentation = self.augmentation and registry.build("augmentation", self.augmentation)
-
-        def view_of(row: int) -> View:
-            seed = stream_seed(self.seed, "bank", self.images.digests[row], self.view)
-            return (augmentation, seed) if augmentation else None
-
-        def tokens(rows: Rows) -> Tensor:
-            with hardware.autocast(self.precision):
-                return prefix(pixels(self.images, rows, [[view_of(row)] for row in rows], self.backbone))
-
+    @property
+    def about(self) -> str:
         params, views = self.backbone.params, self.augmentation.name if self.augmentation else "centre"
-        about = f"{views} views of {len(self.images):,} images, {params.name} at {params.image_size} px"
-        self.write_rows(tokens, f"{about}, {self.backbone.cut} blocks", progress)
+        images = f"{len(self.images):,} images, {params.name} at {params.image_size} px"
+        return f"{views} views of {images}, {self.backbone.cut} blocks"
+
+    def compute(self, batches: Sequence[Rows]) -> Iterator[Tensor]:
+        prefix = Prefix(self.backbone.load(), self.backbone.cut).to(hardware.device())
+        prefix = prefix.with_bf16_matrices() if self.precision == "bf16" else prefix
+        augmentations = [registry.build("augmentation", self.augmentation)] if self.augmentation else []
+
+        def pick(rows: Rows) -> Pick:
+            seeds = [[stream_seed(self.seed, "bank", self.images.digests[row], self.view)] for row in rows]
+            return Pick(rows, np.array(seeds) if augmentations else None)
+
+        for pixels in Pixels(self.images, self.backbone, augmentations).read(list(map(pick, batches))):
+            with hardware.autocast(self.precision):
+                tokens = prefix(pixels)
+            yield tokens

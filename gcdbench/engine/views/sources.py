@@ -1,25 +1,22 @@
 """Where a batch's views come from: fresh pixels, or the token bank."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 
 from gcdbench.components.backbones.base import Backbone
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.core import registry
 from gcdbench.core.errors import TrainingError
+from gcdbench.core.keys import key_of
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.data.split import Images
 from gcdbench.engine.stage import Stage
-from gcdbench.engine.views.arrays import Rows
-from gcdbench.engine.views.bank import BankView, pixels
-from gcdbench.engine.views.feeding import ArrayReader
-from gcdbench.engine.views.masks import MaskView
-
-if TYPE_CHECKING:
-    from gcdbench.engine.stages.upstream import UpstreamStage
+from gcdbench.engine.views.arrays import ArrayStage, Part, Rows, read_batches
+from gcdbench.engine.views.bank import BankView, frozen_blocks
+from gcdbench.engine.views.pixels import Pick, Pixels
 
 
 class Source(ABC):
@@ -28,26 +25,36 @@ class Source(ABC):
     needs: Sequence[Stage] = ()
 
     @abstractmethod
-    def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
-        """Draws the method's first `count` views of some images, with all first views first."""
+    def draw(self, rows: Rows, random: np.random.Generator, count: int) -> Pick:
+        """Draws the method's first `count` views of some images."""
 
     @abstractmethod
-    def centre_crops(self, rows: Rows) -> Inputs: ...
+    def read(self, picks: Sequence[Pick]) -> Iterator[Inputs]:
+        """Yields the inputs of each batch, with all first views first."""
+
+    def centre_crops(self, rows: Rows) -> Inputs:
+        return next(self.read([Pick(rows)]))
 
 
 class LiveSource(Source):
-    """Decodes and augments the images anew for every batch."""
+    """Augments the images anew for every batch."""
 
     def __init__(self, images: Images, backbone: Backbone, augmentations: Sequence[ComponentSpec]) -> None:
-        self.images, self.backbone = images, backbone
-        self.augmentations = [registry.build("augmentation", spec) for spec in augmentations]
+        self.pixels = Pixels(
+            images, backbone, [registry.build("augmentation", each) for each in augmentations]
+        )
+        self._augmentations = augmentations
 
-    def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
-        views = [[(each, int(random.integers(2**63))) for each in self.augmentations[:count]] for _ in rows]
-        return Inputs(pixels=pixels(self.images, rows, views, self.backbone))
+    def key(self) -> str:
+        """Sources with the same key give the same tokens for a pick, after any number of frozen blocks."""
+        augmentations = [registry.identity("augmentation", each) for each in self._augmentations]
+        return key_of([self.pixels.images.fingerprint, frozen_blocks(self.pixels.backbone), augmentations])
 
-    def centre_crops(self, rows: Rows) -> Inputs:
-        return Inputs(pixels=pixels(self.images, rows, [[None]] * len(rows), self.backbone))
+    def draw(self, rows: Rows, random: np.random.Generator, count: int) -> Pick:
+        return Pick(rows, random.integers(2**63, size=(len(rows), min(count, len(self._augmentations)))))
+
+    def read(self, picks: Sequence[Pick]) -> Iterator[Inputs]:
+        return (Inputs(pixels=pixels) for pixels in self.pixels.read(picks))
 
 
 class BankSource(Source):
@@ -56,20 +63,30 @@ class BankSource(Source):
     Args:
         centre: The centre crops.
         banks: For each view of a batch, the stored views to choose from.
-        masks: The upstream stage whose masks are stored beside every view, if there is one.
+        masks: The masks of each of those arrays by its key, or nothing if the run reads no masks.
     """
 
     def __init__(
-        self, centre: BankView, banks: Sequence[Sequence[BankView]], masks: "UpstreamStage | None"
+        self, centre: BankView, banks: Sequence[Sequence[BankView]], masks: Mapping[str, ArrayStage]
     ) -> None:
-        self.centre, self.banks = centre, banks
+        self.centre, self.banks, self._masks = centre, banks, masks
         tokens = {view.key: view for bank in ([centre], *banks) for view in bank}
-        stored_masks = {key: MaskView(masks, view) for key, view in tokens.items() if masks}
-        self.needs = [*tokens.values(), *stored_masks.values()]
-        self._tokens, self._masks = ArrayReader(tokens), ArrayReader(stored_masks) if masks else None
+        self.needs = [*tokens.values(), *masks.values()]
 
-    def training_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
-        return self._draw(self.banks[:count], rows, random)
+    def draw(self, rows: Rows, random: np.random.Generator, count: int) -> Pick:
+        # Each image gets one permutation, so that its views in a batch are never the same crop.
+        draws = random.permuted(np.tile(np.arange(len(self.banks[0])), (len(rows), 1)), axis=1)
+        return Pick(rows, draws[:, : min(count, len(self.banks))])
+
+    def read(self, picks: Sequence[Pick]) -> Iterator[Inputs]:
+        batches = [self._parts(pick) for pick in picks]
+        of_masks = [
+            [part._replace(array=self._masks[part.array.key]) for part in each]
+            for each in batches
+            if self._masks
+        ]
+        masks = read_batches(of_masks) if self._masks else repeat(None)
+        return (Inputs(None, *pair) for pair in zip(read_batches(batches), masks, strict=False))
 
     def any_views(self, rows: Rows, random: np.random.Generator, count: int) -> Inputs:
         """Draws `count` different views of each image from the first bank, for an upstream stage."""
@@ -77,21 +94,15 @@ class BankSource(Source):
             raise TrainingError(
                 f"An upstream stage drew {count} views, but it stores {stored}. Raise its `views`."
             )
-        return self._draw([self.banks[0]] * count, rows, random)
+        repeated = BankSource(self.centre, [self.banks[0]] * count, self._masks)
+        return next(repeated.read([repeated.draw(rows, random, count)]))
 
-    def _draw(self, banks: Sequence[Sequence[BankView]], rows: Rows, random: np.random.Generator) -> Inputs:
-        # Each image gets one permutation, so that its views in a batch are never the same crop.
-        draws = random.permuted(np.tile(np.arange(len(banks[0])), (len(rows), 1)), axis=1)
-        return self._read(
-            [
-                (bank[view].key, row)
-                for position, bank in enumerate(banks)
-                for row, view in zip(rows, draws[:, position], strict=True)
-            ]
-        )
-
-    def centre_crops(self, rows: Rows) -> Inputs:
-        return self._read([(self.centre.key, row) for row in rows])
-
-    def _read(self, picks: Sequence[tuple[str, int]]) -> Inputs:
-        return Inputs(tokens=self._tokens.take(picks), masks=self._masks.take(picks) if self._masks else None)
+    def _parts(self, pick: Pick) -> list[Part]:
+        if pick.draws is None:
+            return [Part(self.centre, pick.rows, np.arange(len(pick.rows)))]
+        by_view = zip(self.banks, pick.draws.T.tolist(), strict=False)
+        keys = np.array([bank[draw].key for bank, draws in by_view for draw in draws])
+        rows = np.tile(pick.rows, pick.draws.shape[1])
+        arrays = {view.key: view for bank in self.banks for view in bank}
+        places = {key: np.flatnonzero(keys == key) for key in np.unique(keys)}
+        return [Part(arrays[key], rows[own], own) for key, own in places.items()]

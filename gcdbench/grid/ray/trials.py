@@ -1,5 +1,7 @@
 """Runs tasks as Ray Tune trials. Ray only places them: the stored records say what is done."""
 
+import json
+import math
 import time
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -10,10 +12,10 @@ import ray
 from ray import tune
 
 from gcdbench.core.errors import TrainingError
-from gcdbench.core.settings import flatten
 from gcdbench.engine.resources import TrialSize
 from gcdbench.grid import logs
 from gcdbench.grid.ray.process import TrialProcess
+from gcdbench.grid.ray.trackers import EachRun
 from gcdbench.grid.tasks import Emit, Event, Schedule, Task
 from gcdbench.store.records import OutputFolder
 
@@ -30,7 +32,7 @@ def tune_tasks(
     callbacks: Sequence[tune.Callback],
     emit: Emit,
 ) -> None:
-    """Runs one trial for each attempt at a task, until the schedule is empty."""
+    """Runs one trial for each attempt at a task or a group, until the schedule is empty."""
     size, by_key = tasks[0].size, {task.key: task for task in tasks}
     trial = tune.with_parameters(_trial, tasks=by_key, process=process, tracked=bool(callbacks))
     searcher = _ReadyTasks(Schedule(tasks), emit)
@@ -47,7 +49,7 @@ def tune_tasks(
             name="gcdbench",
             storage_path=storage,
             verbose=0,
-            callbacks=[_DeathLog(searcher.deaths), *callbacks],
+            callbacks=[_DeathLog(searcher.deaths), *([EachRun(callbacks, by_key)] if callbacks else [])],
         ),
     ).fit()
 
@@ -63,32 +65,32 @@ def _trial(config: dict[str, Any], tasks: Mapping[str, Task], process: TrialProc
     process.prepare()
     from gcdbench.grid.worker import execute
 
-    last_report, step, stage = -_SECONDS_BETWEEN_REPORTS, 0, ""
+    last_report, stages, unsent, failures = -math.inf, dict[str, str](), list[Event](), list[str]()
 
     def report(event: Event) -> None:
-        nonlocal last_report, step, stage
+        nonlocal last_report
         # The driver must know which stage has begun, in case this process dies in it.
-        urgent = event.state != "running" or event.stage != stage or event.note or (tracked and event.metrics)
-        stage = event.stage
+        urgent = event.state != "running" or event.stage != stages.get(event.task) or event.note
+        stages[event.task] = event.stage
+        failures.extend([event.note] * (event.state in ("failed", "lost")))
+        # Of the reports of mere progress, the latest is enough.
+        unsent[:] = [each for each in unsent if each.task != event.task or (tracked and each.metrics)]
+        unsent.append(event)
         if urgent or time.monotonic() - last_report >= _SECONDS_BETWEEN_REPORTS:
-            step = int(event.metrics.get("epoch", step - 1)) + 1  # trackers plot against timesteps_total
-            tune.report(
-                {
-                    **event.metrics,
-                    "timesteps_total": step,
-                    "event": event.model_dump_json(exclude={"metrics", "traceback"}),
-                }
-            )
+            tune.report({"events": [each.model_dump_json(exclude={"traceback"}) for each in unsent]})
+            unsent.clear()
             last_report = time.monotonic()
 
-    task = tasks[config["task"]]
-    left = {key: task.stages[key] for key in config["stages"].split()}
-    task = task.model_copy(update={"stages": left, "waits": config["waits"]})
-    report(last := execute(task, report, splits_of_this_process(), log_prints=True))
-    if last.state == "failed":
-        # An error makes trackers mark the trial as failed, and Ray discard this process, whose CUDA context
-        # or global state the failure may have spoilt.
-        raise TrainingError(last.note)
+    members = [
+        tasks[key].model_copy(
+            update={"stages": {each: tasks[key].stages[each] for each in left}, "waits": waits}
+        )
+        for key, left, waits in json.loads(config["attempts"])
+    ]
+    execute(members, report, splits_of_this_process(), log_prints=True)
+    if failures:
+        # An error makes Ray discard this process, whose CUDA context or global state may have been spoilt.
+        raise TrainingError(failures[0])
 
 
 @cache
@@ -104,39 +106,41 @@ class _ReadyTasks(tune.search.Searcher):
     def __init__(self, schedule: Schedule, emit: Emit) -> None:
         super().__init__()
         self._schedule, self._emit = schedule, emit
-        self._running: dict[str, tuple[Task, str]] = {}
-        """The task of each trial, and the stage that it last began."""
-        self.deaths: dict[str, Path] = {}
-        """The log of each trial whose process died."""
+        self._running: dict[str, dict[str, tuple[Task, str]]] = {}
+        """For each trial, its unfinished tasks by key, each with the stage that it last began."""
+        self.deaths: dict[str, list[Path]] = {}
+        """The logs of each trial whose process died."""
 
     def suggest(self, trial_id: str) -> Any:
-        if (task := self._schedule.take()) is None:
-            return None if self._running else self.FINISHED  # a running task may still need another attempt
-        self._running[trial_id] = task, next(iter(task.stages))
-        attempt = {"task": task.key, "stages": " ".join(task.stages), "waits": task.waits}
-        settings = {} if task.shared else flatten(task.specs[0])
-        return {**attempt, "kind": task.kind, "label": task.label, **settings}
+        if not (tasks := self._schedule.take()):
+            # A running task may still need another attempt.
+            return None if any(self._running.values()) else self.FINISHED
+        self._running[trial_id] = {task.key: (task, next(iter(task.stages))) for task in tasks}
+        attempts = [[task.key, list(task.stages), task.waits] for task in tasks]
+        return {"attempts": json.dumps(attempts), "label": tasks[0].label}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        event = Event.model_validate_json(result["event"])
-        if event.state == "running":
-            self._running[trial_id] = self._running[trial_id][0], event.stage
-            self._emit(event)
-        else:
-            self._finish(trial_id, event)
+        for event in map(Event.model_validate_json, result["events"]):
+            if event.task not in (running := self._running.get(trial_id, {})):
+                continue  # Tune repeats a trial's last result
+            if event.state == "running":
+                running[event.task] = running[event.task][0], event.stage
+                self._emit(event)
+            else:
+                del running[event.task]
+                self._finish(event)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        if trial_id in self._running:
-            task, stage = self._running[trial_id]
-            self.deaths[trial_id] = OutputFolder(task.out).log(task.stages[stage].log)
-            logs.append(self.deaths[trial_id], "The process died.\n")
+        for task, stage in self._running.pop(trial_id, {}).values():
+            log = OutputFolder(task.out).log(task.stages[stage].log)
+            self.deaths.setdefault(trial_id, []).append(log)
+            logs.append(log, "The process died.\n")
             note = "its process died, so it is tried again"
-            self._finish(trial_id, Event(task=task.key, state="lost", stage=stage, note=note))
+            self._finish(Event(task=task.key, state="lost", stage=stage, note=note))
 
-    def _finish(self, trial_id: str, event: Event) -> None:
-        if self._running.pop(trial_id, None):
-            for each in self._schedule.finish(event):
-                self._emit(each)
+    def _finish(self, event: Event) -> None:
+        for each in self._schedule.finish(event):
+            self._emit(each)
 
     def save(self, checkpoint_path: str) -> None:
         """Saves nothing, since the next call plans again from the records."""
@@ -145,9 +149,9 @@ class _ReadyTasks(tune.search.Searcher):
 class _DeathLog(tune.Callback):
     """Adds what Ray knows about a dead process to its log, since it left no traceback."""
 
-    def __init__(self, deaths: Mapping[str, Path]) -> None:
+    def __init__(self, deaths: Mapping[str, Sequence[Path]]) -> None:
         self._deaths = deaths
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        if log := self._deaths.get(trial.trial_id):
-            logs.append(log, f"{trial.get_error() or ''}\n")
+        for log in self._deaths.get(trial.trial_id, ()):
+            logs.append(log, Path(trial.error_file).read_text(errors="replace"))
