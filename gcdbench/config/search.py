@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -62,14 +62,21 @@ class RowSearch:
     seeds: list[int]
     space: Mapping[str, Range]
     select: Select
+    ffns: Collection[str]
+    """The FFNs of the whole grid, whose masks may raise this row's default number of trained blocks."""
 
     def runs(self, values: Assignments) -> list[RunSpec]:
         """Returns the row's runs on the whole split, with these values for the searched settings."""
-        return expand(self.settings | values, [{}], self.seeds, inherited=values).points[0].runs
+        return expand(self.settings | values, [{}], self.seeds, values, self.ffns).points[0].runs
 
     def trial(self, values: Assignments) -> list[RunSpec]:
         """Returns the validation runs that score these values."""
         return self.select.validation_runs(self.runs(values))
+
+    def count_distinct(self, tried: Iterable[Assignments]) -> int:
+        """Counts the different runs among some trials. Values may repeat, or matter only beside others."""
+        different = {repr(values): values for values in tried}.values()
+        return len({spec_key(self.runs(values)[0]) for values in different})
 
     @property
     def example(self) -> Assignments:
@@ -109,13 +116,11 @@ def row_searches(
     rows: defaultdict[str, list[Point]] = defaultdict(list)
     for point in points:
         rows[spec_key(point.runs[0].model_copy(update={"seed": 0}))].append(point)
+    ffns = {point.runs[0].ffn.name for point in points if "backbone.trained_blocks" not in point.settings}
     searches = []
     for same in rows.values():
-        first, seeds = same[0].runs[0], list(dict.fromkeys(run.seed for each in same for run in each.runs))
-        # The grid as a whole may have raised this default, which a single row cannot know.
-        blocks = first.backbone.model_dump()["trained_blocks"]
-        settings = same[0].settings | {"backbone.trained_blocks": blocks}
-        whole = RowSearch(settings, seeds, ranges, select)
+        seeds = list(dict.fromkeys(run.seed for each in same for run in each.runs))
+        whole = RowSearch(same[0].settings, seeds, ranges, select, ffns)
         searches.append(replace(whole, space={p: each for p, each in ranges.items() if _matters(whole, p)}))
     for path in ranges:
         if not any(path in search.space for search in searches):

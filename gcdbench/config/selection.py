@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from gcdbench.config.epochs import with_scaled_epochs
 from gcdbench.config.expansion import Point
 from gcdbench.config.protocol import Protocol
 from gcdbench.config.spec import RunSpec, distinct, spec_key
@@ -34,8 +35,11 @@ class Select(Validation):
         return Validation(**self.model_dump(include=set(Validation.model_fields)))
 
     def validation_runs(self, runs: Sequence[RunSpec]) -> list[RunSpec]:
-        """Turns one configuration's runs on the whole split into its runs on the validation problem."""
-        spec = RunSpec.parse(_with_scaled_epochs(runs[0].model_dump(), self.epochs_scale))
+        """Turns one configuration's runs on the whole split into its runs on the validation problem.
+
+        Under `epochs_scale: auto` their epochs depend on the data. `grid.select.with_equal_steps` sets them.
+        """
+        spec = runs[0] if self.epochs_scale == "auto" else with_scaled_epochs(runs[0], self.epochs_scale)
         changes = {
             "validation": self.protocol,
             "held_out": False,
@@ -85,17 +89,6 @@ class CandidateGroup:
             over=self.over, candidates=len(ranked), protocol=self.select.protocol, score=score
         )
         return [spec.model_copy(update={"selection": selection}) for spec in runs]
-
-
-def _with_scaled_epochs(settings: Mapping[str, Any], scale: float) -> dict[str, Any]:
-    """Scales every `epochs` setting, since parent runs and primitives train on the smaller problem too."""
-    scaled = {
-        name: _with_scaled_epochs(value, scale) if isinstance(value, Mapping) else value
-        for name, value in settings.items()
-    }
-    if type(epochs := scaled.get("epochs")) is int and epochs > 0:
-        scaled["epochs"] = max(1, round(scale * epochs))
-    return scaled
 
 
 def candidate_groups(points: Sequence[Point], axes: Collection[str], select: Select) -> list[CandidateGroup]:

@@ -1,10 +1,16 @@
 """The settings of the validation protocol, and a winning run's note of how it was chosen."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from gcdbench.core.settings import NotInKey, Seed, Settings
+from gcdbench.core.settings import NotInKey, Seed, Settings, problem
+
+
+def _check_scale(scale: Any) -> Any:
+    if scale != "auto" and not (type(scale) in (int, float) and scale > 0):
+        raise problem(f"expected 'auto' or a number above 0, got {scale!r}.")
+    return scale
 
 
 class Validation(Settings):
@@ -17,8 +23,9 @@ class Validation(Settings):
         0.5, gt=0, lt=1, description="Fraction of each remaining class's images whose labels are hidden."
     )
     split_seed: Seed = Field(0, description="Seed for drawing those classes and images.")
-    epochs_scale: float = Field(
-        1.0, gt=0, description="Multiplies the epochs, since a validation epoch has fewer steps."
+    epochs_scale: Annotated[float | Literal["auto"], BeforeValidator(_check_scale)] = Field(
+        "auto",
+        description="Multiplies the epochs and warm-ups. `auto` gives as many steps as on the whole split.",
     )
 
 
@@ -32,7 +39,7 @@ class Selection(Settings):
     protocol: Validation
     score: Annotated[float, NotInKey()]
     """The winner's mean accuracy on all classes in validation."""
-    search: str | None = Field(None, exclude_if=lambda search: search is None)
+    search: str | None = None
     """For the winner of a search, its algorithm and scheduler in words."""
     search_key: Annotated[str | None, NotInKey()] = None
     """The name of that search's record."""

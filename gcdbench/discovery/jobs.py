@@ -50,7 +50,8 @@ def discover(
     split = splits.of(_single_run(config_for(dataset, 1, classes, machine), overrides))
     count, balance = len(split.visible.images) + len(split.left_out), looks_balanced(split.visible.labels)
     spec = _single_run(config_for(dataset, count, classes, machine, balance=balance), overrides)
-    resources = Resources([host.this_node()], host.cpus())
+    node = host.this_node()
+    resources = Resources([node.model_copy(update={"gpus": min(1, node.gpus)})], node.cpus)  # for one run
     record = execute(make_plan([spec], out, resources, fetch=True, splits=splits))
 
     DiscoveryRecord(run=record.hash, known_names=list(split.known_names)).write(folder.discovery)

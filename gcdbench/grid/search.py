@@ -18,15 +18,15 @@ from gcdbench.config.grid import GridSpec
 from gcdbench.config.search import RowSearch, Search
 from gcdbench.config.spec import RunSpec, distinct
 from gcdbench.config.validation import Selection
-from gcdbench.core.errors import InputError, TrainingError
+from gcdbench.core.errors import DamagedError, InputError, TrainingError
 from gcdbench.core.keys import key_of
 from gcdbench.engine.resources import Resources
 from gcdbench.grid.plan import Plan
-from gcdbench.grid.select import Planner, Runner, followed_by
+from gcdbench.grid.select import OnSplits, Planner, Runner, followed_by, with_equal_steps
 from gcdbench.grid.tasks import Event
 from gcdbench.grid.tracker import Outcome
 from gcdbench.results.labels import label_runs
-from gcdbench.store.integrity import lock_of
+from gcdbench.store.integrity import lock_of, set_aside
 from gcdbench.store.records import OutputFolder, RunRecord, SearchRecord, SearchTrial, checkpoint_of
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 PARTS = 9
 """A trial is scored after each ninth of its epochs, and ASHA may stop it after one ninth or three."""
+WORST_SCORE = 0.0
 
 
 @dataclass(frozen=True)
@@ -60,25 +61,29 @@ class SearchJob:
     searcher: Any = None
     scheduler: Any = None
 
+    @property
+    def stops_trials(self) -> bool:
+        return self.scheduler is not None or self.search.scheduler != "none"
+
     def rounded(self, sampled: Mapping[str, Any]) -> dict[str, Any]:
         return {path: each.rounded(sampled[path]) for path, each in self.row.space.items()}
 
     def run_trial(
-        self, sampled: Mapping[str, Any], report: Callable[[dict[str, Any]], None], splits: "Splits | None"
+        self, sampled: Mapping[str, Any], report: Callable[[dict[str, Any]], None], splits: "Splits"
     ) -> None:
         """Scores some values on the validation problem. `report` stops the trial by raising."""
         values = self.rounded(sampled)
         if earlier := next((each for each in self.stored if each.has_ended and each.values == values), None):
             for ninths, score in earlier.curve:
-                report(_result(ninths, score))
+                report(result_of(ninths, score))
             return
         from gcdbench.grid.planner import make_plan
         from gcdbench.grid.worker import execute_all
 
         with chdir(self.folder) if self.folder.is_dir() else nullcontext():
-            first, *others = self.row.trial(values)
+            first, *others = with_equal_steps(self.row.trial(values), splits)
         epochs = first.training.epochs
-        if self.scheduler is not None or self.search.scheduler != "none":
+        if self.stops_trials:
             training = first.training.model_copy(update={"eval_every": math.ceil(epochs / PARTS)})
             first = first.model_copy(update={"training": training})
         plan = make_plan([first, *others], self.out, self.resources, fetch=False, splits=splits)
@@ -86,7 +91,8 @@ class SearchJob:
 
         def follow(event: Event) -> None:
             if event.state == "failed":
-                raise TrainingError(event.note)
+                log = folder.log(event.log)
+                raise TrainingError(event.note + (f" See {log}" if log.exists() else ""))
             if (
                 event.stage == watched
                 and "accuracy/all" in event.metrics
@@ -94,17 +100,20 @@ class SearchJob:
             ):
                 try:
                     report(
-                        _result(PARTS * (event.metrics["epoch"] + 1) / epochs, event.metrics["accuracy/all"])
+                        result_of(
+                            PARTS * (event.metrics["epoch"] + 1) / epochs, event.metrics["accuracy/all"]
+                        )
                     )
                 except BaseException:  # a stopped trial is never continued
                     checkpoint_of(folder.training_record(watched)).unlink(missing_ok=True)
                     raise
 
         execute_all(plan, follow, log_prints=True)
-        report(_result(PARTS, mean_score([RunRecord.read(folder.record(run.hash)) for run in plan.runs])))
+        report(result_of(PARTS, mean_score([RunRecord.read(folder.record(run.hash)) for run in plan.runs])))
 
 
-def _result(ninths: float, score: float) -> dict[str, Any]:
+def result_of(ninths: float, score: float) -> dict[str, Any]:
+    """Returns what a trial reports to Tune."""
     return {"ninths_trained": ninths, "score": score}
 
 
@@ -129,11 +138,15 @@ class _Row:
     path: Path
 
     def trials(self) -> list[SearchTrial]:
-        return SearchRecord.read(self.path).trials if self.path.exists() else []
+        """Returns the stored trials. Without an intact record the search restarts, and reuses its runs."""
+        try:
+            return SearchRecord.read(self.path).trials
+        except (FileNotFoundError, DamagedError):
+            return []
 
 
 @dataclass(frozen=True)
-class Searches:
+class Searches(OnSplits):
     """The searches of a config, one for each row that has a setting of the space.
 
     Attributes:
@@ -167,7 +180,8 @@ class Searches:
     @property
     def method(self) -> str:
         """How the values are chosen, in the words of a leaderboard."""
-        algorithm = self.search.algorithm if self.searcher is None else type(self.searcher).__name__
+        searcher = getattr(self.searcher, "searcher", self.searcher)  # inside a ConcurrencyLimiter
+        algorithm = self.search.algorithm if searcher is None else type(searcher).__name__
         scheduler = self.search.scheduler if self.scheduler is None else type(self.scheduler).__name__
         return f"{algorithm} search" + ("" if scheduler == "none" else f" with {scheduler}")
 
@@ -182,7 +196,7 @@ class Searches:
                 "search.algorithm: `optuna` is not installed. Run `pip install 'gcdbench[optuna]'`, or "
                 "choose `random`."
             )
-        examples = planner(self.specs, OutputFolder(out).validation.root)
+        examples = planner(with_equal_steps(self.specs, self.splits), OutputFolder(out).validation.root)
         sentences = [
             f"{row.label}: {self.method} in {', '.join(row.search.space)}. Trials: "
             f"{self.search.samples - count} done, {count} to run."
@@ -210,6 +224,8 @@ class Searches:
             row.path.parent.mkdir(parents=True, exist_ok=True)
             with lock_of(row.path):
                 if not self._is_finished(row):
+                    if not row.trials():
+                        set_aside(row.path)
                     job = SearchJob(
                         row.search,
                         self.search,
@@ -220,7 +236,8 @@ class Searches:
                         self.searcher,
                         self.scheduler,
                     )
-                    example = planner(row.search.trial(row.search.example), validation.root)
+                    specs = with_equal_steps(row.search.trial(row.search.example), self.splits)
+                    example = planner(specs, validation.root)
                     results[row.label] = tune(job, example, self._recorder(row, tried))
             failures |= self._failures(row, validation)
         update_csv(validation)
@@ -233,7 +250,8 @@ class Searches:
         validation, found = OutputFolder(out).validation, {}
         for row in (row for row in self.rows if row.space):
             specs = [spec for path in row.space for each in row.variations(path) for spec in row.trial(each)]
-            key = key_of([planner(specs, validation.root).hashes, row.space, self.method, self.search.seed])
+            hashes = planner(with_equal_steps(specs, self.splits), validation.root).hashes
+            key = key_of([hashes, row.space, self.method, self.search.seed])
             found[key] = row, row.runs(row.example)[0]
         labels = label_runs(
             {
@@ -279,6 +297,10 @@ class Searches:
         }
         if not self._has_drawn_all(trials):
             failures[f"search: {row.label}"] = f"Ray stopped before it finished. See {validation.log('ray')}"
+        elif all(trial.state == "stopped" for trial in trials):
+            failures[f"search: {row.label}"] = (
+                "The scheduler stopped every trial, so none can win. Loosen it."
+            )
         return failures
 
     def _has_drawn_all(self, trials: Sequence[SearchTrial]) -> bool:
@@ -296,7 +318,7 @@ class Searches:
             best = max(done, key=lambda trial: round(trial.curve[-1][1], 9))  # the first one wins a tie
             selection = Selection(
                 over=list(row.search.space),
-                candidates=sum(trial.has_ended for trial in trials),
+                candidates=row.search.count_distinct(trial.values for trial in trials if trial.has_ended),
                 protocol=row.search.select.protocol,
                 score=best.curve[-1][1],
                 search=self.method,

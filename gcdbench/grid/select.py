@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from gcdbench.config.axes import MAX_RUNS
+from gcdbench.config.epochs import with_steps_of
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.selection import CandidateGroup
 from gcdbench.config.spec import RunSpec, distinct, spec_key
@@ -13,6 +15,9 @@ from gcdbench.core.errors import InputError
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tracker import Outcome
 from gcdbench.store.records import OutputFolder, RunRecord
+
+if TYPE_CHECKING:
+    from gcdbench.engine.stages.chain import Splits
 
 Planner = Callable[[list[RunSpec], Path], Plan]
 """Plans some runs for an output folder."""
@@ -38,8 +43,31 @@ def followed_by(first: Plan, later: Plan) -> Plan:
     )
 
 
+def with_equal_steps(specs: Iterable[RunSpec], splits: "Splits") -> list[RunSpec]:
+    """Gives the validation runs that have `epochs_scale: auto` as many steps as on the whole split."""
+
+    def lengthened(spec: RunSpec) -> RunSpec:
+        whole = spec.model_copy(update={"validation": None})
+        return with_steps_of(spec, len(splits.of(whole).visible.images), len(splits.of(spec).visible.images))
+
+    return [
+        lengthened(spec) if spec.validation and spec.validation.epochs_scale == "auto" else spec
+        for spec in specs
+    ]
+
+
+class OnSplits:
+    """The base of a config's phases, all of which share its loaded splits."""
+
+    @cached_property
+    def splits(self) -> "Splits":
+        from gcdbench.engine.stages.chain import Splits
+
+        return Splits()
+
+
 @dataclass(frozen=True)
-class Phases:
+class Phases(OnSplits):
     """The runs that a config asks for.
 
     Attributes:
@@ -74,7 +102,7 @@ class Phases:
         if not self.groups:
             return planner(self.specs, out)
         validation = OutputFolder(out).validation
-        first = planner(self.specs, validation.root)
+        first = planner(with_equal_steps(self.specs, self.splits), validation.root)
         if not first.tasks:
             records = [RunRecord.read(validation.record(run.hash)) for run in first.runs]
             return planner(self._winners(first, records), out)
@@ -85,7 +113,9 @@ class Phases:
         if not self.groups:
             return runner(self.specs, out)[1]
         planner(self.example_winners, out)  # refuses now what would stop the winners later
-        first, validated = runner(self.specs, OutputFolder(out).validation.root)
+        first, validated = runner(
+            with_equal_steps(self.specs, self.splits), OutputFolder(out).validation.root
+        )
         winners = [] if fail_fast and validated.failures else self._winners(first, validated.records)
         outcome = runner(winners, out)[1] if winners else Outcome([], {}, None)
         failures = {f"validation: {label}": cause for label, cause in validated.failures.items()}

@@ -2,6 +2,8 @@
 
 import gc
 import json
+import os
+import signal
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from gcdbench.config.grid import GridSpec
 from gcdbench.config.search import Range
 from gcdbench.data.datasets.digits import Digits
 from gcdbench.data.split import Split
-from gcdbench.extend import SimGCD, Term
+from gcdbench.engine.stages.chain import Splits
+from gcdbench.extend import EmbeddingParams, Evaluator, SimGCD, Term
 from gcdbench.store.records import SearchRecord, SearchTrial
 from support import tiny_config
 
@@ -25,7 +28,11 @@ LR = {"training.lr": {"loguniform": [0.001, 0.3]}}
 
 def config(space=LR, grid=None, **search):
     settings = tiny_config(dataset__images_per_class=16, training__epochs=3)
-    return settings | {"grid": grid, "search": {"space": space, "samples": 3} | search}
+    return settings | {
+        "select.epochs_scale": 1,
+        "grid": grid,
+        "search": {"space": space, "samples": 3} | search,
+    }
 
 
 def searches(out):
@@ -66,7 +73,7 @@ class Loop:
 
         try:
             with suppress(GeneratorExit):
-                job.run_trial(values, report, None)
+                job.run_trial(values, report, Splits())
         except TrainingError as error:
             return SearchTrial(values=values, state="failed", cause=str(error))
         return SearchTrial(values=values, state="stopped" if stop else "done", curve=curve)
@@ -148,6 +155,30 @@ def test_a_failed_trial_is_reported_and_the_others_compete(loop, out):
     assert outcome.leaderboard["select"].tolist() == ["random search: best of 1 in training.lr"]
 
 
+def test_best_of_counts_a_value_that_is_drawn_again_once(loop, out):
+    table = gcdbench.run_grid(config({"training.lr": {"choice": [0.1, 0.05]}}, samples=5), out).leaderboard
+    assert table["select"].tolist() == ["random search: best of 2 in training.lr"]
+
+
+def test_a_damaged_record_is_rebuilt_from_the_finished_runs(loop, out):
+    settings = config(samples=2) | {"select.epochs_scale": "auto", "training.epochs": 1}
+    (winner,) = gcdbench.run_grid(settings, out).records
+    made = {path: path.stat().st_mtime_ns for path in out.glob("validation/trainings/*/training.json")}
+    assert {len(json.loads(path.read_text())["history"]) for path in made} == {6}  # of one step, for six
+    before, (record,) = searches(out), out.glob("validation/searches/*.json")
+    record.write_bytes(record.read_bytes()[:100])
+
+    assert "0 done, 2 to run" in gcdbench.plan(settings, out).searches[0]
+    assert (gcdbench.run_grid(settings, out).records, searches(out)) == ([winner], before)
+    assert [path.stat().st_mtime_ns for path in made] == list(made.values())
+
+
+def test_a_search_in_which_every_trial_was_stopped_is_a_failure(loop, out):
+    loop.stops = {0}
+    outcome = gcdbench.run_grid(config(samples=1, scheduler="asha"), out)
+    assert (outcome.records, list(outcome.failures)) == ([], ["search: simgcd standard"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("leaks", [False, True])
 def test_scrambling_the_hidden_labels_changes_no_trial_and_no_winner(leaks, loop, register, monkeypatch):
@@ -195,6 +226,9 @@ def test_a_specs_validation_score_is_that_of_its_candidate_under_select(out):
     scores = gcdbench.load_results(out / "validation").groupby("training.lr")["all"].mean()
     spec = gcdbench.make_specs(settings)[0]
     assert gcdbench.validation_score(spec, "own", seeds=[3, 4]) == pytest.approx(scores[0.05], abs=0.005)
+    assert [
+        (out / "validation/runs" / run.name).exists() for run in Path("own/validation/runs").iterdir()
+    ] == [True, True]
     with pytest.raises(TrainingError, match="not finite"):
         gcdbench.validation_score(gcdbench.make_specs(settings, overrides=["training.lr=1e30"])[0], "own")
 
@@ -265,6 +299,7 @@ REAL = {
     "backbone": {"name": "dinov2-vits14", "image_size": 28, "trained_blocks": 1},
     "method": {"name": "simgcd", "hidden_width": 32},
     "training": {"epochs": 3, "batch_size": 8, "views": 2},
+    "select": {"epochs_scale": 1},
     "search": {"space": LR, "samples": 5, "algorithm": "optuna", "scheduler": "asha"},
 }
 
@@ -285,3 +320,30 @@ def test_optuna_and_asha_search_on_a_real_ray_and_more_samples_keep_the_earlier_
     assert (earlier, new.has_ended) == (trials, True)
     assert new.values not in [trial.values for trial in trials]
     assert [path.stat().st_mtime_ns for path in made] == list(made.values())
+
+
+@pytest.mark.slow
+def test_on_a_real_ray_each_failure_has_its_cause(register, out):
+    from ray.tune.search import ConcurrencyLimiter
+    from ray.tune.search.optuna import OptunaSearch
+
+    @register("evaluator", "brittle")
+    class Brittle(Evaluator):
+        class Params(EmbeddingParams):
+            way: str = "works"
+
+        def assign(self, rows, labels, clusters, random):
+            assert self.params.way != "raises", "too steep"
+            if self.params.way == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            return torch.arange(len(rows)) % clusters
+
+    ways = ["works", "raises", "dies"]
+    searcher = OptunaSearch(points_to_evaluate=[{"evaluator.way": way} for way in ways])
+    settings = REAL | {"method": "frozen", "evaluator": "brittle"}
+    settings |= {"search": {"space": {"evaluator.way": {"choice": ways}}, "samples": 3}}
+    outcome = gcdbench.run_grid(settings, out, searcher=ConcurrencyLimiter(searcher, 1))
+    raised, died = outcome.failures.values()
+    assert "too steep" in raised
+    assert "died" in Path(died.rpartition("See ")[2]).read_text()
+    assert outcome.leaderboard["select"].tolist() == ["OptunaSearch search: best of 1 in evaluator.way"]

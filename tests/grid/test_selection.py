@@ -1,6 +1,7 @@
 """`select: validation`."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ from gcdbench.data.datasets.digits import Digits
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images, Visible
 from gcdbench.data.validation import validation_split
+from gcdbench.engine.stages.chain import Splits
+from gcdbench.extend import SimGCD
+from gcdbench.grid.select import with_equal_steps
 from gcdbench.results.render.table import DisplayTable
 from support import ROOT, tiny_config
 
@@ -138,13 +142,48 @@ def test_a_dry_run_counts_both_phases(cli, out):
     assert plan.cache_bytes == 4 * (40 + 160) * 17 * 16 * 2
 
 
-def test_scaled_epochs_reach_everything_that_trains_on_the_smaller_problem():
-    settings = {"method.parent.training.epochs": 4, "training.epochs": 2, "ffn.primitives.epochs": 6}
-    values = {"dataset": "digits", "backbone": "dinov2-vits14", "backbone.trained_blocks": 2, **settings}
-    values |= {"method": "sptnet", "ffn": "consensus", "grid": {"training.lr": RATES}}
-    values |= {"select.epochs_scale": 2.5}
-    trial = GridSpec.load(values).candidate_groups()[0].trials()[0]
-    assert (trial.parent().training.epochs, trial.training.epochs, trial.ffn.primitives.epochs) == (10, 5, 15)
+def test_by_default_a_candidate_trains_as_many_steps_as_on_the_whole_split(out, register):
+    steps = Counter()
+
+    @register("method", "counting")
+    class Counting(SimGCD):
+        def loss(self, encoded, batch):
+            steps[self] += 1
+            return super().loss(encoded, batch)
+
+    gcdbench.run(config({"training.batch_size": [20, 80]}, method="counting", training__epochs=1), out)
+    small, large, winner = steps.values()
+    assert (small, large) == (160 // 20, 160 // 80)
+    assert winner in (small, large)
+
+
+@pytest.mark.parametrize(
+    ("scale", "expected"),
+    [
+        (2.5, (5, 2, 10, 5, 15, 20)),
+        # Of 160 and 40 images, the run takes 6 and 1 steps, its parent 20 and 5, and the primitives 8 and 4.
+        ("auto", (12, 6, 16, 8, 12, 48)),
+    ],
+)
+def test_the_scale_reaches_everything_that_is_counted_in_epochs(scale, expected):
+    settings = config(method="sptnet", ffn="consensus", addons=["eagc"], select={"epochs_scale": scale})
+    settings |= {"training.warmup_epochs": 1, "addons.eagc.reference_epochs": 8}
+    settings |= {"method.parent.training": {"epochs": 4, "warmup_epochs": 2, "batch_size": 8}}
+    settings |= {"ffn.primitives.epochs": 6, "ffn.primitives.batch_size": 10, "ffn.primitives.max_images": 80}
+    trial = with_equal_steps(GridSpec.load(settings).candidate_groups()[0].trials(), Splits())[0]
+    own, parents = trial.training, trial.parent().training
+    assert expected == (
+        *(own.epochs, own.warmup_epochs, parents.epochs, parents.warmup_epochs),
+        *(trial.ffn.primitives.epochs, trial.addons["eagc"].reference_epochs),
+    )
+
+
+def test_a_released_winner_and_its_candidates_keep_their_protocol():
+    folder = ROOT / "tests/stored/format-2-release"
+    records = [path for path in folder.glob("**/runs/*/record.json") if "epochs_scale" in path.read_text()]
+    specs = [gcdbench.make_specs(path)[0] for path in records]
+    protocols = [spec.validation or spec.selection.protocol for spec in specs]
+    assert [protocol.epochs_scale for protocol in protocols] == [1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -176,6 +215,7 @@ def test_who_competes(axes, over, sizes):
         (config({"training.lr": [0.1]}), "nothing to choose"),
         (config(ESTIMATORS), "nothing to choose"),
         (config(ESTIMATORS, select={"over": "estimator"}), "part of the problem"),
+        (config(select={"epochs_scale": 0}), "select.epochs_scale: expected 'auto' or a number"),
         (config(select={"hidden_classes": 1}), "select.hidden_classes"),
         (config(dataset__known_classes=1), "only one has labelled images"),
         (config(num_classes=9999), "there are only 160 images"),
