@@ -1,5 +1,4 @@
 import gc
-import os
 import signal
 import sys
 
@@ -17,8 +16,6 @@ from gcdbench.engine.views import resident
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-# The tests of stored hashes must pass in a checkout with edits too. Ray's trials inherit the variable.
-os.environ["GCDBENCH_IGNORE_EDITS"] = "1"
 
 
 def pytest_collection_finish():
@@ -34,6 +31,7 @@ def pytest_collection_finish():
 def isolated(tmp_path, monkeypatch, request):
     """A fresh cache and folder, a seeded torch, and the CPU unless a test is marked for CUDA."""
     monkeypatch.setenv("GCDBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("GCDBENCH_IGNORE_EDITS", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.chdir(tmp_path)
     if not request.node.get_closest_marker("cuda"):

@@ -85,7 +85,7 @@ class TinyWithRegisters(Tiny):
     architecture = Architecture(patch_size=4, width=WIDTH, depth=3, prefix_tokens=3)
 
 
-# As built-ins, so that an edit of this file changes no key in tests/stored.
+# As built-ins, so that no test's runs count as a plugin's.
 registry.treat_as_built_in("backbone", "tiny")
 registry.treat_as_built_in("backbone", "tiny-reg")
 

@@ -18,9 +18,9 @@ from gcdbench.core.settings import validated
 from gcdbench.engine.resources import Node, Resources
 from gcdbench.grid.failures import exits_as_errors
 from gcdbench.grid.plan import Plan
-from gcdbench.grid.plugin_digests import use_stored_plugin_digests
+from gcdbench.grid.plugin_sources import keep_sources
 from gcdbench.grid.search import Searches, SearchJob, mean_score
-from gcdbench.grid.select import Phases, annotated
+from gcdbench.grid.select import Phases, annotated, with_equal_steps
 from gcdbench.grid.tasks import Emit, Event
 from gcdbench.grid.tracker import Outcome, RunTracker
 from gcdbench.store.records import OutputFolder, SearchTrial
@@ -73,6 +73,7 @@ def plan(
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
     together: int | None = None,
+    keep_results: bool = False,
     _in_parallel: bool = True,
 ) -> Plan:
     """Finds what a config still needs on this machine, like `--dry-run`. It downloads and trains nothing.
@@ -85,6 +86,7 @@ def plan(
         cpus_per_trial: The CPU cores of each trial. By default the trials share all of them.
         gpus_per_trial: Each trial's share of a GPU, from 0 to 1. The default is 1 if there is a GPU.
         together: The most runs that train as one group. By default a group has as many as fit in memory.
+        keep_results: Whether to take finished runs as done although their code has changed since.
 
     Returns:
         The runs, which of them are done, and the disk space and the device that the rest would use.
@@ -99,9 +101,15 @@ def plan(
         >>> [(run.label, run.done) for run in plan.runs]
         [('simgcd standard seed=0', False), ('simgcd standard seed=1', False)]
     """
-    phases = _load(config, out, overrides, plugins)
+    phases = _load(config, overrides, plugins)
     planner = _planner(
-        phases, cpus_per_trial, gpus_per_trial, together, fetch=False, in_parallel=_in_parallel
+        phases,
+        cpus_per_trial,
+        gpus_per_trial,
+        together,
+        fetch=False,
+        keep_results=keep_results,
+        in_parallel=_in_parallel,
     )
     return phases.plan(absolute(out), planner)
 
@@ -115,6 +123,7 @@ def run_grid(
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
     together: int | None = None,
+    keep_results: bool = False,
     address: str | None = None,
     callbacks: Sequence[Any] = (),
     searcher: Any = None,
@@ -131,6 +140,7 @@ def run_grid(
         cpus_per_trial: The CPU cores of each trial. By default the trials share all of them.
         gpus_per_trial: Each trial's share of a GPU, from 0 to 1. The default is 1 if there is a GPU.
         together: The most runs that train as one group. By default a group has as many as fit in memory.
+        keep_results: Whether to take finished runs as done although their code has changed since.
         address: A running Ray cluster to join, as `HOST:PORT` or `auto`. By default a private Ray is
             started on this machine, and stopped afterwards.
         callbacks: Instances of `ray.tune.Callback`, such as the MLflow or Weights & Biases logger.
@@ -155,7 +165,7 @@ def run_grid(
             "`gcdbench grid` does not work on Windows. Use `gcdbench run`, which makes the same runs one "
             "after another, or install gcdbench under WSL."
         )
-    phases = _load(config, out, overrides, plugins)
+    phases = _load(config, overrides, plugins)
     from gcdbench.grid.ray.callbacks import require_portable
     from gcdbench.grid.ray.session import ray_session
     from gcdbench.grid.ray.shipping import Shipment
@@ -163,6 +173,10 @@ def run_grid(
     require_portable(callbacks, searcher, scheduler)
     if isinstance(phases, Searches):
         phases = replace(phases, searcher=searcher, scheduler=scheduler)
+        if searcher is not None or scheduler is not None:
+            from gcdbench.grid.ray.searchers import require_usable
+
+            require_usable(phases)
     elif searcher is not None or scheduler is not None:
         raise InputError("searcher, scheduler: the config has no `search`. Add one, with its `space`.")
     shipment = Shipment.of([*phases.specs, *phases.example_winners])
@@ -188,7 +202,7 @@ def run_grid(
 
     # With a cluster, this machine's own resources serve only for the early checks of `select`.
     cpus, gpus = (cpus_per_trial, gpus_per_trial) if address is None else (None, 0)
-    planner = _planner(phases, cpus, gpus, together, fetch=True)
+    planner = _planner(phases, cpus, gpus, together, fetch=True, keep_results=keep_results)
     runner = on_a_private_ray if address is None else on_the_cluster
     if not isinstance(phases, Searches):
         return phases.run(absolute(out), planner, runner)
@@ -222,6 +236,7 @@ def run(
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
     together: int | None = None,
+    keep_results: bool = False,
     fail_fast: bool = False,
     pdb: bool = False,
     _watcher: Watcher | None = None,
@@ -238,6 +253,7 @@ def run(
         cpus_per_trial: The CPU cores of each run. The default is what `run_grid` would give a trial.
         gpus_per_trial: Each run's share of the GPU, from 0 to 1. The default is 1 if there is a GPU.
         together: The most runs that train as one group. By default a group has as many as fit in memory.
+        keep_results: Whether to take finished runs as done although their code has changed since.
         fail_fast: Whether to stop at the first failure, and leave the remaining runs missing.
         pdb: Whether to open the debugger at the line of the first failure. It implies `fail_fast`, and
             that each run trains alone.
@@ -254,9 +270,15 @@ def run(
         >>> outcome.failures  # doctest: +SKIP
         {}
     """
-    phases, fail_fast = _load(config, out, overrides, plugins), fail_fast or pdb
+    phases, fail_fast = _load(config, overrides, plugins), fail_fast or pdb
     planner = _planner(
-        phases, cpus_per_trial, gpus_per_trial, 1 if pdb else together, fetch=True, in_parallel=False
+        phases,
+        cpus_per_trial,
+        gpus_per_trial,
+        1 if pdb else together,
+        fetch=True,
+        keep_results=keep_results,
+        in_parallel=False,
     )
 
     def here(specs: list[RunSpec], folder: Path) -> tuple[Plan, Outcome]:
@@ -297,7 +319,9 @@ def validation_score(spec: RunSpec, out: str | Path, **select: Any) -> float:
     """
     if not isinstance(spec, RunSpec):
         raise InputError(f"Expected one RunSpec, as `make_specs` gives them, got {spec!r}.")
-    runs = validated(Select, select, "select").validation_runs([spec])
+    from gcdbench.engine.stages.chain import Splits
+
+    runs = with_equal_steps(validated(Select, select, "select").validation_runs([spec]), Splits())
     outcome = run(runs, OutputFolder(absolute(out)).validation.root, fail_fast=True)
     if outcome.failures:
         raise TrainingError(next(iter(outcome.failures.values())))
@@ -323,6 +347,7 @@ def execute(
 
     tracker, watcher = RunTracker(plan), watcher or Watcher()
     watcher.planned(plan)
+    keep_sources(plan.plugins if plan.tasks else {}, plan.out)
 
     def emit(event: Event) -> None:
         tracker.enter(event)
@@ -341,13 +366,12 @@ def execute(
 
 
 @exits_as_errors()
-def _load(config: Config, out: str | Path, overrides: Iterable[str], plugins: Plugins) -> Phases | Searches:
+def _load(config: Config, overrides: Iterable[str], plugins: Plugins) -> Phases | Searches:
     loaded = (
         GridSpec.load(config, overrides, plugins)
         if isinstance(config, str | Path | Mapping)
         else make_specs(config, overrides=overrides, plugins=plugins)
     )
-    use_stored_plugin_digests(absolute(out))
     if not isinstance(loaded, GridSpec):
         return Phases(loaded)
     return Phases.of(loaded) if loaded.search is None else Searches.of(loaded)
@@ -357,14 +381,13 @@ def _planner(
     phases: Phases | Searches, cpus: float | None, gpus: float | None, together: int | None, **options: bool
 ) -> Callable[..., Plan]:
     """Returns a function that plans runs, by default for this machine, and loads each split only once."""
-    from gcdbench.engine.stages.chain import Splits
     from gcdbench.grid.planner import make_plan
 
     if together is not None and (type(together) is not int or together < 1):
         raise InputError(
             f"--together: expected a number of runs from 1, got {together!r}. 1 trains each alone."
         )
-    local, splits = Resources([_this_node()], cpus, gpus), Splits()
+    local, splits = Resources([_this_node()], cpus, gpus), phases.splits
 
     def planner(specs: list[RunSpec], out: Path, resources: Resources = local) -> Plan:
         return annotated(

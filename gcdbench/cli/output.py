@@ -32,7 +32,10 @@ def warn(message: str) -> None:
 
 
 def show_runs(plan: Plan) -> None:
-    runs = [f"{run.hash}  {'done   ' if run.done else 'missing'}  {run.label}" for run in plan.runs]
+    runs = [
+        f"{run.hash}  {('kept   ' if run.kept else 'done   ') if run.done else 'missing'}  {run.label}"
+        for run in plan.runs
+    ]
     shared = [f"{task.key[:16]}  shared   {task.label}" for task in plan.tasks if task.shared]
     say("\n".join(runs + shared))
 

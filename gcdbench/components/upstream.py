@@ -1,7 +1,7 @@
 """Models that a component needs to have trained before its run starts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -127,6 +127,14 @@ class Upstream(ABC):
         Returns:
             The epoch's mean loss.
         """
+
+    def uses(self) -> Sequence[tuple[str, str]]:
+        """Names the components whose code the stage runs, so that an edit to one repeats it.
+
+        Returns:
+            The kind and name of each. A plugin's own stage always depends on the plugin that declares it.
+        """
+        return ()
 
     def weights(self, model: Any) -> Mapping[str, Tensor]:
         """Selects what is stored.

@@ -10,7 +10,7 @@ from gcdbench.core.settings import Settings
 
 NAME = re.compile(r"\w[\w+-]*")
 _RESERVED = ("version", "code")
-"""The keys that a component's identity holds besides its parameters."""
+"""The keys that a component's identity and its row hold besides its parameters."""
 
 Read = Literal["class_token", "patch_inputs", "patch_outputs", "attention", "masks", "pixels"]
 """What a component needs from the network. The engine computes no more than the run's components read."""

@@ -4,20 +4,19 @@ import importlib
 import pkgutil
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
+from gcdbench.core.code import PackageCode
 from gcdbench.core.component import Component as Component
 from gcdbench.core.component import ComponentSpec as ComponentSpec
 from gcdbench.core.component import Read as Read
 from gcdbench.core.component import require_well_formed
 from gcdbench.core.errors import DuplicateError, InputError, PluginWarning, suggest
-from gcdbench.core.keys import key_of
-from gcdbench.core.package_code import PackageCode
 from gcdbench.core.plugins.digests import plugin_code, plugin_digest
 from gcdbench.core.plugins.failures import blame as blame
 from gcdbench.core.plugins.failures import breakage as breakage
@@ -127,34 +126,27 @@ def build(kind: str, spec: ComponentSpec, *arguments: Any) -> Any:
 
 
 def identity(kind: str, spec: ComponentSpec) -> dict[str, Any]:
-    """Returns what a component adds to a run's hash: its parameters, files, version and code."""
+    """Returns what a component adds to a run's settings: its parameters, its files and its version."""
     values = spec.identity() | {"version": get(kind, spec.name).version}
     if kind != "dataset":  # a dataset's images and labels are hashed once they are read
         values |= spec.file_digests(skip=["weights"] if kind == "backbone" else [])  # and so are weights
-    digest = code_digest(kind, spec.name)
-    return values | ({"code": digest} if digest else {})
+    return values
 
 
-def code_digest(kind: str, name: str) -> str:
-    """Hashes a plugin's code, and any edits to the part of gcdbench that a component depends on.
+def code_of(modules: Iterable[str], components: Iterable[Key] = ()) -> dict[str, str]:
+    """Returns the digests of all the code that some modules and components run.
 
-    Returns an empty string for a built-in that is as it was released.
+    Each module of gcdbench is under its dotted name, and each plugin under `KIND NAME`.
     """
-    digest = plugin_digest((kind, name))
-    digest = state.earlier_digests.get(digest, digest)
-    edits = _edits(kind, name) if package_code.edited else {}
-    return key_of([digest, edits]) if edits else digest
-
-
-def _edits(kind: str, name: str) -> dict[str, str]:
-    component = get(kind, name)
-    imports = {base.__module__ for base in component.__mro__}
-    if (kind, name) in state.plugins:
-        imports |= plugin_code((kind, name)).imports
-    edits = package_code.edits_affecting(kind, imports)
-    for used in component.uses():
-        edits |= _edits(*used)
-    return edits
+    names, of_plugins, pending = set(modules), {}, list(components)
+    while pending:
+        component = get(*(key := pending.pop()))
+        names |= {base.__module__ for base in component.__mro__}
+        if key in state.plugins:
+            names |= plugin_code(key).imports
+            of_plugins[" ".join(key)] = plugin_digest(key)
+        pending += component.uses()
+    return of_plugins | package_code.digests(names)
 
 
 def plugins() -> dict[Key, Plugin]:

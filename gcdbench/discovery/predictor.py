@@ -16,6 +16,7 @@ from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, PluginWarning, first_few
+from gcdbench.core.plugins.digests import plugin_digest
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images
 from gcdbench.discovery.findings import category_names
@@ -169,7 +170,7 @@ def _require_plugin(kind: str, name: str, digest: str | None) -> None:
         raise InputError(
             f"The run's {kind} '{name}' is a plugin. Give its file as --plugin.{registry.breakage()}"
         )
-    if digest and registry.code_digest(kind, name) != digest:
+    if digest and plugin_digest((kind, name)) != digest:
         message = f"the code of the {kind} '{name}' has changed since this run, so its outputs may differ."
         warnings.warn(message, PluginWarning, stacklevel=1)
 

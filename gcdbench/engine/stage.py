@@ -5,16 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
+from gcdbench.core import registry
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.files import remove_partials
+from gcdbench.core.keys import key_of
 from gcdbench.engine import group
 from gcdbench.store.integrity import DAMAGED, lock_of, set_aside
 from gcdbench.store.records import CacheRecord, StageRecord, checkpoint_of
-
-VERSION = 2
-"""Part of every key. Raise it when the engine or the primitive model would give another result."""
 
 
 class Progress(Protocol):
@@ -43,6 +42,8 @@ class Stage(ABC):
     """A word for what it computes, such as `bank`. Stages of one kind share a progress bar."""
     key: str
     """A hash of everything that its result depends on."""
+    code: Mapping[str, str]
+    """The digests of the code that computes it and its needs, as `registry.code_of` gives them."""
     result: Path
     """Its record, which is written last and atomically, and holds the digests of `files`."""
     files: Sequence[Path] = ()
@@ -52,6 +53,21 @@ class Stage(ABC):
     """The disk space that it takes in the cache."""
     output_bytes: int = 0
     """The disk space that it takes in the output folder."""
+
+    def set_key(
+        self, content: Any, components: Iterable[tuple[str, str]] = (), modules: Iterable[str] = ()
+    ) -> None:
+        """Derives `code` and `key`, once `needs` is set.
+
+        Args:
+            content: The settings and the data that the result depends on, in a form that JSON can hold.
+            components: The kind and name of each component that computes it.
+            modules: The modules that compute it, beyond the stage's own and what that imports.
+        """
+        self.code = registry.code_of([type(self).__module__, *modules], components)
+        self.key = key_of([content, self.code, [need.key for need in self.needs]])
+        for need in self.needs:
+            self.code = {**self.code, **need.code}
 
     @property
     def scheduled_with(self) -> "Stage":
@@ -73,7 +89,17 @@ class Stage(ABC):
             return "missing"
         except DamagedError:
             return "damaged"
-        return "done" if self.is_ours(record) else "damaged"
+        if not self.is_ours(record):
+            return "damaged"
+        is_outdated = record.made_from and self.made_from() not in ("", record.made_from)
+        return "missing" if is_outdated else "done"
+
+    def made_from(self) -> str:
+        """Returns the digest of the stored outputs that it reads, or an empty string if there are none.
+
+        A GPU does not repeat a training exactly, so one that is made again outdates what read it.
+        """
+        return ""
 
     def is_ours(self, record: StageRecord) -> bool:
         """Returns whether an intact record is this stage's, and was not copied here from another."""

@@ -25,6 +25,8 @@ class PlannedRun:
         done: Whether the output folder already has its record.
         row: The key of its leaderboard row.
         training: The key of its training.
+        settings: A hash of its settings and its data, without its code.
+        kept: Whether `--keep-results` has taken it, or its training, from a run that other code made.
     """
 
     spec: RunSpec
@@ -33,6 +35,8 @@ class PlannedRun:
     done: bool
     row: str
     training: str
+    settings: str = ""
+    kept: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class Plan:
         searches: While a `search` is unfinished, a sentence on each row's trials. `runs` are then examples.
         group_sizes: The number of runs in each group that trains together.
         card_bytes: The size of the missing token banks that are made on the GPU, and take no disk space.
+        keep_results: Whether finished runs of other code are taken as done.
         trial_size: Internal. What Ray reserves for each trial.
         rows: Internal. One run of each leaderboard row, by `PlannedRun.row`.
         bound_runs: Internal. The stages that the planner built for the runs of each task.
@@ -84,6 +89,7 @@ class Plan:
     searches: Sequence[str] = ()
     group_sizes: Sequence[int] = ()
     card_bytes: int = 0
+    keep_results: bool = False
     trial_size: TrialSize | None = field(default=None, repr=False)
     rows: Mapping[str, AskedRow] = field(default_factory=dict, repr=False)
     bound_runs: Mapping[str, Sequence["Evaluation"]] = field(default_factory=dict, repr=False, compare=False)

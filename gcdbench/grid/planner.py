@@ -21,6 +21,7 @@ from gcdbench.engine.stages.held_out import HeldOutOutputs
 from gcdbench.engine.stages.training import Training
 from gcdbench.engine.views.arrays import ArrayStage
 from gcdbench.grid import memory, space
+from gcdbench.grid.earlier import EarlierRuns, explanation, is_switched_on, settings_key
 from gcdbench.grid.failures import exits_as_errors
 from gcdbench.grid.groups import Room, arrays_on_the_card, form_groups
 from gcdbench.grid.plan import Plan, PlannedRun
@@ -43,6 +44,7 @@ def make_plan(
     splits: Splits | None = None,
     together: int | None = None,
     in_parallel: bool = True,
+    keep_results: bool = False,
 ) -> Plan:
     """Builds the stages of some runs, and groups the missing ones into tasks.
 
@@ -54,6 +56,7 @@ def make_plan(
         splits: The splits that an earlier plan of the same command has loaded.
         together: The most runs in a group. By default only the memory limits it.
         in_parallel: Whether several trials run at once, as on Ray. Otherwise one has the whole machine.
+        keep_results: Whether to take finished runs as done although their code has changed since.
 
     Raises:
         InputError: If a folder, the data, the weights, the disk space or the GPU would stop the grid.
@@ -61,13 +64,17 @@ def make_plan(
     cache_root, splits = cache_folder(), splits or Splits()
     require_writable(out, "results", "Choose another --out.")
     require_writable(cache_root, "caches", "Set GCDBENCH_CACHE to another folder.")
-    bound = bind(specs, OutputFolder(out), cache_root, host.best_precision(resources), splits)
+    earlier, keep_results = EarlierRuns(OutputFolder(out)), is_switched_on(keep_results)
+    keeping = earlier.training_for if keep_results else lambda training, split: None
+    bound = bind(specs, OutputFolder(out), cache_root, host.best_precision(resources), splits, keeping)
     runs = list({run.key: run for run in bound}.values())
+    of_other_code = [(run, record) for run in runs if (record := earlier.run_for(run))]
+    kept = {run.key: record for run, record in of_other_code if keep_results}
 
     main_bytes = max(memory.main_bytes([run.training], on_gpu=resources.gpus > 0) for run in runs)
     size = resources.trial_size(main_bytes)
     room = Room.of(resources, size, in_parallel=in_parallel)
-    missing = _missing(runs)
+    missing = _missing([run for run in runs if run.key not in kept])
     on_the_card = arrays_on_the_card(((stage, _training_of(stage, run)) for stage, run in missing), room)
     card_bytes = sum(stage.bytes_needed for stage, _ in missing if stage.key in on_the_card)
     missing = [(stage, run) for stage, run in missing if stage.key not in on_the_card]
@@ -80,9 +87,8 @@ def make_plan(
     inputs = _prepare(embedding, fetch=fetch)
     if any(run.training.backbone.fingerprint() != run.fingerprints["weights"] for run in embedding):
         # The keys depend on weights that have only just been downloaded.
-        return make_plan(
-            specs, out, resources, fetch=fetch, splits=splits, together=together, in_parallel=in_parallel
-        )
+        options = {"in_parallel": in_parallel, "keep_results": keep_results}
+        return make_plan(specs, out, resources, fetch=fetch, splits=splits, together=together, **options)
 
     to_run = {stage.key for stage in stages}
     dumps = {run.key: run.spec.model_dump(mode="json") for run in runs}
@@ -102,11 +108,13 @@ def make_plan(
             out=out,
             cache=cache_root,
             size=size,
+            kept_trainings=earlier.kept_trainings,
             **(placing.get(key) or _placing([_training_of(*own[0])], room)),
         )
         for key, own in work.items()
     ]
     warnings = [*_memory_warnings(runs, main_bytes, resources), *_run_warnings(runs, to_run)]
+    warnings += [explanation(of_other_code, are_kept=keep_results)] if of_other_code else []
     warnings += resources.warnings(size) if in_parallel and tasks else []
     return Plan(
         out=out,
@@ -116,20 +124,32 @@ def make_plan(
         runs=[
             PlannedRun(
                 run.spec,
-                run.key,
+                kept[run.key].hash if run.key in kept else run.key,
                 labels[run.key],
                 run.key not in to_run,
                 rows[run.key],
-                run.training.key,
+                kept[run.key].training if run.key in kept else run.training.key,
+                settings_key(run.identity, run.fingerprints),
+                run.key in kept
+                or (
+                    any(each and each.is_kept for each in (run.training, run.training.parent))
+                    and keep_results
+                ),
             )
             for run in runs
         ],
         rows={
-            rows[run.key]: AskedRow(identity=run.identity, fingerprints=run.fingerprints, spec=dumps[run.key])
+            rows[run.key]: AskedRow(
+                identity=run.identity,
+                fingerprints=run.fingerprints,
+                spec=dumps[run.key],
+                code=dict(run.code_today),
+            )
             for run in runs
         },
-        hashes=[run.key for run in bound],
-        plugins=_plugins(runs),
+        hashes=[kept[run.key].hash if run.key in kept else run.key for run in bound],
+        plugins={name: digest for run in runs for name, digest in run.code_today.items() if " " in name},
+        keep_results=keep_results,
         cache_bytes=space.cache_bytes(stages),
         output_bytes=space.output_bytes(stages),
         warnings=list(dict.fromkeys(warnings)),
@@ -148,13 +168,18 @@ def make_plan(
 
 def _missing(runs: Sequence[Evaluation]) -> _Missing:
     seen: set[str] = set()
-    missing = []
+    missing: dict[str, tuple[Stage, Evaluation]] = {}
     for run in runs:
         # A finished run does not need its training, which may have been deleted. A training that is there
         # is made again if it is damaged, or lacks the weights that are now to be kept.
         for last in (run.training, run) if run.training.result.exists() else (run,):
-            missing += [(stage, run) for stage in last.missing(seen)]
-    return missing
+            missing |= {stage.key: (stage, run) for stage in last.missing(seen)}
+    # A training that is made again may end with other weights, so all that reads it is looked at again.
+    for run in (run for run in runs if run.training.key in missing):
+        for stage in (stage for stage in run.needs if run.training in stage.needs):
+            missing.setdefault(stage.key, (stage, run))
+        missing[run.key] = missing.pop(run.key, (run, run))  # after its needs
+    return list(missing.values())
 
 
 def _runs_of(work: _Missing) -> list[Evaluation]:
@@ -244,17 +269,6 @@ def _prepare(runs: Sequence[Evaluation], *, fetch: bool) -> list[Path]:
     return files
 
 
-def _plugins(runs: Sequence[Evaluation]) -> dict[str, str]:
-    """Returns the digest of the code of each plugin that the runs use, by kind and name."""
-    found = {}
-    for run in runs:
-        for kind, params in run.spec.components():
-            own = run.identity["addons"][params.name] if kind == "addon" else run.identity.get(kind, {})
-            if "code" in own:
-                found[f"{kind} {params.name}"] = own["code"]
-    return found
-
-
 def _labels(runs: Sequence[Evaluation], dumps: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """Returns the label of each run and of its training, by their keys."""
     trainings = {
@@ -281,10 +295,10 @@ def _run_warnings(runs: Sequence[Evaluation], to_run: set[str]) -> Iterator[str]
         yield from (f"{name}: {warning}" for warning in split.warnings().values())
     for run in runs:
         yield from run.training.warnings().values()
-    if again := {run.training.key for run in runs if run.key not in to_run} & to_run:
+    if again := {run.training.key for run in runs if run.result.exists()} & to_run:
         yield (
-            f"{len(again):,} of the trainings of finished runs will be repeated, because their files are "
-            "damaged, or because their weights were not kept and are now asked for."
+            f"{len(again):,} of the trainings of finished runs will be repeated and scored again, because "
+            "their files are damaged or gone, or because their weights were not kept and are now asked for."
         )
     if not any(run.spec.trains for run in runs):
         yield "No method here trains, so ffn, augmentation, trained_blocks and training go unused."

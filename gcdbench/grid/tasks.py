@@ -46,6 +46,8 @@ class Task(BaseModel, frozen=True):
     """The GPU memory that token banks and resized images must leave free for its group."""
     spare_main_bytes: int
     """The main memory in which its group may keep resized images."""
+    kept_trainings: dict[str, str] = {}
+    """For the key of each training that it reads under `--keep-results`, that of the stored one."""
     group: str = ""
     """Tasks with the same name here train together. With none, it runs alone."""
     waits: bool = False

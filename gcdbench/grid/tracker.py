@@ -47,7 +47,8 @@ class RunTracker:
             with suppress(DamagedError, FileNotFoundError):
                 RunRecord.read(path, history=False)
         asked = [
-            AskedRun(hash=run.hash, label=run.label, row=run.row, training=run.training) for run in plan.runs
+            AskedRun(hash=run.hash, label=run.label, row=run.row, training=run.training, kept=run.kept)
+            for run in plan.runs
         ]
         write_plan(self.folder, asked, plan.rows, plan.baseline)
         for failure in (self.folder.failure(run.hash) for run in plan.runs):

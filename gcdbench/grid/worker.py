@@ -201,7 +201,13 @@ def _stages_by_key(task: Task, source: Mapping[str, Sequence[Evaluation]] | Spli
     if isinstance(source, Mapping):
         runs = source[task.key]
     else:
-        runs = bind(list(map(RunSpec.parse, task.specs)), OutputFolder(task.out), task.cache, splits=source)
+        runs = bind(
+            list(map(RunSpec.parse, task.specs)),
+            OutputFolder(task.out),
+            task.cache,
+            splits=source,
+            keeping=lambda training, _: task.kept_trainings.get(training.key),
+        )
     known = with_upstream(runs)
     # Images are checked as they are read.
     unchanged = all(

@@ -13,6 +13,8 @@ from typing import Any
 from gcdbench.core.settings import within
 
 _Values = dict[str, Any]
+RELEASE = "gcdbench"
+"""The entry of an old record's `code` that stands for all of the package, whose digests were not stored."""
 
 _LATER_SETTINGS: Sequence[tuple[str, str, _Values]] = (
     (
@@ -141,6 +143,8 @@ def given_settings(rows: Sequence[Mapping[str, Any]]) -> list[set[str]]:
 def _upgrade_run(run: _Values) -> None:
     identity, stored = run["identity"], run.get("spec", {})
     run["code"] = {key: own.pop("code") for key, own in _components(identity) if "code" in own}
+    run["code"][RELEASE] = "0.1.0"
+    run.get("fingerprints", {}).pop("engine", None)
     if stored:
         _upgrade_spec(stored, run.get("extends", ()))
         if "doubtful-class" in run.get("warnings", ()) and stored["dataset"].get("unlabelled", ()) is None:

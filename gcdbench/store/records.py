@@ -185,6 +185,8 @@ class StageRecord(Stored):
 
     files: dict[str, str] = {}
     """The SHA-256 of each file beside it that is part of the result."""
+    made_from: str = ""
+    """The SHA-256 of the training's outputs that the result was computed from, if any."""
 
     def require_files(self, folder: Path) -> None:
         """Raises `DamagedError` if one of the result's files is missing or has changed.

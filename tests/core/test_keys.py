@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from typing import Annotated
 
 import pytest
 import torch
@@ -11,8 +10,8 @@ from PIL import Image
 import gcdbench
 from gcdbench import InputError, RunRecord, RunSpec, TrainingError
 from gcdbench.core import registry
-from gcdbench.core.settings import AddedLater, Settings
 from gcdbench.data.images import Picture
+from gcdbench.store.records import FORMAT
 from support import METHODS, Tiny, last_event, make, tiny_config, tiny_run
 
 STAGES = ["bank", "primitives", "training", "run"]
@@ -64,17 +63,6 @@ def test_versions_and_weights_enter_the_keys(out, monkeypatch):
 
 def test_a_whole_number_and_its_float_are_one_setting(out):
     assert keys(out, ffn__eta=1) == keys(out, ffn__eta=1.0)
-
-
-def test_a_parameter_added_later_keeps_old_keys_while_it_has_its_old_value():
-    class Before(Settings):
-        width: int = 3
-
-    class After(Before):
-        depth: Annotated[int, AddedLater(old_value=1)] = 2
-
-    assert After(depth=1).identity() == Before().identity()
-    assert After().identity() == {"width": 3, "depth": 2}
 
 
 def cub_config(root):
@@ -165,8 +153,14 @@ def test_evaluators_share_a_training_and_frozen_seeds_share_theirs(out):
 def test_a_record_holds_the_resolved_spec_which_names_the_same_run(out):
     (record,) = gcdbench.run(tiny_config(ffn="consensus", training__precision="auto"), out).records
     stored = json.loads((out / "runs" / record.hash / "record.json").read_text())
-    assert stored["format"] == 2
-    assert stored["counts"] == {"labelled": 20, "unlabelled": 60, "known_classes": 5, "classes": 10}
+    assert stored["format"] == FORMAT
+    assert stored["counts"] == {
+        "labelled": 20,
+        "unlabelled": 60,
+        "scored": 60,
+        "known_classes": 5,
+        "classes": 10,
+    }
     assert stored["spec"]["training"]["precision"] in ("float32", "bf16")
     assert stored["libraries"]["torch"] in torch.__version__
     assert RunSpec.parse(stored["spec"]).ffn.primitives.iterations == 3
@@ -190,7 +184,7 @@ def test_a_stored_training_holds_all_that_prediction_needs_but_the_backbone(meth
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": 3}', "has format 3.*Upgrade"),
+        ('{"format": 99}', "has format 99.*Upgrade"),
         ('{"format": 1', "is damaged"),
         ('{"format": 1}', "is damaged"),
     ],

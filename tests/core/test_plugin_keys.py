@@ -1,6 +1,5 @@
 """What enters a plugin's hash: its code and the files that it names, but not its comments."""
 
-import json
 import sys
 import types
 from pathlib import Path
@@ -8,9 +7,6 @@ from pathlib import Path
 import pytest
 
 import gcdbench
-from gcdbench.core import registry
-from gcdbench.grid.plugin_digests import use_stored_plugin_digests
-from gcdbench.store.records import OutputFolder, PlanRecord
 from support import tiny_config
 
 PLUGIN = """\
@@ -71,21 +67,3 @@ def test_a_named_file_enters_the_hash_by_its_content_and_not_its_path():
     assert hashes("evaluator.more=[moved]") == in_a_list
     Path("moved/copy.txt").write_text("4")
     assert hashes("evaluator.more=[moved]") != in_a_list
-
-
-def test_a_folder_keeps_the_digest_that_the_first_release_gave_a_plugin(out):
-    def digest(text):
-        Path("mine.py").write_text(text)
-        gcdbench.load_plugins("mine.py")
-        use_stored_plugin_digests(out)
-        return registry.code_digest("augmentation", "mine")
-
-    released = "302b7d7feb66d76a"  # computed by gcdbench 0.1.0
-    text = (
-        "from gcdbench.extend import Crop, register\n@register('augmentation', 'mine')\nclass A(Crop): ...\n"
-    )
-    assert digest(text) != released
-    PlanRecord(runs=[], plugins={"augmentation mine": released}).write(OutputFolder(out).plan("old"))
-    assert [digest(text), digest(text + "# a comment")] == [released, released]
-    assert digest(text + "EDITED = True") != released
-    assert "format" in json.loads((out / "plugin-digests.json").read_text())

@@ -118,7 +118,7 @@ def test_an_edit_repeats_its_runs_alone_and_the_versions_stay_apart(out):
         (1, True),
         (2, False),
     ]
-    assert rows.loc[first.identity["method"]["code"], "seeds"] == 1
+    assert rows.loc[first.code["method mine"], "seeds"] == 1
     with pytest.warns(PluginWarning, match="has changed since this run"):
         gcdbench.load_model(out / "runs" / first.hash)
 
@@ -210,7 +210,9 @@ def test_in_a_notebook_all_that_the_class_uses_counts_and_nothing_else(cell, out
 @pytest.mark.slow
 def test_a_scripts_class_has_one_digest_in_every_process():
     script = "LIMITS = {'a', 'b', 'c'}\n" + source(factor="len(LIMITS)")
-    write("script.py", script + "import gcdbench.core.registry as r\nprint(r.code_digest('method', 'mine'))")
+    write(
+        "script.py", script + "import gcdbench.core.registry as r\nprint(r.code_of([], [('method', 'mine')]))"
+    )
     runs = [
         subprocess.Popen(
             [sys.executable, "script.py"], env=os.environ | {"PYTHONHASHSEED": seed}, stdout=subprocess.PIPE

@@ -24,6 +24,14 @@ Together = Annotated[
     ),
 ]
 
+KeepResults = Annotated[
+    bool,
+    typer.Option(
+        "--keep-results",
+        help="Take finished runs with the same settings and data as done, although their code has changed.",
+    ),
+]
+
 
 @app.command()
 def grid(
@@ -34,6 +42,7 @@ def grid(
     cpus_per_trial: Cpus = None,
     gpus_per_trial: Gpus = None,
     together: Together = None,
+    keep_results: KeepResults = False,
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Join a running Ray cluster. `auto` finds it.")
     ] = None,
@@ -45,7 +54,7 @@ def grid(
         cpus_per_trial = gpus_per_trial = None
     folder, options = (
         output_folder(config, out),
-        _options(overrides, plugins, cpus_per_trial, gpus_per_trial, together),
+        _options(overrides, plugins, cpus_per_trial, gpus_per_trial, together, keep_results),
     )
     if dry_run:
         _show(gcdbench.plan(config, folder, **options))
@@ -62,6 +71,7 @@ def run(
     cpus_per_trial: Cpus = None,
     gpus_per_trial: Gpus = None,
     together: Together = None,
+    keep_results: KeepResults = False,
     dry_run: DryRun = False,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", "-x", help="Stop at the first failure.")] = False,
     pdb: Annotated[
@@ -71,7 +81,7 @@ def run(
     """Run the same runs as `grid`, but in this process and without Ray, which is easier to debug."""
     folder, options = (
         output_folder(config, out),
-        _options(overrides, plugins, cpus_per_trial, gpus_per_trial, together),
+        _options(overrides, plugins, cpus_per_trial, gpus_per_trial, together, keep_results),
     )
     if dry_run:
         _show(gcdbench.plan(config, folder, _in_parallel=False, **options))
@@ -93,6 +103,7 @@ def _options(
     cpus: float | None,
     gpus: float | None,
     together: int | None,
+    keep_results: bool,
 ) -> dict[str, Any]:
     return {
         "overrides": overrides or (),
@@ -100,6 +111,7 @@ def _options(
         "cpus_per_trial": cpus,
         "gpus_per_trial": gpus,
         "together": together,
+        "keep_results": keep_results,
     }
 
 

@@ -14,44 +14,35 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from gcdbench.core.code import imported_names, syntax_digest
 from gcdbench.core.component import Component
 from gcdbench.core.keys import key_of
 from gcdbench.core.plugins.modules import package_of, snapshot
 from gcdbench.core.plugins.state import Code, Key, state
-from gcdbench.core.source_code import imported_names, syntax_digest
 
 
 def plugin_code(key: Key) -> Code:
     """Returns a plugin's code as first read, so that one that changes its own globals keeps its hash."""
     plugin = state.plugins[key]
-    plugin.code = plugin.code or _read_code(plugin.component, verbatim=False)
+    plugin.code = plugin.code or _read_code(plugin.component)
     return plugin.code
 
 
-def plugin_digest(key: Key, *, verbatim: bool = False) -> str:
-    """Hashes a plugin's code and that of the plugins that it uses. Gives an empty string for a built-in.
-
-    With `verbatim`, comments and docstrings count too, as they do in the runs that gcdbench 0.1.0 stored.
-    """
+def plugin_digest(key: Key) -> str:
+    """Hashes a plugin's code and that of the plugins that it uses. Gives an empty string for a built-in."""
     if not (plugin := state.plugins.get(key)):
         return ""
-    code = _read_code(plugin.component, verbatim=True) if verbatim else plugin_code(key)
-    return key_of(
-        [code.digest, *(plugin_digest(used, verbatim=verbatim) for used in plugin.component.uses())]
-    )
+    return key_of([plugin_code(key).digest, *map(plugin_digest, plugin.component.uses())])
 
 
-def _read_code(component: type, *, verbatim: bool) -> Code:
+def _read_code(component: type) -> Code:
     """No folder enters the digest, so a plugin can be moved."""
-    describer = _Describer(verbatim)
+    describer = _Describer()
     description = describer.describe(component)
     # A plugin's own packages count even if they are installed.
     packages = {package_of(base.__module__) for base in component.__mro__ if issubclass(base, Component)}
     modules = snapshot(describer.modules, packages)
-    files = sorted(
-        [PurePath(module.path).name, module.text if verbatim else syntax_digest(module.text)]
-        for module in modules.values()
-    )
+    files = sorted([PurePath(module.path).name, syntax_digest(module.text)] for module in modules.values())
     imports = describer.modules.union(*(imported_names(module.text, "") for module in modules.values()))
     ours = frozenset(name for name in imports if package_of(name) == "gcdbench")
     return Code(key_of([description, files]), modules, ours)
@@ -60,8 +51,7 @@ def _read_code(component: type, *, verbatim: bool) -> Code:
 class _Describer:
     """Describes values as JSON. A value that can be imported is only named, and its module is noted."""
 
-    def __init__(self, verbatim: bool) -> None:
-        self.verbatim = verbatim
+    def __init__(self) -> None:
         self.modules: set[str] = set()
         self._described: dict[int, tuple[Any, str]] = {}
 
@@ -97,8 +87,6 @@ class _Describer:
                 return [value.__bases__, members]
             case FunctionType():
                 return self._of_function(value)
-            case CodeType() if self.verbatim:
-                return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
             case CodeType():  # no instruction of a function loads its docstring
                 steps = [(step.opname, step.argval) for step in dis.get_instructions(value)]
                 return [steps, value.co_varnames]

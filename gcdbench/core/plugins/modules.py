@@ -8,8 +8,8 @@ from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
+from gcdbench.core.code import imported_names
 from gcdbench.core.plugins.state import Module, Snapshot, state
-from gcdbench.core.source_code import imported_names
 
 _NEVER_PLUGINS = {"__main__", "gcdbench", "timm", "torch", "torchvision", *sys.stdlib_module_names}
 """These are no part of a plugin even if they are installed from a checkout."""

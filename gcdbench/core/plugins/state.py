@@ -69,8 +69,6 @@ class State:
     """The module name and the source of each plugin that a config or a command named."""
     sources: Snapshot = field(default_factory=dict)
     """The modules that are imported from their snapshot in place of the disk."""
-    earlier_digests: dict[str, str] = field(default_factory=dict)
-    """For a plugin's digest, the one under which the output folder already holds runs of the same code."""
     entry_points_loaded: bool = False
     in_trial: bool = False
     """In a Ray trial the plugins are exactly those that it was sent, so `@register` adds none."""

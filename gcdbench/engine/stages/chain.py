@@ -1,5 +1,7 @@
 """Binds specs to their data and folders, which turns each into a chain of stages."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -8,7 +10,7 @@ from gcdbench.config.parents import INHERITED, ChildParams
 from gcdbench.config.spec import Precision, RunSpec
 from gcdbench.config.validation import Validation
 from gcdbench.core import registry
-from gcdbench.core.errors import InputError
+from gcdbench.core.errors import DamagedError, InputError
 from gcdbench.data.split import Split, load_split
 from gcdbench.data.validation import validation_split
 from gcdbench.engine.stages import scoring
@@ -22,6 +24,8 @@ from gcdbench.store.records import OutputFolder, RunRecord
 MOST_SHARED_STAGES = 20_000
 """The most token bank views and other cached arrays that one grid may read."""
 _UNSET_IT = "Unset it, and the right parent is trained or reused."
+
+Keeping = Callable[[Training, Split], str | None]
 
 
 class Splits:
@@ -58,6 +62,7 @@ def bind(
     cache: Path,
     auto: Precision = "float32",
     splits: Splits | None = None,
+    keeping: Keeping = lambda training, split: None,
 ) -> list[Evaluation]:
     """Builds the stages of some runs, without computing any.
 
@@ -67,6 +72,7 @@ def bind(
         cache: The folder that stores shared stages.
         auto: The precision that `training.precision: auto` stands for.
         splits: The splits that this process has already loaded.
+        keeping: Gives the key of a finished training of other code that stands in for one, or None.
 
     Returns:
         The last stage of each run, through whose `needs` all its other stages are reached.
@@ -74,7 +80,7 @@ def bind(
     splits, chains, runs, arrays = splits or Splits(), dict[Split, _Chain](), [], set[str]()
     for spec in specs:
         if (split := splits.of(spec)) not in chains:
-            chains[split] = _Chain(split, out, auto, SharedStages(cache, split.visible.images))
+            chains[split] = _Chain(split, out, auto, SharedStages(cache, split.visible.images), keeping)
         runs.append(run := chains[split].evaluation(spec))
         arrays.update(need.key for need in run.training.needs if need.bytes_needed)
         if len(arrays) > MOST_SHARED_STAGES:
@@ -105,6 +111,7 @@ class _Chain:
     out: OutputFolder
     auto: Precision
     shared: SharedStages
+    keeping: Keeping
 
     def evaluation(self, spec: RunSpec) -> Evaluation:
         training = self.training(spec)
@@ -125,7 +132,10 @@ class _Chain:
         count = self.count(spec, None) if spec.component("method").uses_class_count else None
         monitor = partial(scoring.monitor, spec, self.split)
         visible, names = self.split.visible, self.split.known_names
-        return Training(spec, visible, count, parent, monitor, self.out, self.shared, names)
+        training = Training(spec, visible, count, parent, monitor, self.out, self.shared, names)
+        if key := self.keeping(training, self.split):
+            training.keep(key)
+        return training
 
     def count(self, spec: RunSpec, trained: Training | None) -> Count:
         if spec.num_classes != "estimate":
@@ -167,6 +177,11 @@ class _Chain:
         spec = child.parent(method=record.spec["method"], training=record.spec["training"])
         spec = _with_training(spec, keep_weights=True)
         parent = replace(self, out=OutputFolder(file.parent.parent.parent)).training(spec)
-        if parent.key != record.training or parent.state() != "done":
-            raise InputError(f"method.parent.run: the weights of {path} are missing or outdated. {_UNSET_IT}")
+        if record.fingerprints["weights"] != parent.backbone.fingerprint():
+            raise InputError(f"method.parent.run: {path} started from other pretrained weights. {_UNSET_IT}")
+        with suppress(FileNotFoundError, DamagedError):
+            if parent.key != record.training:  # the user has chosen this run, whichever code made it
+                parent.keep(record.training)
+        if parent.state() != "done":
+            raise InputError(f"method.parent.run: the weights of {path} are missing. {_UNSET_IT}")
         return parent

@@ -8,9 +8,9 @@ import torch
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError
-from gcdbench.core.keys import key_of, stream
+from gcdbench.core.keys import stream
 from gcdbench.engine import hardware
-from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.engine.stage import Progress, Stage
 from gcdbench.engine.stages.training import Training
 from gcdbench.store.records import EstimateRecord, OutputFolder
 
@@ -39,7 +39,8 @@ class Estimate(Stage):
             )
         self.origin = f"{spec.estimator.name} estimate, {'trained' if source.spec.trains else 'frozen'}"
         self.needs = [source]
-        self.key = key_of([VERSION, registry.identity("estimator", spec.estimator), spec.seed, source.key])
+        settings = [registry.identity("estimator", spec.estimator), spec.seed]
+        self.set_key(settings, [("estimator", spec.estimator.name)])
         self.result = out.estimate(self.key)
 
     @property
@@ -49,6 +50,9 @@ class Estimate(Stage):
     @property
     def scheduled_with(self) -> Stage:
         return self.source
+
+    def made_from(self) -> str:
+        return self.source.outputs_digest()
 
     def make(self, progress: Progress) -> None:
         started, device = time.perf_counter(), hardware.device()
@@ -60,7 +64,10 @@ class Estimate(Stage):
             stream(self.seed, "class count"),
         )
         count = max(sorted(scores), key=scores.__getitem__)
-        EstimateRecord(count=count, scores=scores, seconds=time.perf_counter() - started).write(self.result)
+        seconds = time.perf_counter() - started
+        EstimateRecord(count=count, scores=scores, seconds=seconds, made_from=self.made_from()).write(
+            self.result
+        )
 
     def value(self) -> int:
         return EstimateRecord.read(self.result).count

@@ -7,10 +7,9 @@ from typing import Literal
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.spectrum import spectrum_measures
 from gcdbench.core import registry
-from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
 from gcdbench.engine import host
-from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.engine.stage import Progress, Stage
 from gcdbench.engine.stages import collapse, run_files, scoring
 from gcdbench.engine.stages.class_count import Count
 from gcdbench.engine.stages.held_out import HeldOutOutputs
@@ -41,13 +40,22 @@ class Evaluation(Stage):
         self.needs = [training, *count.stages, *filter(None, [self.held_out])]
         self.identity = self.spec.identity()
         self.fingerprints = fingerprints(split, training.backbone.fingerprint())
-        self.key = key_of([self.identity, self.fingerprints, [need.key for need in self.needs]])
+        components = [("evaluator", self.spec.evaluator.name), ("dataset", self.spec.dataset.name)]
+        self.set_key([self.identity, self.fingerprints], components)
+        self.code_today = (
+            {**registry.code_of([__name__], components), **training.code_today}
+            if training.is_kept
+            else self.code
+        )
         self.result = out.record(self.key)
         self.files = [self.result.with_name(name) for name in (ASSIGNMENTS, CLASSES, CONFUSION)]
 
     @property
     def scheduled_with(self) -> Stage:
         return self.training
+
+    def made_from(self) -> str:
+        return self.training.outputs_digest()
 
     def is_ours(self, record: StageRecord) -> bool:
         return isinstance(record, RunRecord) and record.hash == self.key
@@ -88,6 +96,8 @@ class Evaluation(Stage):
             measures |= spectrum_measures(outputs["features"])
         RunRecord(
             files=run_files.write_files(self.result.parent, assignments, split),
+            made_from=self.made_from(),
+            code=dict(self.code),
             hash=self.key,
             training=self.training.key,
             spec=self.spec.model_dump(mode="json"),
@@ -150,5 +160,4 @@ def fingerprints(split: Split, weights: str) -> dict[str, str]:
         "data": split.visible.images.fingerprint,
         "split": split.fingerprint,
         "weights": weights,
-        "engine": str(VERSION),
     } | ({"held_out": split.held_out.fingerprint} if split.held_out else {})

@@ -20,18 +20,21 @@ class HeldOutOutputs(Stage):
     def __init__(self, training: Training, images: Images) -> None:
         self.training, self.images = training, images
         self.needs = [training]
-        self.key = f"{training.key}-{images.fingerprint}"
-        self.result = training.result.with_name(f"outputs-{images.fingerprint}.json")
+        self.set_key(images.fingerprint)
+        self.result = training.result.with_name(f"outputs-{self.key}.json")
         self.files = [self.result.with_suffix(".safetensors")]
 
     @property
     def scheduled_with(self) -> Stage:
         return self.training
 
+    def made_from(self) -> str:
+        return self.training.outputs_digest()
+
     def make(self, progress: Progress) -> None:
         model = self.training.trained_model()
         save_tensors(self.files[0], model.embed_images(self.images, self.training.backbone, progress))
-        StageRecord(files=digests(self.files)).write(self.result)
+        StageRecord(files=digests(self.files), made_from=self.made_from()).write(self.result)
 
     def outputs(self) -> Outputs:
         return load_file(self.files[0])

@@ -24,7 +24,8 @@ class MaskView(ArrayStage):
         self.source, self.bank = source, bank
         self.needs = [source, bank]
         shape = (len(bank.images), bank.backbone.patches, source.declared.mask_count)
-        super().__init__(f"{source.key}-{bank.key}", source.result.with_name(f"masks-{bank.key}.npy"), shape)
+        self.set_key(self.kind)
+        super().__init__(source.result.with_name(f"masks-{self.key}-{bank.view}.npy"), shape)
 
     @property
     def scheduled_with(self) -> Stage:

@@ -32,9 +32,7 @@ class SharedStages:
             augmentations = [spec.augmentation] if declared.views else []
             source = self._bank(spec, backbone, count, augmentations, declared.views, masks)
             labels = data.labels[:count] if declared.uses_labels else None
-            stages[declared] = UpstreamStage(
-                declared, source, labels, _code(kind, owner, declared), self.cache
-            )
+            stages[declared] = UpstreamStage(declared, source, labels, (kind, owner), self.cache)
 
         augmentations = [
             registry.get("augmentation", own["name"]).Params(**own) if own else spec.augmentation
@@ -67,11 +65,3 @@ class SharedStages:
             stored_masks = {key: MaskView(masks, view) for key, view in arrays.items() if masks}
             self._banks[wanted] = BankSource(centre, banks, stored_masks)
         return self._banks[wanted]
-
-
-def _code(kind: str, owner: str, declared: Upstream) -> str:
-    """The owner's code digest, unless the owner is a plugin that only borrows a built-in stage."""
-    stage_is_built_in, owner_is_built_in = (
-        each.__module__.startswith("gcdbench.") for each in (type(declared), registry.get(kind, owner))
-    )
-    return "" if stage_is_built_in and not owner_is_built_in else registry.code_digest(kind, owner)

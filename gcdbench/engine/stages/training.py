@@ -1,8 +1,9 @@
 """The training stage: composes a spec's components, trains them and stores the result."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -12,12 +13,11 @@ from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.ffn.base import FFNParams
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
-from gcdbench.core.errors import InputError
-from gcdbench.core.keys import key_of
+from gcdbench.core.errors import DamagedError, InputError, TrainingError
 from gcdbench.data.split import Visible
 from gcdbench.engine import host
 from gcdbench.engine.checkpoints import Checkpoints
-from gcdbench.engine.stage import VERSION, Progress, Stage, unwatched
+from gcdbench.engine.stage import Progress, Stage, unwatched
 from gcdbench.engine.stages.class_count import Count
 from gcdbench.engine.stages.shared import SharedStages
 from gcdbench.engine.tensors import save_tensors
@@ -87,13 +87,37 @@ class Training(Stage):
         self.identity = {name: value for name, value in spec.identity().items() if name not in unused}
         content = [data.images.fingerprint, data.fingerprint, self.backbone.fingerprint()]
         content += known_names if spec.uses_class_names else []
-        self.key = key_of([VERSION, self.identity, content, [need.key for need in self.needs]])
-        self.result = out.training_record(self.key)
-        self._weights = self.result.with_name("weights.safetensors")
-        self._outputs = self.result.with_name("outputs.safetensors")
-        self.files = [self._weights, self._outputs] if spec.training.keep_weights else [self._outputs]
-        parts = [spec.method.name, spec.ffn.name, *spec.addons, f"seed{spec.seed}", self.key]
-        self._curves = out.curves("-".join(parts))
+        readers = ("dataset", "evaluator", "estimator", *(() if spec.trains else ("augmentation",)))
+        components = [(kind, params.name) for kind, params in spec.components() if kind not in readers]
+        self.set_key([self.identity, content], components)
+        self.code_today, self.is_kept, self._out = self.code, False, out
+
+    def keep(self, key: str) -> None:
+        """Takes the finished training with another key as this one, although other code made it."""
+        self.key, self.is_kept, self.needs = key, True, []
+        self.code = TrainingRecord.read(self.result, history=False).code
+
+    @property
+    def result(self) -> Path:  # type: ignore[override]
+        return self._out.training_record(self.key)
+
+    @property
+    def files(self) -> list[Path]:  # type: ignore[override]
+        return [self._weights, self._outputs] if self.spec.training.keep_weights else [self._outputs]
+
+    @property
+    def _weights(self) -> Path:
+        return self.result.with_name("weights.safetensors")
+
+    @property
+    def _outputs(self) -> Path:
+        return self.result.with_name("outputs.safetensors")
+
+    def outputs_digest(self) -> str:
+        """Returns the SHA-256 of the stored outputs, or an empty string if there are none."""
+        with suppress(FileNotFoundError, DamagedError):
+            return TrainingRecord.read(self.result, history=False).files[self._outputs.name]
+        return ""
 
     def __str__(self) -> str:
         """Names a training that is no row of its own, and is only needed by another run."""
@@ -133,6 +157,8 @@ class Training(Stage):
         return model
 
     def make(self, progress: Progress) -> None:
+        if self.is_kept:  # today's code must not write under another code's key
+            raise TrainingError(f"{self.result.parent} was to be kept, and has gone. Call the command again.")
         checkpoints, trainer = Checkpoints(self.checkpoint, self.key), self.trainer()
         if self.spec.trains:
             self._train(trainer, checkpoints, progress)
@@ -150,6 +176,7 @@ class Training(Stage):
         TrainingRecord(
             files=digests(self.files),
             identity=self.identity,
+            code=dict(self.code),
             trained_parameters=trainer.model.trained_parameters(),
             history=trainer.history,
             diagnostics=diagnostics,
@@ -165,7 +192,14 @@ class Training(Stage):
         if saved := checkpoints.load(progress):
             trainer.restore(saved)
             progress(len(trainer.history) / epochs, note=f"resumed after epoch {len(trainer.history)}")
-        with closing(Curves(self._curves, trainer.history)) as curves:
+        parts = [
+            self.spec.method.name,
+            self.spec.ffn.name,
+            *self.spec.addons,
+            f"seed{self.spec.seed}",
+            self.key,
+        ]
+        with closing(Curves(self._out.curves("-".join(parts)), trainer.history)) as curves:
 
             def after_epoch() -> None:
                 curves.add(trainer.history[-1])

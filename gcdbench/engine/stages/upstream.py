@@ -13,11 +13,10 @@ from torch import Tensor
 
 from gcdbench.components.upstream import Upstream, UpstreamData
 from gcdbench.core.errors import TrainingError
-from gcdbench.core.keys import key_of
 from gcdbench.engine import hardware
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.replay import Replay, graphs_if_on
-from gcdbench.engine.stage import VERSION, Progress, Stage
+from gcdbench.engine.stage import Progress, Stage
 from gcdbench.engine.tensors import save_tensors
 from gcdbench.engine.train.model import new_upstream_model
 from gcdbench.engine.views.sources import BankSource
@@ -32,7 +31,7 @@ class UpstreamStage(Stage):
         declared: What the component declared.
         source: The stored views that the model trains on.
         labels: The visible labels of those images, for a stage that uses them.
-        code: The digest of the code that defines the stage. It is empty for unchanged built-in code.
+        owner: The kind and the name of that component.
         cache: The cache folder.
     """
 
@@ -40,13 +39,20 @@ class UpstreamStage(Stage):
     stored_as = UpstreamRecord
 
     def __init__(
-        self, declared: Upstream, source: BankSource, labels: NDArray[np.int64] | None, code: str, cache: Path
+        self,
+        declared: Upstream,
+        source: BankSource,
+        labels: NDArray[np.int64] | None,
+        owner: tuple[str, str],
+        cache: Path,
     ) -> None:
         self.declared, self.source, self.labels = declared, source, labels
         self.kind, self.needs = declared.kind, source.needs
-        content = [*([] if labels is None else [labels.tolist()]), *filter(None, [code])]
         settings = [declared.kind, declared.seed, declared.epochs, declared.identity()]
-        self.key = key_of([VERSION, *(need.key for need in self.needs), *settings, *content])
+        # A built-in stage is the same whoever declares it, so plugins share it with the built-ins.
+        module = type(declared).__module__
+        components = [*declared.uses(), *([] if module.startswith("gcdbench.") else [owner])]
+        self.set_key([settings, None if labels is None else labels.tolist()], components, [module])
         self.result = cache / self.kind / self.key / f"{self.kind}.json"
         self.files = [self.result.with_name("weights.safetensors")]
 

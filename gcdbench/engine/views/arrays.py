@@ -44,8 +44,8 @@ class ArrayStage(Stage, ABC):
 
     stored_as = CacheRecord
 
-    def __init__(self, key: str, path: Path, shape: tuple[int, ...]) -> None:
-        self.key, self.path, self.shape = key, path, shape
+    def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
+        self.path, self.shape = path, shape
         self.result, self.files = path.with_suffix(".json"), [path]
         self.bytes_needed = 2 * math.prod(shape)
 

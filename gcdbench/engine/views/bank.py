@@ -11,11 +11,10 @@ from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.network.prefix import Prefix
 from gcdbench.config.spec import Precision
 from gcdbench.core import registry
-from gcdbench.core.keys import key_of, stream_seed
+from gcdbench.core.keys import stream_seed
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.data.split import Images
 from gcdbench.engine import hardware
-from gcdbench.engine.stage import VERSION
 from gcdbench.engine.views.arrays import ArrayStage, Rows
 from gcdbench.engine.views.pixels import Pick, Pixels
 
@@ -43,17 +42,17 @@ class BankView(ArrayStage):
     ) -> None:
         self.images, self.backbone, self.precision = images, backbone, precision
         self.augmentation, self.seed, self.view = augmentation, seed, view
-        bank = key_of(
-            {
-                "version": VERSION,
-                "images": images.fingerprint,
-                "prefix": [*frozen_blocks(backbone), backbone.cut],
-                "precision": precision,
-                "augmentation": augmentation and [registry.identity("augmentation", augmentation), seed],
-            }
-        )
+        components = [("backbone", backbone.params.name)]
+        content = [images.fingerprint, frozen_blocks(backbone), backbone.cut, precision]
+        if augmentation:
+            components += [("augmentation", augmentation.name)]
+            content += [registry.identity("augmentation", augmentation), seed]
+        self.set_key(content, components)
         shape = (len(images), backbone.tokens, backbone.architecture.width)
-        super().__init__(f"{bank}-{view}", cache / "banks" / bank / f"view-{view}.npy", shape)
+        super().__init__(
+            cache / "banks" / self.key / f"view-{view}.npy", shape
+        )  # a bank's views share a folder
+        self.key += f"-{view}"
 
     def __str__(self) -> str:
         return f"token bank, view {self.view + 1}" if self.augmentation else "token bank, centre crops"

@@ -33,7 +33,6 @@ class Shipment(BaseModel, frozen=True):
 
     modules: Snapshot = {}
     plugins: list[PickledPlugin] = []
-    earlier_digests: dict[str, str] = {}
     needed: list[Key] = []
     """The plugins that the runs name."""
 
@@ -65,13 +64,13 @@ class Shipment(BaseModel, frozen=True):
                 )
             )
         needed = sorted(named & registry.plugins().keys())
-        return cls(modules=modules, plugins=plugins, earlier_digests=state.earlier_digests, needed=needed)
+        return cls(modules=modules, plugins=plugins, needed=needed)
 
     def unpack(self) -> None:
         """Registers the plugins in a trial's process. One that fails to load is an error when it is used."""
         if state.in_trial:
             return
-        state.in_trial, state.earlier_digests = True, self.earlier_digests
+        state.in_trial = True
         import_from(self.modules)
         plugins = {}
         for each in self.plugins:

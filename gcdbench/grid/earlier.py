@@ -1,0 +1,111 @@
+"""Finds the finished runs that have the settings and the data of a planned run, but other code."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from gcdbench.core.errors import DamagedError
+from gcdbench.core.keys import key_of
+from gcdbench.data.split import Split
+from gcdbench.engine.stages.evaluation import Evaluation, fingerprints
+from gcdbench.engine.stages.training import Training
+from gcdbench.store.migrate import RELEASE
+from gcdbench.store.records import OutputFolder, RunRecord, TrainingRecord
+
+KEEP_RESULTS = "GCDBENCH_IGNORE_EDITS"
+"""With the value 1, this variable is the same switch as `--keep-results`."""
+_NAMES_SHOWN = 6
+
+
+def is_switched_on(keep_results: bool) -> bool:
+    return keep_results or os.environ.get(KEEP_RESULTS) == "1"
+
+
+def settings_key(identity: Mapping[str, Any], prints: Mapping[str, str]) -> str:
+    """Hashes all that a run depends on apart from its code."""
+    return key_of([identity, prints])
+
+
+class EarlierRuns:
+    """The finished runs of an output folder. Of several with the same settings, the latest counts.
+
+    Attributes:
+        kept_trainings: For the key of each training that `training_for` has replaced, that of the stored one.
+    """
+
+    def __init__(self, folder: OutputFolder) -> None:
+        self._folder = folder
+        self.kept_trainings: dict[str, str] = {}
+
+    def run_for(self, run: Evaluation) -> RunRecord | None:
+        """Returns the record that could stand in for a run that has none of its own."""
+        if run.result.exists() or not (
+            record := self._runs.get(settings_key(run.identity, run.fingerprints))
+        ):
+            return None
+        has_the_names = not run.spec.uses_class_names or record.known_names == list(run.split.known_names)
+        return record if has_the_names else None
+
+    def training_for(self, training: Training, split: Split) -> str | None:
+        """Returns the key of a stored training that can stand in for a missing one, if there is one."""
+        if training.result.exists():
+            return None
+        prints = fingerprints(split, training.backbone.fingerprint())
+        key, record = self._trainings.get(_training_key(training.identity, prints), ("", None))
+        if record is None or (
+            training.spec.uses_class_names and record.known_names != list(split.known_names)
+        ):
+            return None
+        if not all((self._folder.training(key) / file.name).exists() for file in training.files):
+            return None
+        self.kept_trainings[training.key] = key
+        return key
+
+    @cached_property
+    def _records(self) -> list[RunRecord]:
+        records = []
+        for path in sorted(self._folder.records(), key=lambda path: path.stat().st_mtime_ns):
+            with suppress(DamagedError, FileNotFoundError):
+                records.append(RunRecord.read(path, history=False))
+        return [record for record in records if not record.imported]
+
+    @cached_property
+    def _runs(self) -> dict[str, RunRecord]:
+        return {settings_key(record.identity, record.fingerprints): record for record in self._records}
+
+    @cached_property
+    def _trainings(self) -> dict[str, tuple[str, RunRecord]]:
+        found = {}
+        for record in {record.training: record for record in self._records}.values():
+            with suppress(DamagedError, FileNotFoundError):
+                path = self._folder.training_record(record.training)
+                (stored := TrainingRecord.read(path, history=False)).require_files(path.parent)
+                found[_training_key(stored.identity, record.fingerprints)] = record.training, record
+        return found
+
+
+def _training_key(identity: Mapping[str, Any], prints: Mapping[str, str]) -> str:
+    return settings_key(identity, {name: own for name, own in prints.items() if name != "held_out"})
+
+
+def explanation(pairs: Sequence[tuple[Evaluation, RunRecord]], *, are_kept: bool) -> str:
+    """Tells the user how many finished runs differ only in their code, where, and what becomes of them."""
+    changed: set[str] = set()
+    for run, record in pairs:
+        if RELEASE in record.code:
+            changed.add(f"gcdbench since {record.code[RELEASE]}")
+        else:
+            changed |= {name for name, digest in run.code_today.items() if record.code.get(name) != digest}
+    names = sorted(changed, key=lambda name: (name.startswith("gcdbench."), name))
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    runs = "1 finished run differs" if len(pairs) == 1 else f"{len(pairs):,} finished runs differ"
+    found = f"{runs} only in code. Changed: {', '.join(names[:_NAMES_SHOWN]) or 'what they built on'}{more}."
+    if are_kept:
+        return f"{found} Their results are kept, and their rows say so."
+    trained_again = sum(run.training.key != record.training for run, record in pairs)
+    return (
+        f"{found} {trained_again:,} will be trained again, and all scored again. If the change cannot affect "
+        "their results, stop now and give --keep-results."
+    )
