@@ -1,18 +1,22 @@
 """Finds the finished runs that have the settings and the data of a planned run, but other code."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
-from gcdbench.engine.stages.evaluation import Evaluation, fingerprints
+from gcdbench.engine.stages.evaluation import Evaluation
 from gcdbench.engine.stages.training import Training
 from gcdbench.store.migrate import RELEASE
-from gcdbench.store.records import OutputFolder, RunRecord, TrainingRecord
+from gcdbench.store.records import ASSIGNMENTS, OutputFolder, RunRecord, TrainingRecord
 
 KEEP_RESULTS = "GCDBENCH_IGNORE_EDITS"
 """With the value 1, this variable is the same switch as `--keep-results`."""
@@ -52,16 +56,28 @@ class EarlierRuns:
         """Returns the key of a stored training that can stand in for a missing one, if there is one."""
         if training.result.exists():
             return None
-        prints = fingerprints(split, training.backbone.fingerprint())
-        key, record = self._trainings.get(_training_key(training.identity, prints), ("", None))
-        if record is None or (
-            training.spec.uses_class_names and record.known_names != list(split.known_names)
+        data, weights = split.visible, training.backbone.fingerprint()
+        for record in self._by_training.get(
+            key_of([training.identity, data.images.fingerprint, weights]), ()
         ):
-            return None
-        if not all((self._folder.training(key) / file.name).exists() for file in training.files):
-            return None
-        self.kept_trainings[training.key] = key
-        return key
+            files = [self._folder.training(record.training) / file.name for file in training.files]
+            if self._saw_the_same_labels(record, training, split) and all(map(Path.exists, files)):
+                self.kept_trainings[training.key] = record.training
+                return record.training
+        return None
+
+    def _saw_the_same_labels(self, record: RunRecord, training: Training, split: Split) -> bool:
+        """The split's fingerprint would also cover the hidden labels, which no training depends on."""
+        import pandas as pd
+
+        data, assignments = split.visible, self._folder.record(record.hash).with_name(ASSIGNMENTS)
+        counts = record.counts["known_classes"], record.counts["classes"]
+        return (
+            counts == (data.num_known, data.num_classes)
+            and (not training.spec.uses_class_names or record.known_names == list(split.known_names))
+            and assignments.exists()
+            and np.array_equal(pd.read_csv(assignments, usecols=["label"])["label"], data.labels)
+        )
 
     @cached_property
     def _records(self) -> list[RunRecord]:
@@ -76,18 +92,15 @@ class EarlierRuns:
         return {settings_key(record.identity, record.fingerprints): record for record in self._records}
 
     @cached_property
-    def _trainings(self) -> dict[str, tuple[str, RunRecord]]:
-        found = {}
-        for record in {record.training: record for record in self._records}.values():
+    def _by_training(self) -> dict[str, list[RunRecord]]:
+        """One run of each intact training, the latest first, by its settings, its images and its backbone."""
+        found = defaultdict(list)
+        for record in {record.training: record for record in reversed(self._records)}.values():
             with suppress(DamagedError, FileNotFoundError):
-                path = self._folder.training_record(record.training)
+                path, prints = self._folder.training_record(record.training), record.fingerprints
                 (stored := TrainingRecord.read(path, history=False)).require_files(path.parent)
-                found[_training_key(stored.identity, record.fingerprints)] = record.training, record
+                found[key_of([stored.identity, prints["data"], prints["weights"]])].append(record)
         return found
-
-
-def _training_key(identity: Mapping[str, Any], prints: Mapping[str, str]) -> str:
-    return settings_key(identity, {name: own for name, own in prints.items() if name != "held_out"})
 
 
 def explanation(pairs: Sequence[tuple[Evaluation, RunRecord]], *, are_kept: bool) -> str:
