@@ -3,6 +3,7 @@
 from functools import reduce
 
 from gcdbench import RunRecord
+from gcdbench.core import registry
 from gcdbench.core.keys import key_of
 from gcdbench.results.plans import write_plan
 from gcdbench.store.records import AskedRow, AskedRun, ClassCount, OutputFolder, Scores, row_settings
@@ -14,14 +15,19 @@ CUB = {"dataset.name": "cub", "backbone.name": "dino-vitb16"}
 
 def store(folder, score, split="a", edit=None, seconds=None, fields=None, **changes):
     """`edit` sets dotted keys of the identity, to values that no spec would allow, and `fields` the rest."""
-    identity = tiny_spec(**changes).identity()
+    resolved = tiny_spec(**changes)
+    identity, spec = resolved.identity(), resolved.model_dump(mode="json")
     for path, value in (edit or {}).items():
         *sections, key = path.split(".")
-        reduce(lambda values, name: values.setdefault(name, {}), sections, identity)[key] = value
+        for values in (identity, spec):
+            reduce(lambda values, name: values.setdefault(name, {}), sections, values)[key] = value
+        spec["given"].append(path)
+        if key == "name" and value in registry.names(kind := registry.kind_named(sections[0])):
+            spec["titles"][f"{kind} {value}"] = registry.get(kind, value).title or value
     record = RunRecord(
-        hash=key_of([identity, split]),
+        hash=key_of([identity, split, (fields or {}).get("code")]),
         training=key_of(identity),
-        spec=identity,
+        spec=spec,
         identity=identity,
         fingerprints={"data": "d", "split": split},
         counts={"unlabelled": 1200},
@@ -46,13 +52,18 @@ def store_seeds(folder, scores, **changes):
     ]
 
 
-def ask(folder, records, *, failed=(), baseline=()):
-    """Stores a plan for some records. Those in `failed` are deleted, as if they had never finished."""
+def ask(folder, records, *, failed=(), kept=(), baseline=()):
+    """Stores a plan for some records. Those in `failed` are deleted, as if they had never finished.
+
+    Those in `kept` are taken as done, for the code of the others.
+    """
     out, runs, rows = OutputFolder(folder), [], {}
-    for record in [*records, *failed]:
-        row = key_of(row_settings(record.identity, record.fingerprints))
-        runs.append(AskedRun(hash=record.hash, label="a run", row=row, training=record.training))
-        rows[row] = AskedRow(identity=record.identity, fingerprints=record.fingerprints, spec=record.spec)
+    for record in [*kept, *records, *failed]:
+        row, is_kept = key_of(row_settings(record.identity, record.fingerprints)), record in kept
+        runs.append(
+            AskedRun(hash=record.hash, label="a run", row=row, training=record.training, kept=is_kept)
+        )
+        rows[row] = AskedRow(**{name: getattr(record, name) for name in AskedRow.model_fields})
     for record in failed:
         out.record(record.hash).unlink()
     write_plan(out, runs, rows, baseline)
@@ -65,7 +76,10 @@ def addon(name, **params):
 
 def plugin(name, *bases, code="1"):
     """The arguments of `store` for a plugin method that extends some others."""
-    return {"edit": {"method.name": name, "method.code": code}, "fields": {"extends": list(bases)}}
+    return {
+        "edit": {"method.name": name},
+        "fields": {"extends": list(bases), "code": {f"method {name}": code}},
+    }
 
 
 def chosen(*paths, candidates=2):

@@ -85,7 +85,7 @@ def leaderboard(
         >>> table[["name", "all", "delta", "p_holm"]]  # doctest: +SKIP
     """
     from gcdbench.results.leaderboard import Leaderboard, write_csv
-    from gcdbench.results.published import with_published
+    from gcdbench.results.published_rows import with_published
     from gcdbench.results.render.latex import Style, as_latex
     from gcdbench.results.render.markdown import as_markdown
     from gcdbench.results.render.table import DisplayTable

@@ -3,6 +3,7 @@
 import csv
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -67,7 +68,8 @@ class Predictor:
     def of_new_images(self, pictures: Sequence[Picture], progress: Progress) -> pd.DataFrame:
         """Returns the categories of any images, in their order."""
         backbone = registry.build("backbone", self.spec.backbone)
-        outputs = self.model().embed_images(Images(pictures, digests=()), backbone, progress)
+        scaled = [replace(picture, bit_depth=self.record.bit_depth) for picture in pictures]
+        outputs = self.model().embed_images(Images(scaled, digests=()), backbone, progress)
         rows = outputs[self.evaluator.output].cpu()
         return self._table(pictures, rows, self.evaluator.assign_new(rows, self.rows, self.clusters))
 
@@ -80,8 +82,7 @@ class Predictor:
         return model
 
     def _require_trained_weights(self) -> None:
-        # Records of format 1 list no files, and always kept their weights.
-        if self._trained.files and "weights.safetensors" not in self._trained.files:
+        if not self._training.with_name("weights.safetensors").exists():
             raise InputError(
                 f"The run {self.record.hash} was made with training.keep_weights: false, so it has no "
                 "trained weights. Run it again with --set training.keep_weights=true."

@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.files import absolute
-from gcdbench.data.images import Picture
+from gcdbench.data.images import Picture, in_rgb
 from gcdbench.engine.train.model import Model
 from gcdbench.engine.views.pixels import centre_crops
 from gcdbench.store.records import RunRecord
@@ -60,8 +60,13 @@ class TrainedModel(nn.Module):
         Returns:
             A batch of shape `(B, 3, S, S)` on the model's device, where S is the run's image size.
         """
+        depth = self.record.bit_depth
         pictures = [
-            Picture("", np.asarray(each.convert("RGB")) if isinstance(each, Image.Image) else absolute(each))
+            Picture(
+                "",
+                np.asarray(in_rgb(each, depth)) if isinstance(each, Image.Image) else absolute(each),
+                depth,
+            )
             for each in ([images] if isinstance(images, str | Path | Image.Image) else images)
         ]
         batch = centre_crops(pictures, registry.build("backbone", self.spec.backbone))

@@ -18,7 +18,7 @@ from gcdbench.report.plots import Plots
 from gcdbench.report.searches import search_plots
 from gcdbench.report.sweeps import Sweeps
 from gcdbench.results.leaderboard import Leaderboard
-from gcdbench.results.published import with_published
+from gcdbench.results.published_rows import with_published
 from gcdbench.results.render.table import DisplayTable, is_published
 from gcdbench.results.rows import Row
 from gcdbench.results.status import read_status
@@ -147,5 +147,7 @@ def _analyses(board: Leaderboard, plots: Plots, row: Row, record: RunRecord) -> 
 
 def _spec(row: Row) -> str:
     spec = row.records[0].spec if row.records else row.settings
-    shown = {name: value for name, value in spec.items() if name != "seed" and value is not None}
+    shown = {
+        name: value for name, value in spec.items() if name not in ("seed", "titles") and value is not None
+    }
     return json.dumps(shown, indent=1, ensure_ascii=False)

@@ -37,9 +37,7 @@ class Plots:
         # A figure mixes protocols, so its labels must tell those apart too.
         everything = sorted({*board.rows, *(own.row for own in board.baselines.values())}, key=_counted_first)
         groups = [bool(row.replaced) for row in everything]
-        self.labels = dict(
-            zip(everything, label_rows([row.settings for row in everything], groups), strict=True)
-        )
+        self.labels = dict(zip(everything, label_rows(everything, groups), strict=True))
 
     def name(self, row: Row, label: Label | None = None) -> str:
         """Gives a row's name in a figure, such as `SimGCD + ConGCD (η=2.0)`."""
@@ -153,8 +151,11 @@ class Plots:
         return means, deviations
 
     def notes(self, shown: Sequence[Row], rows: Sequence[Row]) -> str:
-        return FLAG_NOTE * (not all(may_be_best(row.warnings) for row in shown)) + cut_note(
-            shown, rows, "rows"
+        unequal = dict.fromkeys(symbol(path) for row in shown for path in self.board.unequal.get(row, ()))
+        return (
+            FLAG_NOTE * (not all(may_be_best(row.warnings) for row in shown))
+            + f" The rows also differ in {', '.join(unequal)}, which the leaderboard gives." * bool(unequal)
+            + cut_note(shown, rows, "rows")
         )
 
     def history(self, record: RunRecord) -> list[dict[str, Any]]:

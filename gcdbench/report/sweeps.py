@@ -24,7 +24,7 @@ from gcdbench.report.figures import (
     wrapped,
 )
 from gcdbench.report.plots import FLAG, Plots, without_usual
-from gcdbench.results.labels import Label, addition_name, display_name, natural_order, symbol
+from gcdbench.results.labels import Label, natural_order, symbol
 from gcdbench.results.marks import may_be_best
 from gcdbench.results.render.numbers import points
 from gcdbench.results.rows import Row, column_of
@@ -200,12 +200,13 @@ class Sweeps:
 
 def _tick(row: Row, axis: str, label: Label) -> str:
     """Names a row's value on the axis. `label` has the settings of the component that the value names."""
-    value = str(row.settings[axis])
+    value, kind = str(row.settings[axis]), axis.removesuffix(".name")
     if axis == "addons":
-        name = " ".join(f"+ {addition_name(each)}" for each in value.split()) or "none"
+        name = " ".join(f"+ {label.added('addon', each)}" for each in value.split()) or "none"
     else:
-        name = display_name(value)
-    own = ", ".join(f"{symbol(path)}={text}" for path, text in label.settings)
+        name = label.title(kind, value)
+    remarks = [words for key, words in label.remarks if key == f"{kind} {value}"]
+    own = ", ".join([*remarks, *(f"{symbol(path)}={text}" for path, text in label.settings)])
     return name + (f" ({own})" if own else "") + ("" if may_be_best(row.warnings) else FLAG)
 
 

@@ -1,12 +1,12 @@
 """Describes each protocol of a leaderboard: its data, its backbone and the images that were scored."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.settings import varying
-from gcdbench.results.labels import display_name, natural_order, owner_of, short_name
+from gcdbench.results.labels import natural_order, owner_of, short_name
 from gcdbench.results.rows import Row
 
 _GENERIC_DATASETS = ("folder", "table")
@@ -23,15 +23,20 @@ class Heading(NamedTuple):
     details: tuple[str, ...]
     scored: str
     """Which images were scored, and how many."""
+    dataset_title: str
+    backbone_title: str
 
     def __str__(self) -> str:
-        return f"{self.data_title(str)}, {self.model_title(str)}"
+        return ", ".join([self.dataset + self._brackets(), self.backbone, *self.details])
 
-    def data_title(self, name: Callable[[str], str] = display_name) -> str:
-        return name(self.dataset) + (f" ({', '.join(self.dataset_details)})" if self.dataset_details else "")
+    def data_title(self) -> str:
+        return self.dataset_title + self._brackets()
 
-    def model_title(self, name: Callable[[str], str] = display_name) -> str:
-        return ", ".join([name(self.backbone), *self.details])
+    def model_title(self) -> str:
+        return ", ".join([self.backbone_title, *self.details])
+
+    def _brackets(self) -> str:
+        return f" ({', '.join(self.dataset_details)})" if self.dataset_details else ""
 
 
 def headings_of(groups: dict[Protocol, list[Row]]) -> dict[Protocol, Heading]:
@@ -47,6 +52,7 @@ def headings_of(groups: dict[Protocol, list[Row]]) -> dict[Protocol, Heading]:
     )
 
     headings = {}
+    titles = {key: title for rows in groups.values() for row in rows for key, title in row.titles.items()}
     for protocol, settings in first.items():
         (dataset, *dataset_details), (backbone, *details) = data[protocol.split], backbones[protocol.backbone]
         details.append(f"{settings['backbone.image_size']} px")
@@ -57,7 +63,10 @@ def headings_of(groups: dict[Protocol, list[Row]]) -> dict[Protocol, Heading]:
             estimated = f"class count estimated by {settings.get('estimator.name')}"
             details.append(estimated if count == "estimate" else f"{count} classes assumed")
         scored = _scored(splits[protocol.split])
-        headings[protocol] = Heading(dataset, tuple(dataset_details), backbone, tuple(details), scored)
+        named = titles.get(f"dataset {dataset}", dataset), titles.get(f"backbone {backbone}", backbone)
+        headings[protocol] = Heading(
+            dataset, tuple(dataset_details), backbone, tuple(details), scored, *named
+        )
     return dict(sorted(headings.items(), key=lambda pair: natural_order(pair[1])))
 
 
@@ -104,4 +113,4 @@ def _scored(rows: Sequence[Row]) -> str:
     is_validation = "validation.split_seed" in rows[0].settings
     images = "labelled images whose labels were hidden" if is_validation else "unlabelled training images"
     held_out = f" (held-out scores: {count('held_out')} test images)" if count("held_out") else ""
-    return f"{count('unlabelled') or 'the'} {images}{held_out}"
+    return f"{count('scored') or count('unlabelled') or 'the'} {images}{held_out}"

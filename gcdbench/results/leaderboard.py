@@ -4,7 +4,7 @@ import bisect
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,20 +16,29 @@ from gcdbench.config.protocol import Protocol
 from gcdbench.core.errors import InputError
 from gcdbench.core.files import write_table
 from gcdbench.core.settings import varying
-from gcdbench.results.baselines import find_baselines
+from gcdbench.results.baselines import Baseline, Unpaired, find_baselines
 from gcdbench.results.conditions import as_text, listed, read_conditions, satisfies, setting_named
 from gcdbench.results.headings import headings_of
 from gcdbench.results.labels import Label, label_rows, natural_order
 from gcdbench.results.pooling import pool_rows
+from gcdbench.results.published import main_published
 from gcdbench.results.rows import SHORT_NAMES, Row
 from gcdbench.results.runs import Runs, training_seconds
 from gcdbench.results.significance import compare, paired
 from gcdbench.store.integrity import lock_of
-from gcdbench.store.records import SUBSETS, OutputFolder
+from gcdbench.store.records import SUBSETS, OutputFolder, RunRecord
 
 FORMAT = 1
 DIAGNOSTICS = ("entropy", "log_rank")
 _DIFFERENCE = ("delta", "delta_low", "delta_high", "p_holm")
+BUDGET = {
+    "training.epochs": "Epochs",
+    "backbone.trained_blocks": "Blocks",
+    "training.precision": "Precision",
+    "training.lr": "LR",
+    "training.backbone_lr_scale": "Backbone LR scale",
+}
+"""Settings whose defaults differ, and can explain a gap alone, with their headings."""
 _HAVE_OTHER_COLUMNS = {
     *SHORT_NAMES.values(),
     "selection.over",
@@ -71,6 +80,10 @@ class Leaderboard:
         """The protocol under which each row is listed."""
         self.names = self._names(rows)
         self.rows = [row for protocol in self.groups for row in self._in_order(protocol)]
+        self.reproduces = any(row.settings.get("recipe", "default") != "default" for row in self.rows)
+        """Whether some row asked for a paper's settings. Every row then has its published score beside it."""
+        self.unequal = self._unequal()
+        """The settings of `BUDGET` that a row does not share with all that it is compared with."""
 
     def counts(self, row: Row) -> bool:
         """Tells whether a row takes part in ranks, pairs and papers' tables."""
@@ -81,7 +94,7 @@ class Leaderboard:
         # Rows that count come first, so that they get the labels without a number.
         ordered = sorted(rows, key=lambda row: bool(row.replaced))
         groups = [(self.home.get(row, row.protocol), bool(row.replaced)) for row in ordered]
-        labels = label_rows([row.settings for row in ordered], groups, always)
+        labels = label_rows(ordered, groups, always)
         return {
             row: replace(label, note=f"{label.note} (replaced)".strip()) if row.replaced else label
             for row, label in zip(ordered, labels, strict=True)
@@ -97,7 +110,8 @@ class Leaderboard:
         }
         others |= {path for row in self.rows for path, _ in self.names[row].settings}
         others |= set(varying(row.settings for row in self.rows))
-        # Its default has changed, so a reader could not otherwise tell how old rows started their units.
+        others |= {path for paths in self.unequal.values() for path in paths}
+        # Its default depends on the backbone, so a reader could not otherwise tell how the units started.
         others |= {"ffn.init" for row in self.rows if "ffn.init" in row.settings}
         columns = sorted(others - _HAVE_OTHER_COLUMNS)
         ranks, differences = self._ranks(), self._differences()
@@ -106,12 +120,9 @@ class Leaderboard:
             | {"select": _how_chosen(row.settings)}
             | {path: row.settings.get(path) for path in columns}
             | {"seeds": len(row.records)}
-            | {
-                column: value
-                for subset in SUBSETS
-                for column, value in _spread(subset, row.scores(subset).values()).items()
-            }
+            | {column: value for subset in SUBSETS for column, value in _spread(subset, row, _score).items()}
             | {"rank": ranks.get(row)}
+            | (_beside_published(row) if self.reproduces else {})
             | differences[row]
             | _summary(row, metrics)
             | self._description(row)
@@ -128,9 +139,10 @@ class Leaderboard:
         ]
         floats = [*means, *(f"{name}_sd" for name in means), "seconds"]
         floats += [difference_column(name, subset) for name in _DIFFERENCE for subset in SUBSETS]
+        floats += ["published_all", "gap"] * self.reproduces
         whole = [
             name
-            for name in ("seeds", "seeds_asked", "trained_parameters", "format")
+            for name in ("seeds", "seeds_asked", "kept_seeds", "trained_parameters", "format")
             if table[name].notna().all()
         ]
         table = table.astype(dict.fromkeys(floats, float) | dict.fromkeys(whole, int))
@@ -156,12 +168,19 @@ class Leaderboard:
 
         def place(row: Row) -> tuple[Any, ...]:
             score = -round(row.mean("all") or 0, 9)
-            return not self.counts(row), not row.records, score, natural_order(self.names[row]), row.key
+            return (
+                not self.counts(row),
+                not row.records,
+                _has_collapsed(row),
+                score,
+                natural_order(self.names[row]),
+                row.key,
+            )
 
         rows = sorted((row for row in self.groups[protocol] if self.home[row] == protocol), key=place)
         below = defaultdict(list)
         for row in rows:
-            if (baseline := self.baselines.get(row)) and baseline.conditions.startswith("addons=none"):
+            if (baseline := self.baselines.get(row)) and is_without_addons(baseline):
                 below[baseline.row if self.home.get(baseline.row) == protocol else None].append(row)
         nested = {row for top, own in below.items() if top for row in own}
         return [each for row in rows if row not in nested for each in (row, *below[row])]
@@ -173,7 +192,7 @@ class Leaderboard:
             means = {
                 row: -round(mean, 9)
                 for row in rows
-                if self.counts(row) and (mean := row.mean("all")) is not None
+                if self.counts(row) and not _has_collapsed(row) and (mean := row.mean("all")) is not None
             }
             ordered = sorted(means.values())
             ranks |= {
@@ -182,6 +201,20 @@ class Leaderboard:
                 if self.home[row] == protocol
             }
         return ranks
+
+    def _unequal(self) -> dict[Row, list[str]]:
+        """A setting is left out if validation chose it for the row, or if the row's name has it."""
+        unequal: dict[Row, list[str]] = {}
+        for protocol, members in self.groups.items():
+            rows = [row for row in members if row.trains and self.counts(row)]
+            baselines = [own.row for row in rows if (own := self.baselines.get(row)) and own.row.trains]
+            paths = [
+                path for path in BUDGET if len({each.settings.get(path) for each in (*rows, *baselines)}) > 1
+            ]
+            for row in (row for row in rows if self.home[row] == protocol):
+                stated = row.tuned | {path for path, _ in self.names[row].settings}
+                unequal[row] = [path for path in paths if path not in stated]
+        return unequal
 
     def _differences(self) -> dict[Row, dict[str, Any]]:
         columns = [difference_column(name, subset) for subset in SUBSETS for name in _DIFFERENCE]
@@ -212,14 +245,18 @@ class Leaderboard:
         heading, baseline = self.headings[self.home[row]], self.baselines.get(row)
         unpaired = self.unpaired.get(row)
         if baseline and row.scores("all") and not paired(row.scores("all"), baseline.row.scores("all")).runs:
-            unpaired = "its baseline has no finished run with the same seed"
+            unpaired = Unpaired("its baseline has no finished run with the same seed")
         return {
             "addons": row.settings["addons"],
             "name": self.names[row].text(brief=True),
             "protocol": str(heading),
             "scored": heading.scored,
             "baseline_name": baseline and self.names[baseline.row].text(brief=True),
-            "unpaired": unpaired,
+            "unpaired": unpaired and unpaired.reason,
+            "tied_baselines": (unpaired and unpaired.tied) or None,
+            "unequal": " ".join(self.unequal.get(row, ())),
+            "addition": self.names[row].addition(),
+            "select_over": " ".join(row.settings.get("selection.over", ())),
             "hashes": " ".join(record.hash for record in row.records),
             "format": FORMAT,
         }
@@ -277,24 +314,43 @@ def _homes(groups: Mapping[Protocol, Sequence[Row]]) -> dict[Row, Protocol]:
 
 def _summary(row: Row, metrics: Sequence[str]) -> dict[str, Any]:
     records = row.records
-    summary: dict[str, Any] = _spread("class_count", (record.class_count.value for record in records))
+    summary: dict[str, Any] = _spread("class_count", row, lambda record, _: record.class_count.value)
     summary["class_count_origin"] = records[0].class_count.origin if records else None
-    summary |= _spread("class_count_error", (record.class_count.error for record in records))
+    summary |= _spread("class_count_error", row, lambda record, _: record.class_count.error)
     for name in metrics:
-        summary |= _spread(name, (record.metrics.get(name) for record in records))
+        summary |= _spread(name, row, lambda record, name: record.metrics.get(name))
     for name in DIAGNOSTICS:
-        summary |= _spread(name, (record.diagnostics.get(name) for record in records))
+        summary |= _spread(name, row, lambda record, name: record.diagnostics.get(name))
     return summary | {
         "seeds_asked": len(records) + row.missing,
+        "kept_seeds": row.kept,
         "trained_parameters": records[0].trained_parameters if records and not row.is_imported else None,
-        "seconds": _spread("", map(training_seconds, records))[""],
+        "seconds": _rounded(row.mean_of(training_seconds)),
         "warnings": " ".join(row.warnings),
     }
 
 
+def is_without_addons(baseline: Baseline) -> bool:
+    return baseline.keys[0] == "addons" and not baseline.row.settings["addons"]
+
+
+def _beside_published(row: Row) -> dict[str, Any]:
+    found = main_published(row)
+    values = (found.scores["all"], found.gap, found.source, found.note) if found else (None,) * 4
+    return dict(zip(("published_all", "gap", "published_source", "published_note"), values, strict=True))
+
+
+def _has_collapsed(row: Row) -> bool:
+    return "collapsed" in row.warnings
+
+
+def _score(record: RunRecord, subset: str) -> float | None:
+    return getattr(record.scores, subset, None)
+
+
 def _how_chosen(settings: Mapping[str, Any]) -> str | None:
     if over := settings.get("selection.over"):
-        how = settings.get("selection.search", "validation")
+        how = settings.get("selection.search") or "validation"
         return f"{how}: best of {settings['selection.candidates']} in {' '.join(over)}"
     return "candidate" if "validation.split_seed" in settings else None
 
@@ -303,11 +359,14 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 2) + 0.0  # adding zero turns -0.0 into 0.0
 
 
-def _spread(name: str, values: Iterable[float | None]) -> dict[str, float | None]:
+def _spread(
+    name: str, row: Row, measure: Callable[[RunRecord, str], float | None]
+) -> dict[str, float | None]:
     """Returns the mean and the sample standard deviation. `statistics.stdev` is too slow for large grids."""
-    known = [value for value in values if value is not None]
-    mean = statistics.fmean(known) if known else None
-    deviation = (
-        math.dist(known, [mean or 0] * len(known)) / math.sqrt(len(known) - 1) if len(known) > 1 else None
-    )
+    known = [value for record in row.records if (value := measure(record, name)) is not None]
+    if not known:
+        return {name: None, f"{name}_sd": None}
+    centre = statistics.fmean(known)
+    mean = row.mean_of(lambda record: measure(record, name)) if row.pooled else centre
+    deviation = math.dist(known, [centre] * len(known)) / math.sqrt(len(known) - 1) if known[1:] else None
     return {name: _rounded(mean), f"{name}_sd": _rounded(deviation)}

@@ -1,7 +1,7 @@
 """Merges the rows that differ only along some axes, such as the seed of the split."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from gcdbench.config.protocol import Protocol
 from gcdbench.core.errors import InputError
 from gcdbench.core.keys import key_of
 from gcdbench.core.settings import varying, within
+from gcdbench.results.described import is_choice
 from gcdbench.results.labels import natural_order, owner_of
 from gcdbench.results.rows import Row
 
@@ -30,15 +31,10 @@ def pool_rows(rows: Sequence[Row], axes: Sequence[str]) -> list[Row]:
         )
     parts = {part for axis in axes for part in Protocol.parts_set_by(axis)}
     changing = [f"fingerprint.{name}" for part in parts for name in _FINGERPRINTS.get(part, ())]
-    free = [*changing, *_free_settings(merging, axes), "selection.candidates"]
-
-    groups: defaultdict[str, list[Row]] = defaultdict(list)
-    for row in merging:
-        fixed = {key: value for key, value in row.settings.items() if not within(key, [*free, *row.tuned])}
-        groups[key_of([fixed, [axis in row.settings for axis in axes]])].append(row)
+    free = [*changing, *axes]
 
     pooled = []
-    for key, members in groups.items():
+    for members in _groups(merging, axes, free):
         settings = _shared(members) | {
             axis: " ".join(values[axis]) for axis in axes if axis in members[0].settings
         }
@@ -50,7 +46,7 @@ def pool_rows(rows: Sequence[Row], axes: Sequence[str]) -> list[Row]:
                 if within(path, [section]) and not within(path, free)
             }
             settings[name] = key_of(["pooled", source])
-        pooled.append(_merged(key, settings, members, axes))
+        pooled.append(_merged(settings, members, axes))
 
     # A row that lacks one of the splits has a mean that is not comparable with the others'.
     widest: defaultdict[Protocol, set[tuple[str, ...]]] = defaultdict(set)
@@ -64,28 +60,37 @@ def pool_rows(rows: Sequence[Row], axes: Sequence[str]) -> list[Row]:
     ] + sorted(set(rows) - set(merging), key=lambda row: row.key)
 
 
-def _free_settings(rows: Sequence[Row], axes: Sequence[str]) -> set[str]:
-    """Returns the axes, and the settings that only follow from a pooled component or from its recipe."""
-    components = [axis for axis in axes if axis.endswith(".name")]
-    if not components:
-        return set(axes)
-
-    def group(row: Any, key: str) -> object:
-        return row["method.name"], owner_of(row, key), *(row.get(axis) for axis in components)
-
+def _groups(rows: Sequence[Row], axes: Sequence[str], free: Sequence[str]) -> Iterable[list[Row]]:
+    """Groups the rows whose given settings are the same but for the axes. Defaults may follow an axis."""
     settings = [row.settings for row in rows]
-    own_axes = set(varying(settings, group))
-    sections = [axis.removesuffix(".name") for axis in components]
-    sections += ["method", "evaluator", "estimator", "augmentation", "training", "backbone.trained_blocks"]
-    follows = {
-        key
-        for row in settings
-        for key in row
-        if within(key, sections)
-        and not key.endswith(".name")
-        and key not in ("training.views", "method.imported")
-    }
-    return set(axes) | (follows - own_axes)
+    varied = set(varying(settings, lambda row, key: (owner_of(row, key), *map(row.get, axes))))
+    fixed = {"dataset.name", "backbone.name", "method.name", "method.imported", "ffn.name", "addons"}
+    fixed |= {key for row in settings for key in row if key.startswith(("fingerprint.", "selection."))}
+    fixed -= {"fingerprint.engine", "fingerprint.held_out", "selection.candidates"}
+
+    def key(row: Row, counted: Container[str]) -> str:
+        paths = (path for path in row.settings if path in fixed or (is_choice(path) and path in counted))
+        own = {path: row.settings[path] for path in paths if not within(path, [*free, *row.tuned])}
+        return key_of([own, [axis in row.settings for axis in axes]])
+
+    # Rows with equal values belong together, even if only one of their configs wrote out a default.
+    equal = defaultdict(list)
+    for row in rows:
+        equal[key(row, row.settings)].append(row)
+    as_given, sections = defaultdict(list), [axis.removesuffix(".name") for axis in axes]
+    for same in equal.values():
+        given = frozenset.intersection(*(row.always_given for row in same))
+        # A pooled component's own settings go with it, unless they are an axis too.
+        counted = {path for path in given if path in varied or not within(path, sections)}
+        as_given[key(same[0], counted)].append(same)
+    for parts in as_given.values():
+        members = [row for same in parts for row in same]
+        # Two rows at one place differ in a default that has changed between their runs.
+        yield from [members] if len({_place(row, axes) for row in members}) == len(members) else parts
+
+
+def _place(row: Row, axes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(str(row.settings.get(axis)) for axis in axes)
 
 
 def _shared(members: Sequence[Row]) -> dict[str, Any]:
@@ -98,8 +103,8 @@ def _shared(members: Sequence[Row]) -> dict[str, Any]:
     return settings
 
 
-def _merged(key: str, settings: dict[str, Any], members: Sequence[Row], axes: Sequence[str]) -> Row:
-    values = {row: tuple(str(row.settings.get(axis)) for axis in axes) for row in members}
+def _merged(settings: dict[str, Any], members: Sequence[Row], axes: Sequence[str]) -> Row:
+    values = {row: _place(row, axes) for row in members}
     if len(set(values.values())) < len(members):
         raise InputError(
             f"--pool: two rows of {settings['method.name']} have the same settings and the same "
@@ -107,11 +112,17 @@ def _merged(key: str, settings: dict[str, Any], members: Sequence[Row], axes: Se
         )
     ordered = sorted(members, key=lambda row: natural_order(values[row]))
     return Row(
-        key,
-        settings,
+        key_of(sorted(row.key for row in members)),
         [record for row in ordered for record in row.records],
         sum(row.missing for row in members),
+        kept=sum(row.kept for row in members),
+        has_earlier_code=any(row.has_earlier_code for row in members),
         baseline=ordered[0].baseline,
+        settings=settings,
+        given=frozenset.union(*(row.given for row in members)),
+        always_given=frozenset.intersection(*(row.always_given for row in members)),
+        titles={key: title for row in members for key, title in row.titles.items()},
+        remarks={key: words for row in members for key, words in row.remarks.items()},
         pooled=axes,
         pooled_values={record.hash: values[row] for row in members for record in row.records},
     )

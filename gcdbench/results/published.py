@@ -2,20 +2,17 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
-
-import pandas as pd
 
 from gcdbench.config.protocol import Protocol, departures_from_the_papers
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.settings import flatten, within
 from gcdbench.results.labels import owner_of
-from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.rows import Row
 from gcdbench.store.records import SUBSETS
 
@@ -69,38 +66,6 @@ def published_for(row: Row) -> list[Published]:
 def main_published(row: Row) -> Published | None:
     """Returns the one published score to show beside a row. The bundled list has the usual figure first."""
     return next(iter(published_for(row)), None)
-
-
-def with_published(board: Leaderboard) -> pd.DataFrame:
-    """Adds each published score below its measured row, in columns that no mean of `all` can include."""
-
-    def lines() -> Iterator[dict[Any, Any]]:
-        for row, measured in zip(board.rows, board.table.to_dict("records"), strict=True):
-            yield {"origin": "measured"} | measured
-            for each in published_for(row):
-                names = {
-                    name: measured[name]
-                    for name in ("dataset", "method", "ffn", "addons", "protocol", "format")
-                }
-                scores = {f"published_{subset}": score for subset, score in each.scores.items()}
-                yield (
-                    names
-                    | scores
-                    | {
-                        "origin": "published",
-                        "backbone": each.backbone,
-                        "gap": each.gap,
-                        "source": each.source,
-                        "note": each.note,
-                    }
-                )
-
-    numbers = [*(f"published_{subset}" for subset in SUBSETS), "gap"]
-    columns = ["origin", *board.table.columns, *numbers, "source", "note"]
-    table = pd.DataFrame([dict.fromkeys(columns) | line for line in lines()], dtype=object)
-    table = table.astype(dict.fromkeys([*board.table.select_dtypes(float).columns, *numbers], float))
-    table.attrs = board.table.attrs
-    return table
 
 
 @cache

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gcdbench.core.settings import within
-from gcdbench.results.labels import Flat, tuned_settings
+from gcdbench.results.described import Flat, tuned_settings
 
 UNPLANNED = -1
 
@@ -17,65 +17,99 @@ class Origin(NamedTuple):
     """Its dotted identity and fingerprints."""
     files: Mapping[str, str]
     """The paths of its files, by their settings."""
-    plan: int
-    """The place of the latest plan that asked for it, or `UNPLANNED`."""
+    configuration: str
+    """The key of its settings and data. Rows that share it differ only in their code."""
+    code: Mapping[str, str]
+    """The digest of each module and plugin."""
+    order: int
+    """When it was last asked for or imported, as in `PlanRecord.order`, or else `UNPLANNED`."""
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """The version of the engine and of each component."""
+        return {
+            f"{key} {self.stored.get(key.removesuffix('version') + 'name')}": int(value)
+            for key, value in self.stored.items()
+            if is_version(key)
+        }
+
+
+def is_version(key: str) -> bool:
+    return key.endswith(".version") or key == "fingerprint.engine"
 
 
 def find_replaced(rows: Mapping[str, Origin]) -> dict[str, list[str]]:
-    """Returns, by row key, the warnings that say how a row was replaced.
-
-    For each component, dataset and file, the current revision is the one in the latest plan that uses it.
-    """
-    uses: defaultdict[tuple[str, Hashable], list[tuple[str, Hashable]]] = defaultdict(list)
-    for key, origin in rows.items():
-        for warning, subject, revision in _revisions(origin):
-            uses[warning, subject].append((key, revision))
-
+    """Returns, by row key, the warnings that say how a row was replaced."""
     found: defaultdict[str, set[str]] = defaultdict(set)
-    for (warning, _), users in uses.items():
-        if len({revision for _, revision in users}) == 1:
-            continue
-        latest = max(rows[key].plan for key, _ in users)
-        current = {revision for key, revision in users if rows[key].plan == latest}
-        if latest == UNPLANNED and warning == "old-version":
-            current = {max(current, key=lambda version: int(str(version)))}
-        elif latest == UNPLANNED and warning == "old-code":
-            current, warning = set(), "mixed-code"
-        for key, revision in users:
-            if revision not in current:
-                found[key].add(warning)
+    for key, warning in _run_again(rows):
+        found[key].add(warning)
+    for key in _outdated(rows, {key: dict(_data(origin)) for key, origin in rows.items()}):
+        found[key].add("old-data")
     for key in _earlier_winners(rows):
         found[key].add("old-selection")
     return {key: sorted(warnings) for key, warnings in found.items()}
 
 
-def _revisions(origin: Origin) -> Iterator[tuple[str, Hashable, Hashable]]:
-    """Yields each thing that a row depends on, with its revision and the warning for an old revision."""
+def find_earlier_code(rows: Mapping[str, Origin]) -> set[str]:
+    """Returns the rows with a module, a plugin or a version that a later plan had in another revision."""
+    return _outdated(
+        rows,
+        {
+            key: {
+                **origin.code,
+                **origin.versions,
+                "has digests": any(" " not in name for name in origin.code),
+            }
+            for key, origin in rows.items()
+            if "method.imported" not in origin.stored
+        },
+    )
+
+
+def _run_again(rows: Mapping[str, Origin]) -> Iterator[tuple[str, str]]:
+    """Other code replaces only the row with the same settings, so a debugging run replaces no real one."""
+    revisions = defaultdict(list)
+    for key, origin in rows.items():
+        revisions[origin.configuration].append(key)
+    for keys in (keys for keys in revisions.values() if len(keys) > 1):
+        age = {key: (rows[key].order, sum(rows[key].versions.values())) for key in keys}
+        latest = [key for key in keys if age[key] == max(age.values())]
+        for key in keys:
+            if key not in latest:
+                yield key, "old-code" if rows[key].versions == rows[latest[0]].versions else "old-version"
+            elif len(latest) > 1:
+                yield key, "mixed-code"
+
+
+def _outdated(rows: Mapping[str, Origin], revisions: Mapping[str, Mapping[Any, Hashable]]) -> set[str]:
+    """`revisions` has the revision of all that each row depends on. The latest plan's are current."""
+    latest: dict[Hashable, tuple[int, set[Hashable]]] = {}
+    for key in sorted(revisions, key=lambda key: -rows[key].order):
+        for subject, revision in revisions[key].items():
+            order, current = latest.setdefault(subject, (rows[key].order, set()))
+            if order == rows[key].order:
+                current.add(revision)
+    return {
+        key
+        for key, own in revisions.items()
+        if any(own[subject] not in latest[subject][1] for subject in own)
+    }
+
+
+def _data(origin: Origin) -> Iterator[tuple[Hashable, Hashable]]:
+    """Yields each dataset and file that a row depends on, with its content."""
     stored, files = origin.stored, origin.files
-    for key, version in stored.items():
-        if key.endswith(".version"):
-            section = key.removesuffix(".version")
-            component = section, stored.get(f"{section}.name")
-            yield "old-version", component, version
-            yield "old-code", component, stored.get(f"{section}.code")
-    if "fingerprint.engine" in stored:
-        yield "old-version", "engine", stored["fingerprint.engine"]
 
     def named(*sections: str) -> str:
-        starts = tuple(sections)
-        own = {key: value for key, value in {**stored, **files}.items() if key.startswith(starts)}
+        own = {key: value for key, value in {**stored, **files}.items() if key.startswith(sections)}
         return repr(sorted(pair for pair in own.items() if not pair[0].endswith((".version", ".code"))))
 
     data = named("dataset.", "validation.")
-    yield "old-data", data, (stored.get("fingerprint.data"), stored.get("fingerprint.split"))
+    yield data, (stored.get("fingerprint.data"), stored.get("fingerprint.split"))
     if "fingerprint.held_out" in stored:
-        yield "old-data", (data, "held out"), stored["fingerprint.held_out"]
-    yield (
-        "old-data",
-        named("backbone.name", "backbone.model", "backbone.weights"),
-        stored.get("fingerprint.weights"),
-    )
-    yield from (("old-data", (key, path), str(stored[key])) for key, path in files.items() if key in stored)
+        yield (data, "held out"), stored["fingerprint.held_out"]
+    yield named("backbone.name", "backbone.model", "backbone.weights"), stored.get("fingerprint.weights")
+    yield from (((key, path), str(stored[key])) for key, path in files.items() if key in stored)
 
 
 def _earlier_winners(rows: Mapping[str, Origin]) -> Iterator[str]:
@@ -83,13 +117,29 @@ def _earlier_winners(rows: Mapping[str, Origin]) -> Iterator[str]:
     winners = {key: origin for key, origin in rows.items() if "selection.over" in origin.stored}
     tuned = {key: frozenset(tuned_settings(origin.stored)) for key, origin in winners.items()}
     for searched in set(tuned.values()):
-        free = ["selection", *(path.removesuffix(".name") for path in searched)]
+        free = [
+            "selection",
+            "held_out",
+            "fingerprint.held_out",
+            *(path.removesuffix(".name") for path in searched),
+        ]
         fixed = {
-            key: repr(sorted(pair for pair in origin.stored.items() if not within(pair[0], free)))
+            key: repr(
+                sorted(
+                    pair
+                    for pair in origin.stored.items()
+                    if not (within(pair[0], free) or is_version(pair[0]))
+                )
+            )
             for key, origin in winners.items()
             if tuned[key] <= searched
         }
-        latest: dict[str, int] = {}
-        for key in (key for key in fixed if tuned[key] == searched):
-            latest[fixed[key]] = max(winners[key].plan, latest.get(fixed[key], UNPLANNED))
-        yield from (key for key in fixed if winners[key].plan < latest.get(fixed[key], UNPLANNED))
+        latest: dict[str, Origin] = {}
+        for key in sorted(
+            (key for key in fixed if tuned[key] == searched), key=lambda key: winners[key].order
+        ):
+            latest[fixed[key]] = winners[key]
+        for key, same in fixed.items():
+            own, last = winners[key], latest.get(same, winners[key])
+            if own.order < last.order and own.configuration != last.configuration:
+                yield key

@@ -1,13 +1,13 @@
 """A leaderboard's row: one configuration with its runs."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from gcdbench.config.protocol import Protocol
-from gcdbench.results.labels import tuned_settings
+from gcdbench.results.described import Described
 from gcdbench.store.records import RunRecord
 
 SHORT_NAMES = {
@@ -29,14 +29,16 @@ RunKey = tuple[tuple[str, ...], int]
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class Row(Described):
     key: str
-    settings: dict[str, Any]
-    """By dotted key, with the fingerprints, and with files under the names that the user gave them."""
     records: Sequence[RunRecord]
     """The finished runs, in the order of their seeds. Empty if every seed failed."""
     missing: int = 0
     """The number of runs that were requested and are not finished."""
+    kept: int = 0
+    """The number of its runs that other code made, and that `--keep-results` took as done."""
+    has_earlier_code: bool = False
+    """Whether a later plan, for other settings, had another revision of its code."""
     replaced: Sequence[str] = ()
     """The warnings that say how newer work replaced this row."""
     baseline: Sequence[str] = ()
@@ -52,23 +54,13 @@ class Row:
         return Protocol.of(self.settings)
 
     @cached_property
-    def tuned(self) -> set[str]:
-        return tuned_settings(self.settings)
-
-    @property
-    def trains(self) -> bool:
-        return "training.epochs" in self.settings
-
-    @property
-    def is_imported(self) -> bool:
-        return "method.imported" in self.settings
-
-    @cached_property
     def warnings(self) -> list[str]:
         own = {
             "missing-seeds": self.missing,
             "partial-pool": self.lacks_pooled_values,
             "imported": self.is_imported,
+            "kept": self.kept,
+            "earlier-code": self.has_earlier_code,
         }
         of_runs = (name for record in self.records for name in record.warnings)
         return sorted({*of_runs, *self.replaced, *(name for name, applies in own.items() if applies)})
@@ -81,7 +73,15 @@ class Row:
         }
 
     def mean(self, subset: str) -> float | None:
-        return statistics.fmean(scores.values()) if (scores := self.scores(subset)) else None
+        return self.mean_of(lambda record: getattr(record.scores, subset, None))
+
+    def mean_of(self, measure: Callable[[RunRecord], float | None]) -> float | None:
+        """Averages over the runs. Pooled values count equally, however many seeds each of them has."""
+        found = defaultdict(list)
+        for record in self.records:
+            if (value := measure(record)) is not None:
+                found[self.pooled_values.get(record.hash)].append(value)
+        return statistics.fmean(map(statistics.fmean, found.values())) if found else None
 
 
 def column_of(path: str) -> str:

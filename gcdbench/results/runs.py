@@ -1,6 +1,5 @@
-"""Reads the runs of some output folders, and groups them into rows."""
+"""Reads the runs of some output folders."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,13 +9,12 @@ from typing import Self
 import pandas as pd
 
 from gcdbench.core.errors import DamagedError
-from gcdbench.core.keys import canonical, key_of
+from gcdbench.core.keys import key_of
 from gcdbench.core.settings import flatten
-from gcdbench.results.labels import files_of, readable_settings
+from gcdbench.results.grouping import group_rows
 from gcdbench.results.plans import plans_of
-from gcdbench.results.replaced import UNPLANNED, Origin, find_replaced
 from gcdbench.results.rows import Row
-from gcdbench.store.records import SUBSETS, AskedRow, OutputFolder, PlanRecord, RunRecord, row_settings
+from gcdbench.store.records import SUBSETS, OutputFolder, PlanRecord, RunRecord
 
 
 @dataclass
@@ -29,7 +27,7 @@ class Runs:
     plans: list[PlanRecord] = field(default_factory=list)
     """The latest comes last."""
     expected: set[str] = field(default_factory=set)
-    """The rows to show even without a finished run: those that failed, and those of each latest plan."""
+    """The runs whose rows are shown even if none is finished: those that failed, and each latest plan's."""
     damaged: list[Path] = field(default_factory=list)
 
     @classmethod
@@ -39,7 +37,7 @@ class Runs:
             plans, failed = plans_of(folder), {path.stem for path in folder.failures()}
             runs.plans += plans
             runs.expected |= {
-                run.row for plan in plans for run in plan.runs if plan is plans[-1] or run.hash in failed
+                run.hash for plan in plans for run in plan.runs if plan is plans[-1] or run.hash in failed
             }
             for path in folder.records():
                 runs._add(path)
@@ -49,62 +47,16 @@ class Runs:
     @cached_property
     def rows(self) -> list[Row]:
         """One row for each configuration, in the order of their keys."""
-        records = self._records_by_row()
-        sources: dict[str, RunRecord | AskedRow] = {key: own[0] for key, own in records.items()}
-        latest_plan, missing = dict[str, int](), defaultdict(set)
-        for place, plan in enumerate(self.plans):
-            keys = {
-                name: key_of(row_settings(row.identity, row.fingerprints)) for name, row in plan.rows.items()
-            }
-            sources |= {keys[name]: row for name, row in plan.rows.items()}  # with the files' present paths
-            for run in plan.runs:
-                if record := self.records.get(run.hash):
-                    keys[run.row] = key_of(row_settings(record.identity, record.fingerprints))
-            for run in plan.runs:
-                latest_plan[key := keys.get(run.row, run.row)] = place
-                if run.hash not in self.records:
-                    missing[key].add(run.hash)
-
-        flat = {
-            key: (row_settings(source.identity, source.fingerprints), flatten(source.spec))
-            for key, source in sorted(sources.items())
-        }
-        replaced = find_replaced(
-            {
-                key: Origin(both[0], files_of(*both), latest_plan.get(key, UNPLANNED))
-                for key, both in flat.items()
-            }
-        )
-        shown = [key for key in flat if key in records or (key in self.expected and key not in replaced)]
-        bases = {
-            record.identity["method"]["name"]: record.extends[0]
-            for record in self.records.values()
-            if record.extends
-            and (
-                "code" in record.identity["method"]
-                or f"method {record.identity['method']['name']}" in record.code
-            )
-        }
-        return [
-            Row(
-                key,
-                settings | ({"extends": base} if (base := bases.get(settings["method.name"])) else {}),
-                records.get(key, ()),
-                len(missing[key]),
-                replaced.get(key, ()),
-                self.plans[latest_plan[key]].baseline if key in latest_plan else (),
-            )
-            for key, settings in zip(shown, readable_settings([flat[key] for key in shown]), strict=True)
-        ]
+        return group_rows(self.records, self.plans, self.expected)
 
     def table(self) -> pd.DataFrame:
-        """One line for each run."""
+        """One line for each run of a row."""
         rows = {record.hash: row for row in self.rows for record in row.records}
         return pd.DataFrame(
             {"hash": key, "run": str(self.folders[key])}
             | {
                 path.removesuffix(".name"): value
-                for path, value in (flatten(record.identity) | rows[key].settings).items()
+                for path, value in (own | rows[key].settings | {"held_out": own.get("held_out")}).items()
                 if not path.startswith("fingerprint.")
             }
             | {subset: getattr(record.scores, subset, None) for subset in SUBSETS}
@@ -119,15 +71,8 @@ class Runs:
                 ),
             }
             for key, record in self.records.items()
+            if key in rows and (own := flatten(record.identity))
         )
-
-    def _records_by_row(self) -> dict[str, list[RunRecord]]:
-        groups: defaultdict[str, list[RunRecord]] = defaultdict(list)
-        for record in sorted(
-            self.records.values(), key=lambda record: (record.identity["seed"], record.hash)
-        ):
-            groups[canonical([record.identity | {"seed": 0}, record.fingerprints])].append(record)
-        return {key_of(row_settings(own[0].identity, own[0].fingerprints)): own for own in groups.values()}
 
     def _add(self, path: Path) -> None:
         try:

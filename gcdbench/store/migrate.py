@@ -82,6 +82,12 @@ _TITLES = {
     "ffn consensus": "ConGCD",
     **{f"ffn consensus-no-{part}": f"ConGCD w/o {part}" for part in ("dominant", "contextual", "scheduler")},
 }
+_NO_RECIPE_SET = (
+    "dataset",
+    "num_classes",
+    "training.views",
+    *(f"backbone.{key}" for key in ("name", "model", "weights", "image_size")),
+)
 _SET_BY_INIT = tuple(
     f"ffn.{name}"
     for name in (
@@ -124,18 +130,20 @@ def given_settings(rows: Sequence[Mapping[str, Any]]) -> list[set[str]]:
 
     def source(row: Mapping[str, Any], key: str) -> tuple[Any, ...]:
         """What the default of a setting depended on."""
-        section, name = key.partition(".")[0], key.rpartition(".")[2]
+        section = key.partition(".")[0]
+        owner = None if key == f"{section}.name" else row.get(f"{section}.name")
         if section in ("ffn", "addons") and key != "ffn.blocks":
-            by_init = row.get("ffn.init") if within(key, _SET_BY_INIT) else None
-            return key, row.get(f"{section}.name") if name != "name" else None, by_init
-        components = (row.get(f"{kind}.name") for kind in ("dataset", "backbone", "method"))
-        return key, *components, None if name == "name" else row.get(f"{section}.name")
+            return key, owner, row.get("ffn.init") if within(key, _SET_BY_INIT) else None
+        return key, owner, *(row.get(f"{kind}.name") for kind in ("dataset", "backbone", "method"))
 
     values = defaultdict(set)
     for row in rows:
         for key, value in row.items():
             values[source(row, key)].add(repr(value))
-    varying = [{key for key in row if len(values[source(row, key)]) > 1} for row in rows]
+    varying = [
+        {key for key in row if within(key, _NO_RECIPE_SET) or len(values[source(row, key)]) > 1}
+        for row in rows
+    ]
     # A parent follows its child's settings.
     return [own - {f"method.parent.{key}" for key in own} for own in varying]
 

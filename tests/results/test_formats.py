@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 
 import gcdbench
 from made_up import CUB, NASTY, addon, ask, plugin, store, store_seeds
-from support import VARIANTS, tiny_spec
+from support import VARIANTS
 
 
 def written(out, name, **options):
@@ -60,7 +60,8 @@ def test_latex_keeps_every_row_of_a_grid_apart(out):
         store(out, score, ffn="consensus", **changes)
     text = written(out, "table.tex")
     assert all(f"{score}.0" in text for score in range(71, 76))
-    assert "SimGCD (classifier, lr=0.05) + ConGCD ($K$=3)" in text
+    assert len({line[0] for line in latex_lines(text)[2:]}) == 4  # the other split has its own columns
+    assert re.search(r"SimGCD \(lr=0.05\) \+ ConGCD \(.*\$K\$=3\)", text)
 
 
 @pytest.fixture
@@ -126,8 +127,7 @@ def test_the_adapters_rate_is_named_only_where_it_tells_their_rows_apart(out):
     store(out, 40, addons=["lora"], training__adapter_lr_scale=0.1)
     assert names() == ["simgcd", "simgcd + lora"]
     changes = {"addons": ["lora"], "training__adapter_lr_scale": 1.0}
-    # Only a record's spec has this value, since an identity leaves it out.
-    store(out, 30, fields={"spec": tiny_spec(**changes).model_dump(mode="json")}, **changes)
+    store(out, 30, **changes)
     assert names() == ["simgcd", "simgcd + lora adapter_lr_scale=0.1", "simgcd + lora adapter_lr_scale=1.0"]
     assert set(gcdbench.leaderboard(out)["baseline"].dropna()) == {"addons=none"}
     assert [line[0] for line in latex_lines(written(out, "t.tex"))[2:]] == [
@@ -162,9 +162,25 @@ def test_a_row_with_a_warning_is_marked_in_every_format_and_is_never_bold(out, c
     store(out, 80, ffn="consensus", fields={"warnings": {"collapsed": "..."}})
     latex = written(out, "t.tex")
     assert re.findall(r"\\textbf\{(.*?)\}", latex) == ["51.0", "61.0"]
-    assert all(note in latex for note in ("1 of 2 seeds", "far fewer clusters"))
+    assert all(note in latex for note in ("1 of 2 seeds", "too few clusters"))
     for text in (written(out, "t.md"), cli("leaderboard", out)[1]):
         assert all(part in text for part in ("1 of 2", "missing-seeds (1 row)", "collapsed (1 row)"))
+
+
+def test_every_format_states_the_defaults_that_make_a_comparison_unequal(out, cli):
+    for score, method, epochs in ((50, "simgcd", 213), (60, "selex", 57)):
+        record = store(out, score, method=method, training__epochs=epochs)
+        spec = record.spec | {"given": ["method.name"]}
+        store(out, score, method=method, training__epochs=epochs, fields={"spec": spec})
+    table = gcdbench.leaderboard(out)
+    assert table["name"].tolist() == ["selex balanced-ss-kmeans", "simgcd classifier"]
+    assert table[["unequal", "training.epochs"]].to_numpy().tolist() == [
+        ["training.epochs", n] for n in (57, 213)
+    ]
+    gcdbench.write_report(out, analyses=False)
+    page = BeautifulSoup((out / "report.html").read_text(), "html.parser").table.get_text(" ")
+    for text in (written(out, "t.md"), written(out, "t.tex"), cli("leaderboard", out)[1], page):
+        assert all(part in text.lower() for part in ("epochs", "213", "57"))
 
 
 def test_a_replaced_row_is_left_out_of_latex_which_says_so(out):
@@ -242,6 +258,16 @@ def test_published_scores_stand_beside_measured_ones_and_in_no_mean_or_rank(out,
     assert r"\textbf{81.7}" not in Path("t.tex").read_text()
 
 
+def test_a_row_with_a_papers_recipe_has_ours_theirs_and_the_gap_in_every_format(out, cli):
+    spec = store(out, 58, edit=CUB).spec | {"recipe": "paper"}
+    store(out, 58, edit=CUB, fields={"spec": spec})
+    (row,) = gcdbench.leaderboard(out).to_dict("records")
+    assert (row["all"], row["published_all"], row["gap"]) == (58, 60.3, -2.3)
+    for text in (written(out, "t.md"), written(out, "t.tex"), cli("leaderboard", out)[1]):
+        assert all(part in text for part in ("58.0", "60.3", "-2.3"))
+    assert gcdbench.leaderboard(out, published=True)["all"].count() == 1
+
+
 def test_every_published_selex_score_says_which_side_of_the_leak_it_is_on():
     with Path(gcdbench.__file__).with_name("results").joinpath("published.csv").open() as file:
         notes = [row["note"] for row in csv.DictReader(file) if row["method"].endswith("selex")]
@@ -250,7 +276,7 @@ def test_every_published_selex_score_says_which_side_of_the_leak_it_is_on():
 
 
 def test_a_published_score_names_each_setting_that_differs_and_how_its_epoch_was_chosen(out):
-    recipe = {"method.entropy_weight": 2.0, "method.hidden_width": 2048}
+    recipe = {"method.entropy_weight": 1.0, "method.hidden_width": 2048}
     store_seeds(out, [60], evaluator="kmeans", edit=CUB | recipe | addon("eagc", neck=False))
     _, quoted = csv.DictReader(written(out, "both.csv", published=True).splitlines())
     assert (quoted["addons"], quoted["source"]) == ("eagc", "HaiyangZheng/EAGC README 87af6ff")

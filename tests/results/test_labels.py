@@ -4,31 +4,33 @@ import pytest
 
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.settings import flatten
-from gcdbench.results.labels import label_rows, label_runs, natural_order, readable_settings
+from gcdbench.results.described import describe
+from gcdbench.results.labels import label_rows, label_runs, natural_order
 from support import tiny_spec
 
 
 def run(edit=None, spec_only=None, **changes):
     spec = tiny_spec(**changes)
     identity = flatten(spec.identity()) | (edit or {})
-    return identity, flatten(spec.model_dump(mode="json")) | (edit or {}) | (spec_only or {})
+    typed = (edit or {}) | (spec_only or {})
+    return identity, spec.model_dump(mode="json") | typed | {"given": [*spec.given, *typed]}
 
 
 def labels(*runs):
     return list(label_runs(dict(enumerate(runs))).values())
 
 
-def test_a_label_has_the_components_and_what_differs_within_the_method():
+def test_a_label_has_the_components_and_the_given_settings_that_vary():
     assert labels(
         run(method="frozen"),
-        run(method="selex", training__lr=0.3),
+        run(method="selex", training__weight_decay=0.3),
         run(seed=1),
         run(ffn="moe", ffn__K=2),
         run(ffn="moe", ffn__K=3, edit={"addons.mine.name": "mine", "addons.mine.weight": 1}),
         run(ffn="moe", ffn__K=3, edit={"addons.mine.name": "mine", "addons.mine.weight": 2}),
     ) == [
         "frozen",
-        "selex standard",
+        "selex standard weight_decay=0.3",
         "simgcd standard seed=1",
         "simgcd moe K=2 seed=0",
         "simgcd moe K=3 + mine weight=1 seed=0",
@@ -44,20 +46,25 @@ def test_files_are_named_as_the_user_named_them_and_never_by_a_hash():
     assert labels(*(run({"method.code": code}) for code in "ab")) == ["simgcd standard", "simgcd standard #2"]
 
 
-def test_a_setting_that_keys_leave_out_at_its_old_value_is_shown_like_any_other():
-    changed, old = run({"ffn.added": "new"}), run(spec_only={"ffn.added": "old"})
-    assert labels(changed, old) == ["simgcd standard added=new", "simgcd standard added=old"]
-    assert labels(changed, run()) == ["simgcd standard added=new", "simgcd standard"]
+def test_a_default_is_named_only_where_two_rows_were_asked_for_in_the_same_words():
+    recipes = [run(method="legogcd", dataset=name, dataset__root=".") for name in ("cub", "cars")]
+    assert labels(*recipes) == ["legogcd standard dataset=cub", "legogcd standard dataset=cars"]
+    identity, spec = run()
+    changed = identity | {"training.momentum": 0.5}, spec
+    assert labels(run(), changed) == ["simgcd standard momentum=0.9", "simgcd standard momentum=0.5"]
 
 
 def test_a_paper_gets_display_names_and_symbols():
-    ours = {"method.name": "simgcd-ours", "extends": "simgcd", "addons.lora.name": "lora"}
-    rows = readable_settings([run(ours), *(run(ffn="consensus", ffn__eta=eta) for eta in (0.5, 2.0))])
-    assert [label.parts() for label in label_rows(rows)] == [
+    ours = run({"method.name": "simgcd-ours", "extends": "simgcd"}, addons=["lora"])
+    runs = [ours, *(run(ffn="consensus", ffn__init="slice", ffn__eta=eta) for eta in (0.5, 2.0))]
+    runs[2][1]["remarks"] = {"ffn consensus": "odd"}
+    found = label_rows(describe([(identity, [spec]) for identity, spec in runs]))
+    assert [label.parts() for label in found] == [
         ("SimGCD", "Ours", "LoRA"),
         ("SimGCD", "ConGCD (η=0.5)"),
-        ("SimGCD", "ConGCD (η=2.0)"),
+        ("SimGCD", "ConGCD (odd, η=2.0)"),
     ]
+    assert found[2].text(brief=True) == "simgcd consensus (odd) eta=2.0"
 
 
 def test_numbers_sort_as_numbers():

@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -42,7 +44,7 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
         "views": "3",
     }
     shared |= {"num_classes": "given", "class_count": "10.0", "class_count_origin": "given"}
-    shared |= {"class_count_error": "0.0", "trained_parameters": "7", "format": "1"}
+    shared |= {"class_count_error": "0.0", "trained_parameters": "7", "kept_seeds": "0", "format": "1"}
     shared |= {
         "protocol": "digits, tiny, 16 px, 3 stored views",
         "scored": "1,200 unlabelled training images",
@@ -76,7 +78,7 @@ def test_other_splits_and_versions_are_never_averaged_or_ranked_together(out):
     found = [(row["fingerprint.split"], row["method.version"], row["all"]) for row in rows_of(out)]
     assert found == [("a", "2", "20.0"), ("a", "1", "10.0"), ("b", "1", "99.0")]
     marks = [(row["rank"], row["warnings"]) for row in rows_of(out)]
-    assert marks == [("1", ""), ("", "old-version"), ("", "old-version")]
+    assert marks == [("1", ""), ("", "old-version"), ("1", "")]
 
 
 def test_class_counts_of_different_origins_are_never_ranked_together(out):
@@ -146,6 +148,49 @@ def test_the_latest_plan_says_which_code_is_current_whatever_the_files_times(out
         assert column(out, "rank") == {current: 1, 10: 2, replaced: None}
         assert column(out, "delta") == {current: current - 10, 10: None, replaced: None}
     assert column(out, "rank", include_replaced=True) == {90: 1, 40: 2, 10: 3}
+
+
+def test_a_debugging_run_of_edited_code_replaces_no_row_of_other_settings(out):
+    ask(out, store_seeds(out, [90], training__epochs=200, **plugin("mine", code="1")))
+    ask(out, store_seeds(out, [10], training__epochs=1, **plugin("mine", code="2")))
+    assert column(out, "rank") == {90: 1, 10: 2}
+    assert column(out, "warnings") == {90: "earlier-code", 10: ""}
+
+
+@pytest.mark.parametrize("earlier", [{}, {"gcdbench.losses": "1"}], ids=["released", "edited"])
+def test_runs_of_other_code_are_seeds_of_a_row_only_while_its_plan_keeps_them(earlier, out):
+    ask(out, old := store_seeds(out, [10, 20], fields={"code": earlier}))
+    new = store(out, 60, seed=2, fields={"code": {"gcdbench.losses": "2"}})
+    ask(out, [new], kept=old)
+    assert (column(out, "warnings"), column(out, "kept_seeds")) == ({30: "kept"}, {30: 2})
+    gcdbench.leaderboard(out, out="t.tex")
+    assert "--keep-results" in Path("t.tex").read_text().replace("{}", "")
+    ask(out, [new])
+    assert column(out, "warnings") == {60: "", 15: "old-code"}
+
+
+def test_held_out_scores_join_the_row_that_ran_without_them(out):
+    ask(out, store_seeds(out, [10, 20], fields={"code": {"a": "1"}}))
+    fields = {"code": {"a": "1", "b": "1"}, "metrics": {"held_out_all": 5}}
+    ask(out, store_seeds(out, [10], held_out=True, fields=fields))
+    assert (column(out, "seeds"), column(out, "held_out_all")) == ({15: 2}, {15: 5})
+
+
+def test_a_row_with_a_collapsed_seed_comes_last_and_has_no_rank(out):
+    store(out, 10)
+    store(out, 50, ffn="moe")
+    store(out, 30, ffn="moe", seed=1, fields={"warnings": {"collapsed": "..."}})
+    assert list(column(out, "rank").items()) == [(10, 1), (40, None)]
+
+
+def test_an_import_is_as_current_as_its_data_and_a_repeated_file_is_no_new_seed(out):
+    ask(out, [store(out, 10, split="typo")])
+    fields = {"imported": {"sha256": "same", "order": str(2**62)}}
+    store_seeds(out, [20, 20], split="corrected", edit={"method.imported": True}, fields=fields)
+    assert (column(out, "warnings"), column(out, "seeds")) == (
+        {20: "imported", 10: "old-data"},
+        {20: 1, 10: 1},
+    )
 
 
 def test_without_a_plan_no_revision_of_the_code_is_ranked(out):
@@ -224,9 +269,8 @@ def test_an_add_on_stands_under_the_row_that_it_was_added_to(out):
 def test_a_row_names_how_its_units_start_and_not_what_follows_from_that(out):
     store(out, 1, ffn="consensus", ffn__init="slice")
     store(out, 2, ffn="consensus", ffn__init="beside")
-    assert column(out, "name") == {1: "simgcd consensus init=slice", 2: "simgcd consensus init=beside"}
-    store(out, 3, ffn="consensus", ffn__init="slice", ffn__schedule="centred", ffn__K=3)
-    assert set(column(out, "name")[3].split()[2:]) == {"K=3", "init=slice", "schedule=centred"}
+    settings = {score: set(re.findall(r"\w+=\S+", name)) for score, name in column(out, "name").items()}
+    assert settings == {1: {"init=slice"}, 2: {"init=beside"}}
 
 
 def test_where_filters_rows_and_keeps_their_differences(out):

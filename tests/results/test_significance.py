@@ -1,5 +1,7 @@
 """Differences from a baseline, and their statistics."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,6 +9,7 @@ from statsmodels.stats.power import TTestPower
 
 import gcdbench
 from gcdbench import InputError
+from gcdbench.config.protocol import Protocol
 from gcdbench.results.significance import compare, paired, seeds_needed
 from made_up import addon, ask, chosen, plugin, store, store_seeds
 
@@ -197,6 +200,35 @@ def test_an_add_on_is_compared_with_the_same_spec_without_it(out):
     assert deltas(out) == {11: 1, 12: 2, 20: 10, 21: 1, 22: 2}
 
 
+def test_an_add_on_finds_its_baseline_although_it_changes_the_parents_defaults(out):
+    for score, addons in ((10, []), (13, ["lora"])):
+        store(out, score, method="sptnet", backbone="dinov2-vits14", backbone__image_size=28, addons=addons)
+    assert deltas(out) == {13: 3}
+
+
+def test_a_baseline_has_the_same_given_settings_whatever_the_recipes_agree_on(out):
+    def store_at_its_default(score, **changes):
+        spec = store(out, score, **changes).spec
+        given = [path for path in spec["given"] if path != "training.lr"]
+        store(out, score, fields={"spec": spec | {"given": given}}, **changes)
+
+    store_at_its_default(10, training__lr=0.1)
+    store(out, 20, training__lr=0.05)
+    store_at_its_default(31, method="legogcd", training__lr=0.05)
+    store(out, 42, method="protogcd", training__lr=0.05)
+    store(out, 53, method="debgcd", training__lr=0.1)  # which writes out the baseline's default
+    assert deltas(out, "method=simgcd") == {31: 21, 42: 22, 53: 43}
+
+
+def test_pairing_compares_each_row_a_few_times_however_many_there_are(out, monkeypatch):
+    for method, lr in itertools.product(["gcd", "simgcd"], range(1, 31)):
+        store(out, lr, method=method, training__lr=lr / 100)
+    calls, differences = [], Protocol.differences
+    monkeypatch.setattr(Protocol, "differences", lambda *both: calls.append(1) or differences(*both))
+    assert board(out, "method=gcd")["delta"].dropna().tolist() == [0] * 30
+    assert len(calls) <= 60
+
+
 def test_a_config_names_its_baseline_and_the_option_wins_over_it(out):
     runs = [store(out, score, method=method) for score, method in ((10, "simgcd"), (25, "selex"))]
     ask(out, runs, baseline=["method=selex"])
@@ -222,6 +254,33 @@ def test_pooling_averages_over_splits_and_seeds_and_tests_with_the_split_as_its_
     assert "The unit of a test is one value of dataset.split_seed" in said
     two = ["dataset.split_seed=0", "dataset.split_seed=2"]
     assert gcdbench.leaderboard(out, pool=["dataset.split_seed"], where=two)["all"].tolist() == [47.75, 46.5]
+
+
+def test_each_split_counts_equally_in_a_pooled_mean(out):
+    store_splits(out, [[10, 10, 10], [40]])
+    assert gcdbench.leaderboard(out, pool=["dataset.split_seed"])["all"].tolist() == [25]
+
+
+def test_a_pool_survives_a_move_of_its_data_and_keeps_other_data_apart(out):
+    for score, split, data, root in (
+        (10, 0, "d", "/old/a"),
+        (20, 1, "d", "/new/b"),
+        (70, 0, "e", "/c"),
+        (80, 1, "e", "/c"),
+    ):
+        changes = {"split": f"{data}{split}", "dataset__split_seed": split}
+        spec = store(out, score, **changes).spec
+        spec["dataset"]["root"] = root
+        spec["given"].append("dataset.root")
+        fingerprints = {"data": data, "split": changes["split"]}
+        store(out, score, fields={"spec": spec, "fingerprints": fingerprints}, **changes)
+    assert sorted(gcdbench.leaderboard(out, pool=["dataset.split_seed"])["all"]) == [15, 75]
+
+
+def test_a_pool_over_datasets_merges_the_defaults_that_follow_them(out):
+    for score, (dataset, lr) in enumerate(itertools.product(["cub", "cars"], [0.1, 0.2])):
+        store(out, score, split=dataset, dataset=dataset, dataset__root=dataset, training__lr=lr)
+    assert gcdbench.leaderboard(out, pool=["dataset"])["all"].tolist() == [2, 1]
 
 
 def test_a_pooled_row_that_lacks_a_split_is_marked_and_an_axis_with_one_value_is_refused(out):

@@ -48,6 +48,38 @@ def test_stored_weights_predict_the_stored_clusters(name):
     )
 
 
+def test_the_releases_folder_keeps_its_scores_and_pairs_and_gives_a_report():
+    folder = Path(shutil.copytree(RELEASE, "out"))
+    stored, now = pd.read_csv(folder / "leaderboard.csv"), gcdbench.leaderboard(folder)
+    columns = ["method", "ffn", "seeds", "all", "known", "novel", "delta", "nmi"]
+    pd.testing.assert_frame_equal(
+        *(each.set_index("hashes")[columns].sort_index() for each in (now, stored)),
+        check_dtype=False,
+        check_index_type=False,
+    )
+    names = now.set_index("method")["name"]
+    assert (names["sptnet"], names["simgcd-ours"]) == (
+        "sptnet standard classifier",
+        "simgcd-ours standard classifier",
+    )
+    assert gcdbench.write_report(folder).omitted == ""
+
+
+def test_every_run_of_the_release_predicts_its_stored_clusters():
+    for path in RELEASE.glob("runs/*/assignments.csv"):
+        stored = pd.read_csv(path).query("label < 0")
+        pixels = load_digits().images[stored["image"].str.removeprefix("digit-").astype(int)]
+        np.savez(
+            "new.npz", images=np.round(pixels * 255 / 16).astype(np.uint8), filenames=list(stored["image"])
+        )
+        found = gcdbench.predict(path.parent, "new.npz", plugins=[RELEASE / "plugin.py"]).assignments
+        both = found.merge(stored, left_on="path", right_on="image")
+        # Balancing moves images away from their nearest centre, where a new image goes.
+        if gcdbench.RunRecord.read(path.with_name("record.json")).spec["method"]["name"] != "selex":
+            assert both.groupby(["cluster", "category"]).ngroups == both["cluster"].nunique()
+        assert len(both) == len(stored)
+
+
 def test_a_stored_grid_has_its_states():
     assert [run.state for run in gcdbench.status(STORED / "format-2")] == ["done", "failed", "missing"]
 

@@ -6,10 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from gcdbench.core import registry
 from gcdbench.data.report import DATA_WARNINGS
-from gcdbench.results.labels import Label, addition_name, display_name, natural_order, symbol
-from gcdbench.results.leaderboard import Leaderboard
-from gcdbench.results.marks import may_be_best, meaning
+from gcdbench.results.baselines import Baseline
+from gcdbench.results.conditions import as_text
+from gcdbench.results.labels import Label, natural_order, symbol
+from gcdbench.results.leaderboard import Leaderboard, is_without_addons
+from gcdbench.results.marks import MEANINGS, may_be_best, meaning
 from gcdbench.results.published import published_for
 from gcdbench.results.render.numbers import is_missing, is_significant, points, signed
 from gcdbench.results.render.tex import CROSS, TICK, Footnotes, escaped, fitted, tex_line, title_line
@@ -42,7 +45,7 @@ class _Entry(NamedTuple):
 
 
 def as_latex(board: Leaderboard, style: Style, *, published: bool) -> str:
-    return _Table(board, style).text(published=published)
+    return _Table(board, style).text(published=published or board.reproduces)
 
 
 class _Table:
@@ -50,6 +53,8 @@ class _Table:
         self.board, self.style, self.footnotes = board, style, Footnotes()
         self.rows = list(filter(board.counts, board.rows))
         labels, kept = board.labels(self.rows), set(self.rows)
+        self.labels = labels
+        self.headings = {heading.data_title(): heading for heading in board.headings.values()}
         self.datasets: dict[str, list[Row]] = {}
         blocks: defaultdict[str, dict[Label, _Entry]] = defaultdict(dict)
         for protocol, heading in board.headings.items():
@@ -88,8 +93,9 @@ class _Table:
                 {name for row in self.datasets.get(title, ()) for name in row.warnings} & {*DATA_WARNINGS}
             )
             marks = self.footnotes.marks(map(meaning, about))
-            name, bracket, details = title.partition(" (")
-            stacked = rf"\shortstack{{{escaped(name)}{marks}\\\scriptsize {escaped(bracket + details)}}}"
+            name = self.headings[title].dataset_title if title in self.datasets else title
+            details = title.removeprefix(name)
+            stacked = rf"\shortstack{{{escaped(name)}{marks}\\\scriptsize {escaped(details)}}}"
             titles.append(rf"\multicolumn{{{size}}}{{c}}{{{stacked if details else escaped(name) + marks}}}")
             rules.append(rf"\cmidrule(lr){{{first}-{first + size - 1}}}")
             headings += [*(subset.title() for subset in SUBSETS), r"$\Delta$"][:size]
@@ -170,28 +176,27 @@ class _Table:
         seeds = (
             f"{len(row.records)} of {len(row.records) + row.missing} seeds; the others failed or have not run"
         )
-        return self.footnotes.marks(
-            seeds if name == "missing-seeds" else meaning(name) if meaning(name) != meaning("") else name
-            for name in row.warnings
-            if name not in DATA_WARNINGS
+        warnings = (name for name in row.warnings if name not in DATA_WARNINGS)
+        notes = [seeds if name == "missing-seeds" else MEANINGS.get(name, name) for name in warnings]
+        unequal = ", ".join(
+            f"{symbol(path)}={row.settings[path]}" for path in self.board.unequal.get(row, ())
         )
+        return self.footnotes.marks([*notes, *filter(None, [unequal])])
 
     def _published(self) -> Iterator[str]:
         """Gives a line for each published score, with the gap of the best row that it belongs to."""
         lines, first = {}, 0
         for title, size in self.groups[: len(self.datasets)]:
             for row in sorted(self.datasets[title], key=lambda row: -(row.mean("all") or 0)):
-                addons = tuple(row.settings["addons"].split())
-                name = " + ".join(
-                    Label(row.settings["method.name"], row.settings["ffn.name"], addons, ()).parts()
-                )
+                name = " + ".join(replace(self.labels[row], settings=(), note="").parts())
                 for each in published_for(row):
                     cells = [""] * (self.width - self.lead)
                     cells[first : first + len(SUBSETS)] = (points(each.scores[subset]) for subset in SUBSETS)
                     cells[first] += "" if each.gap is None else rf" {{\scriptsize(${signed(each.gap)}$)}}"
                     if (key := (name, title, each.backbone, each.source)) not in lines:
                         mark = self.footnotes.marks(["; ".join(filter(None, [each.source, each.note]))])
-                        lead = f"{escaped(name)}, {escaped(display_name(each.backbone))}{mark}"
+                        backbone = vars(registry.get("backbone", each.backbone)).get("title", each.backbone)
+                        lead = f"{escaped(name)}, {escaped(backbone)}{mark}"
                         lines[key] = tex_line(rf"\multicolumn{{{self.lead}}}{{@{{}}l}}{{{lead}}}", *cells)
             first += size
         if lines:
@@ -202,9 +207,8 @@ class _Table:
             yield from lines.values()
 
     def _notes(self) -> list[str]:
-        scored = {heading.data_title(): heading.scored for heading in self.board.headings.values()}
-        counts = [f"{scored[title]} of {title}" for title in self.datasets]
-        images = scored[min(self.datasets)] if len(self.datasets) == 1 else "; ".join(counts)
+        counts = [f"{self.headings[title].scored} of {title}" for title in self.datasets]
+        images = self.headings[min(self.datasets)].scored if len(self.datasets) == 1 else "; ".join(counts)
         runs = sorted({len(row.records) for row in self.rows if row.records and not row.missing})
         pooled = {axis for row in self.rows for axis in row.pooled}
         over = f"{runs[0]} to {runs[-1]} " if len(runs) > 1 else f"{runs[0]} " if runs else ""
@@ -221,9 +225,11 @@ class _Table:
             )
             notes.append(f"Validation on the labelled images chose {', '.join(tuned)}.")
         if self.has_differences:
-            lines = [self.board.lines[row] for row in self.rows if row in self.board.baselines]
-            against = " or ".join(dict.fromkeys(_baseline_words(line["baseline"]) for line in lines))
-            units = " or ".join(dict.fromkeys(symbol(line["unit"]) for line in lines))
+            compared = [row for row in self.rows if row in self.board.baselines]
+            against = " or ".join(
+                dict.fromkeys(_baseline_words(self.board.baselines[row]) for row in compared)
+            )
+            units = " or ".join(dict.fromkeys(symbol(self.board.lines[row]["unit"]) for row in compared))
             notes.append(
                 f"Δ: gain in All over {against}; * p < {ALPHA} in a t-test paired by {units}, with "
                 "Holm's correction."
@@ -233,11 +239,13 @@ class _Table:
         return [*map(escaped, notes), *self.footnotes.texts()]
 
 
-def _baseline_words(conditions: str) -> str:
-    key, _, value = conditions.split()[0].partition("=")
-    if conditions in ("addons=none", "ffn=standard"):
+def _baseline_words(baseline: Baseline) -> str:
+    settings = baseline.row.settings
+    if baseline.keys == ("method.name",):
+        return baseline.row.titles.get(f"method {settings['method.name']}", settings["method.name"])
+    if is_without_addons(baseline) or (baseline.keys, settings["ffn.name"]) == (("ffn.name",), "standard"):
         return "the base method"
-    return display_name(value) if key == "method" else conditions
+    return as_text({path: (settings[path],) for path in baseline.keys})
 
 
 def _place(entry: _Entry) -> tuple[object, ...]:
@@ -257,10 +265,10 @@ def _place(entry: _Entry) -> tuple[object, ...]:
 def _components(label: Label) -> tuple[list[str], Label]:
     """Splits a label into the components that get a tick, and the rest."""
     names = list(
-        _PARTS_OF.get(label.ffn, [] if label.ffn in ("", "standard") else [addition_name(label.ffn)])
+        _PARTS_OF.get(label.ffn, [] if label.ffn in ("", "standard") else [label.added("ffn", label.ffn)])
     )
-    names += [addition_name(label.method[len(label.extends) + 1 :])] if label.extends else []
-    names += map(addition_name, label.addons)
+    names += [label.added("method", label.method[len(label.extends) + 1 :])] if label.extends else []
+    names += (label.added("addon", name) for name in label.addons)
     switches = {path: value == "True" for path, value in label.settings if value in ("True", "False")}
     names += [symbol(path) for path, is_on in switches.items() if is_on]
     rest = replace(
@@ -272,7 +280,9 @@ def _components(label: Label) -> tuple[list[str], Label]:
 def _remainder(label: Label) -> str:
     """Names what the ticks do not show: the base method, and the settings of it and of its components."""
     rest = _components(label)[1]
-    return replace(rest, addons=()).parts()[0]
+    # The remarks of the components that are ticked must not get lost.
+    remarks = tuple((f"method {rest.method}", words) for _, words in label.remarks)
+    return replace(rest, addons=(), remarks=remarks).parts()[0]
 
 
 def _component_place(name: str) -> tuple[object, ...]:

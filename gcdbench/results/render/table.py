@@ -1,7 +1,6 @@
 """A leaderboard as people read it: a few columns of plain text, which each format escapes for itself."""
 
 import itertools
-import re
 import string
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,16 +8,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gcdbench.results.labels import addition_name, short_name
-from gcdbench.results.leaderboard import difference_column
+from gcdbench.results.labels import short_name
+from gcdbench.results.leaderboard import BUDGET, difference_column
 from gcdbench.results.marks import meaning
-from gcdbench.results.render.numbers import Line, difference_text, is_missing, p_text, score_text, signed
+from gcdbench.results.render.numbers import Line, difference_text, is_missing, p_text, score_text
 from gcdbench.results.rows import column_of
 from gcdbench.results.significance import ALPHA, POWER
 from gcdbench.store.records import SUBSETS
-
-_BUDGET = ("training.epochs", "backbone.trained_blocks")
-"""Recipes set these differently. They are shown wherever they differ, as they can explain a gap alone."""
 
 
 class Cell(NamedTuple):
@@ -53,7 +49,7 @@ class DisplayTable:
         self._is_pooled = any(line["unit"] not in (None, "seed") for line in self.measured)
         against = list(dict.fromkeys(line["baseline"] for line in self.measured if line["baseline"]))
         self._letters = dict(zip(against, _letters(), strict=False))
-        sources = dict.fromkeys(_source(line) for line in self.lines if is_published(line))
+        sources = dict.fromkeys(filter(None, map(_source, self.lines)))
         self._sources = {source: number for number, source in enumerate(sources, 1)}
 
         counts = Counter(name for line in self.measured for name in line["warnings"].split())
@@ -107,27 +103,23 @@ class DisplayTable:
         return Cell(", ".join(name for name in (line["warnings"] or "").split() if name in self.marked))
 
     def _further_columns(self) -> Iterator[Column]:
+        quoted = _plain("Published", "published_all", "({:.1f})")
+        yield quoted._replace(cell=lambda line: Cell() if is_published(line) else quoted.cell(line))
+        yield _plain("Gap", "gap", "{:+z.1f}")
+        yield Column(
+            "Source", lambda line: Cell(f"[{self._sources[text]}]" if (text := _source(line)) else "")
+        )
         if any(line["num_classes"] != "given" for line in self.measured):
             yield from (_score("Classes", "class_count"), _score("Error %", "class_count_error"))
         yield from (_score(f"Held-out {subset.title()}", f"held_out_{subset}") for subset in SUBSETS)
-        trained = [line for line in self.measured if line["views"] is not None]
-        for path in _BUDGET:
-            differs = len({line.get(path) for line in trained}) > 1
-            if differs and not all(f"{short_name(path)}=" in line["name"] for line in trained):
-                yield _plain(short_name(path).removeprefix("trained_").title(), path, "{}")
+        unequal = {path for line in self.measured for path in line["unequal"].split()}
+        yield from (_plain(heading, path, "{}") for path, heading in BUDGET.items() if path in unequal)
         yield Column("Chosen", lambda line: Cell(_chosen_values(line)), is_number=False)
-        yield Column(
-            "Gap",
-            lambda line: Cell() if is_missing(line.get("gap")) else Cell(signed(line["gap"]), line["gap"]),
-        )
-        yield Column(
-            "Source", lambda line: Cell(f"[{self._sources[_source(line)]}]" if is_published(line) else "")
-        )
 
     def _difference_notes(self) -> Iterator[str]:
-        searches = dict.fromkeys(line["select"] for line in self.measured if _chosen_values(line))
+        searches = dict.fromkeys(line["select_over"] for line in self.measured if _chosen_values(line))
         if searches:
-            paths = dict.fromkeys(" / ".join(map(short_name, _searched(each))) for each in searches)
+            paths = dict.fromkeys(" / ".join(map(short_name, each.split())) for each in searches)
             yield f"Chosen is what validation chose for {'; '.join(paths)}."
         if len(self._letters) == 1:
             yield f"Δ is the paired difference from the row with {min(self._letters)}."
@@ -157,9 +149,9 @@ class DisplayTable:
 
     def _unpaired_notes(self) -> Iterator[str]:
         for reason, count in Counter(line["unpaired"] for line in self.measured if line["unpaired"]).items():
-            name = next(line["name"] for line in self.measured if line["unpaired"] == reason)
-            advice = " Another --baseline KEY=VALUE can decide." if " tie " in reason else ""
-            yield f"No Δ for {name}{f' and {count - 1:,} more' * (count > 1)}: {reason}.{advice}"
+            first = next(line for line in self.measured if line["unpaired"] == reason)
+            advice = " Another --baseline KEY=VALUE can decide." if first["tied_baselines"] else ""
+            yield f"No Δ for {first['name']}{f' and {count - 1:,} more' * (count > 1)}: {reason}.{advice}"
 
     def _published_notes(self) -> Iterator[str]:
         if self._sources:
@@ -168,7 +160,7 @@ class DisplayTable:
                 "measured All minus theirs."
             )
             yield from (f"[{number}] {source}." for source, number in self._sources.items())
-        elif "origin" in self.lines[0]:
+        elif "published_all" in self.lines[0]:
             yield "No published score is bundled for these datasets and methods."
 
 
@@ -182,12 +174,11 @@ def _with_short_names(lines: Sequence[Line]) -> Iterator[Line]:
     for line in lines:
         if is_published(line):
             name = f"  published, {line['backbone']}"
+        elif line["addition"] and above == (line["protocol"], line["baseline_name"]):
+            name = f"  {line['addition']}"
         else:
-            name = re.sub(r"(?<= \+ )\S+", lambda found: addition_name(found[0]), line["name"])
-            if line["addons"] and above == (line["protocol"], line["baseline_name"]):
-                name = f"  +{name.partition(' +')[2]}"
-            else:
-                above = line["protocol"], line["name"]
+            name = line["name"]
+            above = line["protocol"], name
         yield {**line, "short_name": name}
 
 
@@ -197,7 +188,8 @@ def _letters() -> Iterator[str]:
 
 
 def _source(line: Line) -> str:
-    return "; ".join(filter(None, [line["source"], line["note"]]))
+    names = ("source", "note") if is_published(line) else ("published_source", "published_note")
+    return "; ".join(filter(None, map(line.get, names)))
 
 
 def _seeds(line: Line) -> str:
@@ -206,13 +198,11 @@ def _seeds(line: Line) -> str:
     return f"{line['seeds']}" + (f" of {line['seeds_asked']}" if line["seeds"] < line["seeds_asked"] else "")
 
 
-def _searched(select: str | None) -> list[str]:
-    return (select or "").partition(" in ")[2].split()
-
-
 def _chosen_values(line: Line) -> str:
     values = [
-        str(value) for path in _searched(line["select"]) if (value := line[column_of(path)]) is not None
+        str(value)
+        for path in (line["select_over"] or "").split()
+        if (value := line[column_of(path)]) is not None
     ]
     return values[0] if len(set(values)) == 1 else " / ".join(values)
 
@@ -238,7 +228,7 @@ def _plain(heading: str, name: str, form: str) -> Column:
 
 def _score(heading: str, name: str) -> Column:
     def cell(line: Line) -> Cell:
-        if not is_missing(quoted := line.get(f"published_{name}")):
+        if is_published(line) and not is_missing(quoted := line.get(f"published_{name}")):
             return Cell(f"({quoted:.1f})")
         return Cell(text, line[name]) if (text := score_text(line, name)) else Cell()
 
