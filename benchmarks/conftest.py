@@ -111,7 +111,7 @@ def measure_in_turns(pytestconfig: pytest.Config) -> Measure:
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    found = ratios(_measured)
+    found = ratios(_measured, on_gpu=config.getoption("--gpu"))
     for name, each in _measured.items():
         terminalreporter.line(f"{name:48} {each.seconds:10.4g} s {each.gigabytes:7.2f} GB")
     for name, profile in _profiles.items():

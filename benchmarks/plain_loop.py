@@ -1,4 +1,4 @@
-"""SimGCD as the papers run it: float32, through the whole network, with no graph in the frozen blocks."""
+"""SimGCD as the papers run it, through the whole network, with no graph in the frozen blocks."""
 
 import math
 from collections.abc import Sequence
@@ -41,11 +41,13 @@ class PlainLoop(nn.Module):
         images = [Image.open(file).convert("RGB") for file in files]
         return torch.stack([self.view(image) for _ in range(2) for image in images])
 
-    def step(self, pixels: Tensor, labels: Tensor) -> None:
-        features = self.vit(pixels.to(labels.device, non_blocking=True))
-        logits = F.normalize(features) @ F.normalize(self.prototypes.weight).T
+    def step(self, pixels: Tensor, labels: Tensor, *, bf16: bool) -> None:
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
+            features = self.vit(pixels)
+            logits = F.normalize(features) @ F.normalize(self.prototypes.weight).T
+            z = self.projector(features)
         self.optimiser.zero_grad()
-        loss(self.projector(features), logits, labels.repeat(2)).backward()
+        loss(z.float(), logits.float(), labels.repeat(2)).backward()
         self.optimiser.step()
 
 

@@ -4,9 +4,15 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-STEPS_AN_IMAGE = 200 / 128
-"""In 200 epochs."""
-VIEWS = 8
+_MILLISECONDS_ON_AN_H100 = {
+    "live step": 20,
+    "live step, each of 12": 3.3,
+    "bank step": 2,
+    "bank step, two blocks, standard": 9,
+    "bank step, two blocks, moe": 13,
+    "bank step, two blocks, consensus": 20,
+    "primitives step": 1.5,
+}
 
 
 class Measured(NamedTuple):
@@ -16,38 +22,28 @@ class Measured(NamedTuple):
     """The seconds of each turn, if it was measured in turns with other work."""
 
 
-def ratios(measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
+def ratios(measured: Mapping[str, Measured], *, on_gpu: bool) -> list[dict[str, Any]]:
     def of(first: str, second: str, what: str = "seconds") -> Callable[[], float]:
         return lambda: getattr(measured[first], what) / max(getattr(measured[second], what), 1e-3)
 
     def by_turn(first: str, second: str) -> Callable[[], list[float]]:
         return lambda: [a / b for a, b in zip(measured[first].turns, measured[second].turns, strict=True)]
 
-    def first_run() -> float:
-        """Both sides are extrapolated, for one image. Each ends with a pass over the centre crops."""
-        plain = measured["plain step"].seconds * (STEPS_AN_IMAGE + 1 / 256)
-        ours = measured["step of a whole run"].seconds * (STEPS_AN_IMAGE + 1 / 256)
-        return plain / (ours + (VIEWS + 1) * measured["bank, a view of an image"].seconds)
-
     targets: list[tuple[str, Callable[[], Any], str, float]] = [
-        ("speed-up: step, one block, bank", by_turn("plain step", "bank step"), ">=", 300),
-        ("speed-up: that step in a whole run", by_turn("plain step", "step of a whole run"), ">=", 300),
-        ("speed-up: first run of 200 epochs", first_run, ">=", 80),
-        (
-            "speed-up: step, two blocks, bank",
-            by_turn("plain step, two blocks", "bank step, two blocks"),
-            ">=",
-            12,
+        ("speed-up: one live run", by_turn("plain step", "live step"), ">=", 2),
+        ("speed-up: each of 12 live runs", by_turn("plain step", "live step, each of 12"), ">=", 12),
+        ("speed-up: 8 live runs together over apart", by_turn("live step", "live step, each of 8"), ">=", 5),
+        *(
+            (f"ms: {name}", lambda name=name: 1000 * measured[name].seconds, "<=", target)
+            for name, target in _MILLISECONDS_ON_AN_H100.items()
+            if on_gpu
         ),
-        ("speed-up: consensus step", by_turn("plain step, two blocks", "consensus step"), ">=", 10),
         (
-            "speed-up: consensus step, fitted",
-            by_turn("plain step, two blocks", "consensus step, fitted"),
-            ">=",
-            10,
+            "GB: 12 live runs of CUB's size",
+            lambda: measured["12 live runs of CUB's size"].gigabytes,
+            "<=",
+            24,
         ),
-        ("speed-up: step, live views", by_turn("plain step", "live step"), ">=", 3),
-        ("time: consensus over standard", by_turn("consensus step", "bank step, two blocks"), "<=", 1.5),
         ("time: ss-kmeans over scikit-learn", of("ss-kmeans", "scikit-learn k-means"), "<=", 1),
         ("time: balanced over ss-kmeans", of("balanced-ss-kmeans", "ss-kmeans"), "<=", 3),
         ("speed-up: Ward over SciPy", of("SciPy Ward", "Ward"), ">=", 3),

@@ -8,22 +8,21 @@ from typing import Any
 import pytest
 import torch
 
+import gcdbench
 from conftest import Measure, Weights
 from gcdbench.core import registry
 from gcdbench.engine import hardware
-from gcdbench.engine.views import feeding
+from gcdbench.engine.views import resident
 from gcdbench.grid.memory import step_bytes
 from test_steps import (
     CONSENSUS,
     LIVE,
     TWO_BLOCKS,
     Files,
+    epoch_of,
     made_up_photos,
-    our_step,
-    repeated,
     settings,
     training,
-    whole_run,
 )
 
 SMALL = {"backbone.name": "dinov2-vits14", "backbone.image_size": 112}
@@ -59,7 +58,7 @@ def _on_an_empty_gpu() -> Iterator[None]:
     if not hardware.gpus():
         pytest.skip("needs --gpu")
     yield
-    feeding.release()
+    resident.release()
 
 
 @pytest.fixture(scope="module")
@@ -69,21 +68,23 @@ def files(tmp_path_factory: pytest.TempPathFactory, weights: Weights) -> Files:
 
 @pytest.mark.parametrize("name", STEPS)
 def test_step(name: str, measure: Measure, files: Files, capsys: Any) -> None:
-    """Nothing else may use the card, since all its memory but the token bank counts as the step's."""
+    """Nothing else may use the card, since all of it but the bank and the images counts as the step's."""
     stage = training(settings(files, {"training.epochs": 2} | STEPS[name]))
-    step = our_step(stage)
+    epoch = epoch_of(stage)
     gc.collect()
     torch.cuda.empty_cache()
-    measure(f"GPU step: {name}", repeated(step), rounds=3, per=10)
+    measure(f"GPU step: {name}", epoch, rounds=3, per=512 // stage.spec.training.batch_size)
     free, total = torch.cuda.mem_get_info()
-    taken = total - free - sum(bank.nbytes for bank in feeding._on_gpu.values() if bank is not None)
+    kept = (getattr(each, "on_the_card", each) for each in resident._on_the_card.values())
+    taken = total - free - sum(each.nbytes for each in kept)
     with capsys.disabled():
         print(f"{name}: takes {taken / 1e9:.1f} GB, and the estimate is {step_bytes(stage) / 1e9:.1f} GB")
     assert taken <= step_bytes(stage)
 
 
-def test_run_of_cubs_size(measure: Measure, weights: Weights, tmp_path: Path) -> None:
-    """SimGCD's 200 epochs on 5,994 images of 200 classes, from the command's start. The bank takes 21 GB."""
-    files = Files(made_up_photos(tmp_path, 5994, 200), weights)
-    config = settings(files, {"training.views": 8, "training.epochs": 200})
-    measure("first run of CUB's size", lambda: whole_run(config))
+def test_runs_of_cubs_size(measure: Measure, weights: Weights, tmp_path: Path) -> None:
+    """Twelve live SimGCD runs of 200 epochs on 5,994 images of 200 classes, as `gcdbench.run` makes them."""
+    files = Files(made_up_photos(tmp_path / "photos", 5994, 200), weights)
+    config = settings(files, LIVE) | {"grid": {"training.lr": [0.01 * (1 + n) for n in range(12)]}}
+    outcome = measure("12 live runs of CUB's size", lambda: gcdbench.run(config, tmp_path / "out"))
+    assert len(outcome.records) == 12

@@ -1,12 +1,13 @@
-"""Training steps of DINOv2 ViT-B/14 at 224 px, on batches of 128, with reading, losses and optimiser."""
+"""Training steps of DINO ViT-B/16 at 224 px on batches of 128, against the plain loop at the same precision.
+
+Our time is that of whole epochs, with their views, losses and optimiser. The plain loop has its pixels ready.
+"""
 
 import itertools
-import json
-import subprocess
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,16 @@ from conftest import Measure, Weights
 from gcdbench import RunSpec
 from gcdbench.config.paths import nest
 from gcdbench.core.files import cache_folder
-from gcdbench.engine import hardware, host
+from gcdbench.engine import group, hardware, host
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.stages.chain import bind
 from gcdbench.engine.stages.training import Training
-from gcdbench.engine.views.feeding import prefetched
+from gcdbench.engine.stages.upstream import UpstreamStage
+from gcdbench.engine.train.loop import Trainer
+from gcdbench.engine.views import resident
 from gcdbench.store.records import OutputFolder
 
-BACKBONE, BATCH, CLASSES, SIZE, EPOCHS = "dinov2-vitb14", 128, 64, 224, 200
+BACKBONE, BATCH, CLASSES, SIZE, EPOCHS = "dino-vitb16", 128, 64, 224, 200
 LIVE, TWO_BLOCKS = {"training.views": "live"}, {"backbone.trained_blocks": 2}
 CONSENSUS = TWO_BLOCKS | {"ffn.name": "consensus", "ffn.primitives.epochs": 1}
 
@@ -38,7 +41,18 @@ class Files(NamedTuple):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory: pytest.TempPathFactory, weights: Weights) -> Files:
-    return Files(made_up_photos(tmp_path_factory.mktemp("photos"), BATCH, CLASSES), weights)
+    return Files(made_up_photos(tmp_path_factory.mktemp("photos"), steps() * BATCH, CLASSES), weights)
+
+
+@pytest.fixture(autouse=True)
+def _with_nothing_kept() -> Iterator[None]:
+    yield
+    resident.release()
+
+
+def steps() -> int:
+    """The steps of an epoch: CUB's on a GPU, and one on a CPU."""
+    return 46 if hardware.gpus() else 1
 
 
 def made_up_photos(folder: Path, count: int, classes: int) -> Path:
@@ -73,107 +87,79 @@ def training(config: dict[str, Any]) -> Training:
     return run.training
 
 
-def repeated(step: Callable[[], Any], on_a_cpu: int = 1) -> Callable[[], int]:
-    """A GPU's steps are short, so it takes ten times as many in a turn."""
-    count = on_a_cpu * (10 if hardware.gpus() else 1)
-
-    def turn() -> int:
-        losses = [step() for _ in range(count)]
-        # Reading a loss between two steps would make a GPU wait. The plain step returns none.
-        assert all(loss is None or loss.isfinite() for loss in losses)
-        return count
-
-    return turn
-
-
-def our_step(stage: Training) -> Callable[[], torch.Tensor]:
+def trainer_of(stage: Training) -> Trainer:
     for need in stage.needs:
-        for missing in need.missing(set()):
-            missing.ensure(unwatched)
+        need.provide(unwatched)
     trainer = stage.trainer()
     trainer.model.set_training(True)
-    trainer.before_epoch(0)
-    # A later epoch would need its own `before_epoch`.
-    batches = itertools.chain.from_iterable(map(trainer.batches, itertools.repeat(0)))
-    batches = prefetched(batches) if hardware.gpus() else batches
-    return lambda: trainer.step(next(batches))["loss"].detach()
+    return trainer
 
 
-def plain_step(files: Files, blocks: int) -> Callable[[], None]:
+def epoch_of(*stages: Training) -> Callable[[], int]:
+    """Gives a function that trains some runs together for one more epoch, and counts all their steps."""
+    trainers, epochs = list(map(trainer_of, stages)), itertools.count()
+
+    def epoch() -> int:
+        index = next(epochs)
+        group.together(
+            [group.Job(partial(each._train_epoch, index, unwatched), nullcontext) for each in trainers]
+        )
+        return sum(each.steps for each in trainers)
+
+    return epoch
+
+
+def plain_epoch(files: Files, blocks: int) -> Callable[[], int]:
     stage = training(settings(files, LIVE | {"backbone.trained_blocks": blocks}))
-    paths, labels = [each.source for each in stage.data.images.pictures], torch.tensor(stage.data.labels)
+    paths = [each.source for each in stage.data.images.pictures[:BATCH]]
+    labels = torch.tensor(stage.data.labels[:BATCH])
     z, logits = torch.randn(2 * BATCH, 256), torch.rand(2 * BATCH, CLASSES)
     terms = stage.trainer().model.method.objective(z, logits, labels.repeat(2), 0)
     ours = sum(term.weight * term.value for term in terms.values())
     torch.testing.assert_close(plain_loop.loss(z, logits, labels.repeat(2)), ours)
 
     loop = plain_loop.PlainLoop(stage.backbone.load(), blocks, CLASSES, SIZE).to(hardware.device())
-    labels = labels.to(hardware.device())
-    if hardware.gpus():  # The papers decode in worker processes, which are taken to keep up.
-        pixels = loop.read(paths).pin_memory()
-        return lambda: loop.step(pixels, labels)
-    return lambda: loop.step(loop.read(paths), labels)
+    pixels, labels = loop.read(paths).to(hardware.device()), labels.to(hardware.device())
+
+    def epoch() -> int:
+        for _ in range(steps()):
+            loop.step(pixels, labels, bf16=stage.spec.training.precision == "bf16")
+        return steps()
+
+    return epoch
 
 
-def whole_run(config: dict[str, Any]) -> int:
-    """The command from its start to its leaderboard. Returns the number of epochs."""
-    with TemporaryDirectory() as out:
-        (path := Path(out, "run.yaml")).write_text(json.dumps(config))
-        subprocess.run([sys.executable, "-m", "gcdbench", "run", path, "--out", out], check=True)
-    return config["training"]["epochs"]
-
-
-def test_matrix_product(measure: Measure) -> None:
-    """The machine's peak, against which a profile is read."""
-    square = torch.randn(4096, 4096, device=hardware.device())
-    precision = host.best_precision()  # It calls nvidia-smi, which takes longer than the product.
-
-    def multiply() -> None:
-        with hardware.autocast(precision):
-            square @ square
-
-    measure("137 GFLOP of matrix product", multiply, rounds=10)
-
-
-def test_decoding(measure: Measure, files: Files) -> None:
-    """What a live step needs of the CPUs, which must keep up with a GPU."""
-    stage = training(settings(files, LIVE))
-    rows, random = np.arange(BATCH), np.random.default_rng(0)
-    views = measure("decoding a batch", lambda: stage.source.training_views(rows, random, 2), rounds=3)
-    assert len(views.pixels) == 2 * BATCH
-
-
-def test_bank_building(measure: Measure, files: Files) -> None:
-    stages = training(settings(files, {})).needs
-    assert all(stage.state() == "missing" for stage in stages)
-    measure(
-        "bank, a view of an image",
-        lambda: [each.ensure(unwatched) for each in stages],
-        per=len(stages) * BATCH,
-    )
-
-
-def test_one_block(measure_in_turns: Measure, files: Files) -> None:
-    """The whole run finds its bank in the cache, and each of its epochs has one step."""
-    on_a_bank = settings(files, {})
+def test_live_views(measure_in_turns: Measure, files: Files) -> None:
+    """The runs of a group differ in their learning rate."""
+    runs = [training(settings(files, LIVE | {"training.lr": 0.01 * (1 + n)})) for n in range(12)]
+    size = 12 if hardware.gpus() else 8
     works = {
-        "bank step": repeated(our_step(training(on_a_bank)), 20),
-        "step of a whole run": lambda: whole_run(on_a_bank),
-        "plain step": repeated(plain_step(files, 1)),
-        "live step": repeated(our_step(training(settings(files, LIVE)))),
+        "plain step": plain_epoch(files, 1),
+        "live step": epoch_of(runs[0]),
+        f"live step, each of {size}": epoch_of(*runs[:size]),
+        "bank step": epoch_of(training(settings(files, {}))),
     }
     measure_in_turns(
-        works, warmed=works.keys() - {"step of a whole run"}, profiled=("bank step", "live step")
+        works, warmed=works if hardware.gpus() else ["bank step"], profiled=("bank step", "live step")
     )
 
 
 def test_two_blocks(measure_in_turns: Measure, files: Files) -> None:
-    """The consensus FFN has its defaults. Briefly trained primitives and fits do not change a step's time."""
-    fitted = CONSENSUS | {"ffn.init": "fitted", "ffn.fit.steps": 1, "ffn.fit.batch_size": 1}
-    works = {
-        "bank step, two blocks": repeated(our_step(training(settings(files, TWO_BLOCKS)))),
-        "plain step, two blocks": repeated(plain_step(files, 2)),
-        "consensus step": repeated(our_step(training(settings(files, CONSENSUS)))),
-        "consensus step, fitted": repeated(our_step(training(settings(files, fitted)))),
+    """The FFNs have their defaults. Briefly trained primitives do not change a step's time."""
+    ffns = {"standard": TWO_BLOCKS, "moe": TWO_BLOCKS | {"ffn.name": "moe"}, "consensus": CONSENSUS}
+    ours = {
+        f"bank step, two blocks, {name}": epoch_of(training(settings(files, own)))
+        for name, own in ffns.items()
     }
-    measure_in_turns(works, warmed=works, profiled=works.keys() - {"plain step, two blocks"})
+    works = {"plain step, two blocks": plain_epoch(files, 2)} | ours
+    measure_in_turns(works, warmed=works if hardware.gpus() else (), profiled=ours)
+
+
+def test_primitives(measure: Measure, files: Files) -> None:
+    """The stage as a whole, with the building of its model and its last pass over the images."""
+    epochs = 40 if hardware.gpus() else 10
+    needs = training(settings(files, CONSENSUS | {"ffn.primitives.epochs": epochs})).needs
+    (stage,) = (need for need in needs if isinstance(need, UpstreamStage))
+    for need in stage.needs:
+        need.provide(unwatched)
+    measure("primitives step", lambda: stage.ensure(unwatched), per=epochs * 2 * steps())

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gcdbench
 from gcdbench import TrainingError
 from gcdbench.checks.recording import waits_for_the_device
+from gcdbench.components.clustering.kmeans import device_kmeans
 from gcdbench.engine import hardware
 from gcdbench.engine.resources import Node, Resources
 from gcdbench.engine.stage import unwatched
@@ -207,6 +208,13 @@ def test_no_step_reads_a_value_back(method, ffn, out):
     with Waits() as control:
         loss.item(), batch.labels[batch.labels >= 0]
     assert len(control.found) == 2
+
+
+def test_k_means_on_a_device_waits_far_less_often_than_it_iterates():
+    points = torch.randn(2000, 4)
+    with Waits() as waits:
+        device_kmeans(points, 50, seed=0, restarts=1, iterations=16)
+    assert len(waits.found) == 2 + 1  # two looks at the convergence, and the inertia
 
 
 @pytest.mark.cuda

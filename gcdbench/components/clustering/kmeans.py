@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 _ROWS_AT_ONCE = 2048
+_DISTANCES_AT_ONCE_ON_A_GPU = 2**26
+_ITERATIONS_BETWEEN_LOOKS = 8
+"""Reading whether k-means has converged makes the host wait for the GPU, which is slow on a shared one."""
 _TOLERANCE = 1e-4
 """scikit-learn's default tolerance, which is relative to the mean variance of the coordinates."""
 
@@ -67,9 +70,12 @@ def device_kmeans(points: Tensor, clusters: int, seed: int, restarts: int, itera
 
     def attempt() -> Clustering:
         centres = _greedy_seeds(points, clusters, random)
-        for _ in range(iterations):
-            previous, centres = centres, cluster_means(points, nearest_centre(points, centres)[1], centres)[0]
-            if (centres - previous).square().sum() <= tolerance:
+        has_converged = torch.zeros((), dtype=torch.bool, device=points.device)
+        for iteration in range(1, iterations + 1):
+            moved = cluster_means(points, _nearest(points, centres)[1], centres)[0]
+            shift, centres = (moved - centres).square().sum(), torch.where(has_converged, centres, moved)
+            has_converged = has_converged | (shift <= tolerance)
+            if iteration % _ITERATIONS_BETWEEN_LOOKS == 0 and has_converged:
                 break
         distances, assignments = nearest_centre(points, centres)
         return Clustering(assignments, centres, float(distances.sum()))
@@ -79,25 +85,41 @@ def device_kmeans(points: Tensor, clusters: int, seed: int, restarts: int, itera
 
 def _greedy_seeds(points: Tensor, clusters: int, random: np.random.RandomState) -> Tensor:
     """Choose initial centres by greedy k-means++, which keeps the best of a few candidates for each."""
-    chosen = [int(random.choice(len(points), p=np.full(len(points), 1 / len(points))))]
-    distances = torch.cdist(points[chosen], points)[0].square()
-    for _ in range(clusters - 1):
+    norms = squared_norms(points)
+
+    def distances_from(rows: Tensor) -> Tensor:
+        return (norms[rows, None] + norms).addmm_(points[rows], points.T, alpha=-2).clamp_min_(0)
+
+    # The choices stay on the device, so that the host never waits for one.
+    first = random.choice(len(points), p=np.full(len(points), 1 / len(points)))
+    chosen = [torch.tensor([first], device=points.device)]
+    draws = torch.tensor(
+        random.uniform(size=(clusters - 1, 2 + int(math.log(clusters)))), device=points.device
+    )
+    distances = distances_from(chosen[0])[0]
+    for own in draws:
         totals = distances.cumsum(dim=0, dtype=torch.float64)
-        draws = totals.new_tensor(random.uniform(size=2 + int(math.log(clusters)))) * totals[-1]
-        candidates = torch.searchsorted(totals, draws)
-        with_each = torch.cdist(points[candidates], points).square().minimum(distances)
-        best = with_each.sum(dim=1).argmin()
-        chosen.append(int(candidates[best]))
-        distances = with_each[best]
-    return points[chosen]
+        candidates = torch.searchsorted(totals, own * totals[-1])
+        with_each = distances_from(candidates).minimum(distances)
+        best = with_each.sum(dim=1).argmin(dim=0, keepdim=True)
+        chosen.append(candidates[best])
+        distances = with_each[best][0]
+    return points[torch.cat(chosen)]
 
 
 def nearest_centre(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     """Return each point's squared distance to its nearest centre and that centre's index, both `(N,)`."""
-    norms = squared_norms(centres)
-    parts = [row_minima(norms.addmm(rows, centres.T, alpha=-2)) for rows in points.split(_ROWS_AT_ONCE)]
-    distances, nearest = (torch.cat(each) for each in zip(*parts, strict=True))
+    distances, nearest = _nearest(points, centres)
     return (distances + squared_norms(points)).clamp_min(0), nearest
+
+
+def _nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+    """The same without the points' own squared lengths, which do not change which centre is nearest."""
+    norms = squared_norms(centres)
+    at_once = _ROWS_AT_ONCE if points.is_cpu else max(1, _DISTANCES_AT_ONCE_ON_A_GPU // len(centres))
+    parts = [row_minima(norms.addmm(rows, centres.T, alpha=-2)) for rows in points.split(at_once)]
+    distances, nearest = (torch.cat(each) for each in zip(*parts, strict=True))
+    return distances, nearest
 
 
 def squared_norms(rows: Tensor) -> Tensor:
@@ -125,6 +147,7 @@ def cluster_means(points: Tensor, assignments: Tensor, fallback: Tensor) -> tupl
     Returns:
         The means, of shape `(K, D)`, and the sizes, of shape `(K,)`.
     """
-    sizes = assignments.bincount(minlength=len(fallback))
+    # `bincount` would make the host wait for a GPU.
+    sizes = assignments.new_zeros(len(fallback)).index_add_(0, assignments, torch.ones_like(assignments))
     sums = torch.zeros_like(fallback).index_add_(0, assignments, points)
     return torch.where(sizes[:, None] > 0, sums / sizes[:, None].clamp_min(1), fallback), sizes
