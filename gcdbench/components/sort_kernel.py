@@ -3,15 +3,13 @@
 It needs Triton to be imported, so it lies outside `ffn/`, all of whose modules the registry imports.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 _VALUES_PER_WARP = 2048
-"""The speed depends on this: one warp sorts 8 rows of up to 256 values, with no shared memory."""
+"""The speed depends on this: one warp sorts 8 rows of up to 256 values."""
 
 
 def sort_into(scores: Tensor, ranked: Tensor) -> None:
@@ -24,13 +22,13 @@ def sort_into(scores: Tensor, ranked: Tensor) -> None:
         _sort[(programs,)](scores, ranked, *scores.stride(), patches, channels, padded, rows, num_warps=1)
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def _sort(
-    scores: Any,
-    ranked: Any,
-    image_stride: Any,
-    patch_stride: Any,
-    channel_stride: Any,
+    scores: tl.tensor,
+    ranked: tl.tensor,
+    image_stride: tl.tensor,
+    patch_stride: tl.tensor,
+    channel_stride: tl.tensor,
     patches: tl.constexpr,
     channels: tl.constexpr,
     padded: tl.constexpr,
