@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams, obstacle_to_variants
-from gcdbench.components.ffn.fitting import Regression, UnitFit
+from gcdbench.components.ffn.fitting import FitSettings, Regression, UnitFit
 from gcdbench.components.ffn.units import UnitParams
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import TailBlock
@@ -24,6 +24,9 @@ __all__ = ["ConsensusBlocks", "Context", "FFNOutput", "add_consensus", "consensu
 Images = Tensor | Iterable[Tensor | Sequence[Any]]
 """Normalised pixels: one tensor, or a loader whose batches are such a tensor or begin with one."""
 _IMAGES_AT_ONCE = 64
+_HELD_OUT_EVERY = 16
+_LEAST_COSINE = 0.85
+"""To the pretrained features, on images outside the fit. On its own images even a useless fit reaches 1."""
 
 
 def consensus_ffn(mlp: nn.Module, variant: str = "consensus", **settings: Any) -> FFN:
@@ -65,14 +68,18 @@ def add_consensus(
         vit: A timm `VisionTransformer`.
         images: Normalised training images `(n, 3, H, W)`, or a loader of them. The primitives train on
             these without labels, and so do the units under `init="fitted"`. Leave them out only if you load
-            a state dict next.
+            a state dict next. Until then, the model gives its pretrained features and refuses to train.
         variant: `consensus`, one of its ablations, or `moe`.
-        **settings: The settings of `ffn` in a config, such as `K=4`. Here `init` is `fitted` by default.
-            Give `init="beside"` for a config's default, and train those units at the heads' learning rate,
-            times a tenth of their number.
+        **settings: The settings of `ffn` in a config, such as `K=4`. Here `init` is `fitted` by default,
+            and the fit is prolonged if `fit.steps` are too few to keep the pretrained features. `beside`
+            keeps them exactly. `slice` and `copy`, the paper's equations with no fit, do not keep them.
 
     Returns:
         The module that now stands in for the last blocks, `vit.blocks[-1]`.
+
+    Raises:
+        InputError: If the variant does not suit the model, or the fit cannot restore the pretrained
+            features. The model is then unchanged.
 
     Examples:
         >>> import timm
@@ -84,7 +91,6 @@ def add_consensus(
     """
     from timm.models.vision_transformer import Block
 
-    # Programs for gcdbench 0.1.0 name no start, and load weights that have the shapes of slices.
     has_units = issubclass(registry.get("ffn", variant).Params, UnitParams)
     params = component_spec("ffn", ({"init": "fitted"} if has_units else {}) | settings | {"name": variant})
     if not isinstance(params, FFNParams):
@@ -104,8 +110,6 @@ def add_consensus(
     kept, replaced = blocks[: -params.blocks], blocks[-params.blocks :]
     added = ConsensusBlocks(replaced, params, vit.num_prefix_tokens, vit.patch_embed.num_patches)
     added.to(replaced[0].mlp.fc1.weight).train(vit.training)
-    if has_units and "init" not in settings:
-        added._released_params = component_spec("ffn", settings | {"name": variant, "init": "slice"})
     fit = _fit_of(params)
     primitives = params.primitives if isinstance(params, MaskParams) else None
     if images is not None and (fit or primitives):
@@ -116,6 +120,12 @@ def add_consensus(
                 added.fit_primitives(tokens[: primitives.max_images, vit.num_prefix_tokens :])
             if fit:
                 added._fit_units(fit, replaced, vit, tokens[: fit.max_images])
+    if not added._untrained and _changes_the_features(params):
+        warnings.warn(
+            f"init={settings['init']!r} changes the pretrained features, and only a long training restores "
+            "them. Leave `init` out to keep them.",
+            stacklevel=2,
+        )
     vit.blocks = nn.Sequential(*kept, added)
     return added
 
@@ -144,17 +154,17 @@ class ConsensusBlocks(nn.Module):
         for new, old in zip(self.blocks, blocks, strict=True):
             new.ls1, new.ls2 = nn.Sequential(old.ls1, old.drop_path1), nn.Sequential(old.ls2, old.drop_path2)
         self.loss: Tensor | None = None
-        self.primitives, self._fitted = None, False
+        self.primitives = None
         if isinstance(params, MaskParams):
             width = blocks[0].mlp.fc1.in_features
             self.primitives = PrimitiveModel(width, patches, params.K, params.primitives)
             self.primitives.requires_grad_(False)
-        self.register_load_state_dict_pre_hook(_note_stored_primitives)
+        self._untrained = {"primitives"} if self.primitives else set()
+        self._untrained |= {"units"} if _fit_of(params) else set()
+        self.register_load_state_dict_pre_hook(_note_loaded_parts)
         # `fitted` and `slice` have weights of the same shapes, so this buffer tells their state dicts apart.
         is_fitted = isinstance(params, UnitParams) and params.init == "fitted"
         self.register_buffer("fitted_start", torch.tensor(True) if is_fitted else None)
-        self._released_params: Any = None
-        self.register_load_state_dict_pre_hook(_follow_released_default)
 
     def forward(self, x: Tensor) -> Tensor:
         """Runs the blocks.
@@ -165,11 +175,29 @@ class ConsensusBlocks(nn.Module):
         Returns:
             Tokens of the same shape.
         """
+        if self._untrained and isinstance(self.params, UnitParams):
+            return self._as_pretrained(x)
         masks, losses = self.masks(x), []
         for block in self.blocks:
             x, output = block(x, masks)
             losses += [] if output.loss is None else [output.loss]
         self.loss = torch.stack(losses).sum() if losses else None
+        return x
+
+    def _as_pretrained(self, x: Tensor) -> Tensor:
+        """Stands in until weights are loaded, since untrained masks or units would ruin the features."""
+        cause = f"ConGCD's {' and '.join(sorted(self._untrained))} are untrained"
+        fix = "Give add_consensus some images, or load a state dict."
+        warnings.warn(f"{cause}, so the model computes as the pretrained one. {fix}", stacklevel=2)
+        for block in self.blocks:
+            x = x + block.ls1(block.attn(block.norm1(x)))
+            x = x + block.ls2(block.ffn.units.without_selection(block.norm2(x)))
+
+        def refuse(_: Tensor) -> None:
+            raise InputError(f"{cause}, so this would train the model without ConGCD. {fix}")
+
+        if x.requires_grad:
+            x.register_hook(refuse)
         return x
 
     def masks(self, x: Tensor) -> Tensor | None:
@@ -183,7 +211,7 @@ class ConsensusBlocks(nn.Module):
         """
         if self.primitives is None:
             return None
-        if not self._fitted:
+        if "primitives" in self._untrained:
             warnings.warn("ConGCD's primitives are untrained. Give add_consensus some images.", stacklevel=2)
         patches, expected = x[:, self.prefix_tokens :], len(self.primitives.decoder.position)
         if patches.shape[1] != expected:
@@ -205,20 +233,43 @@ class ConsensusBlocks(nn.Module):
         assert isinstance(self.params, MaskParams)
         model = self.primitives.requires_grad_(True)
         stage = Primitives(self.params.K, self.params.primitives)
-        _train(
-            stage, model, len(patches), lambda rows: Inputs(tokens=patches[rows].to(model.decoder.position))
-        )
+        _train(stage, model, _data(patches, lambda x: Inputs(tokens=x.to(model.decoder.position))))
         model.requires_grad_(False)
-        self._fitted = True
+        self._untrained.discard("primitives")
         return self
 
     def _fit_units(self, fit: UnitFit, pretrained: Sequence[Any], vit: Any, tokens: Tensor) -> None:
-        def read(rows: Rows) -> Inputs:
-            x = tokens[rows].to(pretrained[0].mlp.fc1.weight)
+        """Fits the units until they keep the features of images that the fit has not seen."""
+
+        def inputs(x: Tensor) -> Inputs:
+            x = x.to(pretrained[0].mlp.fc1.weight)
             return Inputs(tokens=x, masks=self.masks(x))
 
         model = Regression([], pretrained, self.blocks, vit.norm, whole=vit.global_pool != "token")
-        _train(fit, model, len(tokens), read)
+        is_held_out = torch.arange(len(tokens)) % _HELD_OUT_EVERY == 1
+        held_out = tokens[is_held_out] if is_held_out.any() else tokens
+        seen, unseen = _data(tokens[~is_held_out], inputs), _data(held_out, inputs)
+        while True:
+            _train(fit, model, seen)
+            with torch.no_grad():
+                cosine = fit.diagnostics(model, unseen)["fit_cosine"]
+            if cosine >= _LEAST_COSINE:
+                self._untrained.discard("units")
+                return
+            if fit.settings.steps >= (usual := FitSettings().steps):
+                raise InputError(
+                    f"The fitted units keep a cosine of only {cosine:.2f} to the pretrained features, so the "
+                    f"model was left unchanged. Give more images than these {len(tokens)}, raise fit.steps, "
+                    "or keep the features exactly with init='beside'."
+                )
+            longer = fit.settings.model_copy(update={"steps": min(4 * fit.settings.steps, usual)})
+            fit = UnitFit(fit.params, longer, fit.masks_from, fit.whole, fit.ignored)
+
+
+def _changes_the_features(params: Any) -> bool:
+    if not isinstance(params, UnitParams) or params.init not in ("slice", "copy"):
+        return False
+    return registry.get("ffn", params.name).changes_the_pretrained_output(params)
 
 
 def _fit_of(params: Any) -> UnitFit | None:
@@ -226,31 +277,25 @@ def _fit_of(params: Any) -> UnitFit | None:
     return next((stage for stage in stages if isinstance(stage, UnitFit)), None)
 
 
+def _data(tokens: Tensor, inputs: Callable[[Tensor], Inputs]) -> UpstreamData:
+    """Serves tokens from memory. The user's images are their only views."""
+
+    def read(rows: Rows, *_: Any) -> Inputs:
+        return inputs(tokens[rows])
+
+    return UpstreamData(len(tokens), read, read)
+
+
 @torch.enable_grad()
-def _train(stage: Upstream, model: nn.Module, count: int, read: Callable[[Rows], Inputs]) -> None:
-    """Trains a stage in memory. The user's images are its only views."""
-    data, optimiser = UpstreamData(count, read, lambda rows, *_: read(rows)), stage.optimiser(model)
+def _train(stage: Upstream, model: nn.Module, data: UpstreamData) -> None:
+    optimiser = stage.optimiser(model)
     for epoch in range(stage.epochs):
         stage.train_epoch(model, optimiser, data, epoch)
 
 
-def _note_stored_primitives(module: ConsensusBlocks, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    module._fitted |= any(name.startswith(f"{prefix}primitives.") for name in state)
-
-
-def _follow_released_default(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    """Makes a model with the default start compute as `slice`, if the state dict was saved with that start.
-
-    `slice` was the default of gcdbench 0.1.0, so programs written for it do not name their start.
-    """
-    has_blocks = any(name.startswith(f"{prefix}blocks.") for name in state)
-    if module._released_params is None or not has_blocks or f"{prefix}fitted_start" in state:
-        return
-    module.params, module.fitted_start = module._released_params, None
-    for block in module.blocks:
-        block.ffn.params = module.params
-        if block.ffn.gate is not None:
-            block.ffn.gate.limit = module.params.gate_limit
+def _note_loaded_parts(module: ConsensusBlocks, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    own = (name.removeprefix(prefix) for name in state if name.startswith(prefix))
+    module._untrained -= {part for name in own for part in name.split(".")}
 
 
 @contextmanager
