@@ -1,8 +1,9 @@
-# The number of primitives, on SimGCD, DINOv2 and CUB. Sized for a GPU.
+# The number of primitives, on SimGCD, DINO and CUB. Sized for a GPU.
 format: 1
 dataset: {name: cub, root: data/cub}
-backbone: {name: dinov2-vitb14, image_size: 224, trained_blocks: 2}
+backbone: {name: dino-vitb16, trained_blocks: 2}
 method: simgcd
+ffn: {init: slice}    # the paper's equations, on any backbone
 training: {epochs: 200, views: live}
 seeds: [0, 1, 2]
 grid:

@@ -4,6 +4,7 @@ format: 1
 dataset: {name: cub, root: data/cub}
 backbone: {name: dino-vitb16, trained_blocks: 2}
 evaluator: balanced-ss-kmeans
+ffn: {init: slice}    # the paper's equations, on any backbone
 seeds: [0, 1, 2]
 grid:
   method: [frozen, selex]

@@ -3,6 +3,7 @@
 format: 1
 backbone: {name: dino-vitb16, trained_blocks: 2}
 evaluator: balanced-ss-kmeans
+ffn: {init: slice}    # the paper's equations, on any backbone
 seeds: [0, 1, 2]
 grid:
   - dataset: &datasets
@@ -10,9 +11,9 @@ grid:
       - {name: aircraft, root: data/aircraft}
       - {name: cars, root: data/cars}
     method: [frozen, simgcd, legogcd, sptnet, selex]
-    ffn: [standard, consensus]
+    ffn.name: [standard, consensus]
   # The paper does not say whether its DINOv2 has registers. SelEx's has: dinov2-vitb14-reg.
   - dataset: *datasets
     backbone: [dinov2-vitb14]
     method: [frozen, selex]
-    ffn: [standard, consensus]
+    ffn.name: [standard, consensus]

@@ -3,6 +3,7 @@
 format: 1
 backbone: {name: dino-vitb16, trained_blocks: 2}
 evaluator: balanced-ss-kmeans
+ffn: {init: slice}    # the paper's equations, on any backbone
 seeds: [0, 1, 2]
 grid:
   dataset:
@@ -10,4 +11,4 @@ grid:
     - {name: cifar100, root: data/cifar100}
     - {name: imagenet100, root: data/imagenet100}
   method: [frozen, simgcd, legogcd, sptnet, selex]
-  ffn: [standard, consensus]
+  ffn.name: [standard, consensus]

@@ -5,6 +5,7 @@ backbone: {name: dino-vitb16, trained_blocks: 2}
 evaluator: mean-shift-ward
 num_classes: estimate
 estimator: cms
+ffn: {init: slice}    # the paper's equations, on any backbone
 seeds: [0, 1, 2]
 grid:
   dataset:
@@ -13,4 +14,4 @@ grid:
     - {name: cub, root: data/cub}
     - {name: cars, root: data/cars}
   method: [frozen, cms]
-  ffn: [standard, consensus]
+  ffn.name: [standard, consensus]

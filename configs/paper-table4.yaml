@@ -3,6 +3,7 @@
 format: 1
 backbone: dino-vitb16
 evaluator: balanced-ss-kmeans
+ffn: {init: slice}    # the paper's equations, on any backbone
 seeds: [0, 1, 2]
 grid:
   dataset:
@@ -11,4 +12,4 @@ grid:
     - {name: cifar10, root: data/cifar10}
     - {name: imagenet100, root: data/imagenet100}
   method: [frozen, selex]
-  ffn: [standard, moe, consensus, consensus-no-dominant, consensus-no-contextual, consensus-no-scheduler]
+  ffn.name: [standard, moe, consensus, consensus-no-dominant, consensus-no-contextual, consensus-no-scheduler]

@@ -1,7 +1,7 @@
 """ConGCD's visual primitives (Eq. 2-5): slots that compete to explain an image's patch tokens."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +15,6 @@ from gcdbench.components.upstream import MaskStage, UpstreamData
 from gcdbench.core.errors import TrainingError
 from gcdbench.core.keys import stream
 from gcdbench.core.settings import Seed, Settings
-
-if TYPE_CHECKING:
-    from gcdbench.components.network.encoder import Encoder
 
 _EPSILON = 1e-8
 _LEAST_MASK_CONTRAST = 0.1
@@ -34,7 +31,10 @@ class PrimitiveSettings(Settings):
     batch_size: int = Field(64, ge=1, description="Number of images in a step.")
     lr: float = Field(5e-4, gt=0, description="Adam's learning rate.")
     max_images: int = Field(10_000, ge=1, description="The primitives train on at most this many images.")
-    seed: Seed = Field(0, description="Seed of the primitives. It is not the run's, so all seeds share them.")
+    seed: Seed | None = Field(
+        None,
+        description="Seed of the primitives. By default it is the run's. With a number, seeds share them.",
+    )
 
 
 class SlotAttention(nn.Module):
@@ -51,10 +51,14 @@ class SlotAttention(nn.Module):
         self.value = nn.Linear(width, slot_width, bias=False)
         self.update = nn.GRUCell(slot_width, slot_width)
 
-    def forward(self, z: Tensor, noise: bool) -> Tensor:
+    def draw_noise(self, images: int) -> Tensor:
+        return self.mean.new_empty(images, *self.mean.shape).normal_()
+
+    def forward(self, z: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Returns the slots (B, K, slot width). They start at their means, unless `draw_noise`'s is given."""
         slots = self.mean.expand(len(z), -1, -1)
-        if noise:
-            slots = slots + self.log_deviation.exp() * torch.randn_like(slots)
+        if noise is not None:
+            slots = slots + self.log_deviation.exp() * noise
         keys, values = self.key(z), self.value(z)
         for _ in range(self.iterations):
             scores = self.query(self.slot_norm(slots)) @ keys.mT / keys.shape[-1] ** 0.5
@@ -100,14 +104,14 @@ class PrimitiveModel(nn.Module):
         self.slots = SlotAttention(width, slots, settings.slot_width, settings.iterations)
         self.decoder = BroadcastDecoder(width, patches, settings.slot_width, settings.decoder_width)
 
-    def loss(self, patches: Tensor) -> Tensor:
+    def loss(self, patches: Tensor, noise: Tensor | None = None) -> Tensor:
         z = _normalised(patches)
-        return F.mse_loss(self.decoder.reconstruct(self.slots(z, noise=True)).to(z.dtype), z)
+        return F.mse_loss(self.decoder.reconstruct(self.slots(z, noise)).to(z.dtype), z)
 
     @torch.no_grad()
     def masks(self, patches: Tensor) -> Tensor:
         """(images, patches, slots), summing to 1 over slots. Without noise, so that they can be cached."""
-        masks, _ = self.decoder(self.slots(_normalised(patches), noise=False))
+        masks, _ = self.decoder(self.slots(_normalised(patches)))
         return masks.mT
 
 
@@ -123,7 +127,8 @@ class Primitives(MaskStage):
 
     def __init__(self, slots: int, settings: PrimitiveSettings) -> None:
         self.mask_count, self.settings = slots, settings
-        self.epochs, self.seed, self.max_images = settings.epochs, settings.seed, settings.max_images
+        self.epochs, self.seed, self.max_images = settings.epochs, settings.seed or 0, settings.max_images
+        self.follows_run_seed = settings.seed is None
 
     def __str__(self) -> str:
         return f"primitives, K={self.mask_count}"
@@ -135,25 +140,30 @@ class Primitives(MaskStage):
         return PrimitiveModel(backbone.architecture.width, backbone.patches, self.mask_count, self.settings)
 
     def optimiser(self, model: PrimitiveModel) -> torch.optim.Optimizer:
-        return torch.optim.Adam(model.parameters(), self.settings.lr)
+        return torch.optim.Adam(model.parameters(), self.settings.lr, fused=True)
 
     def train_epoch(
         self, model: PrimitiveModel, optimiser: torch.optim.Optimizer, data: UpstreamData, epoch: int
     ) -> float:
-        order, sums = stream(self.seed, "sampler", epoch).permutation(data.count), []
-        for start in range(0, data.count, self.settings.batch_size):
-            rows = order[start : start + self.settings.batch_size]
+        def step(patches: Tensor, noise: Tensor) -> Tensor:
             with data.autocast():
-                loss = model.loss(_patches(model, data.centre_crops(rows)))
+                loss = model.loss(patches, noise)
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
-            sums.append(loss.detach() * len(rows))
+            return loss.detach()
+
+        take_step = data.replayed(step, optimiser)
+        order, sums = stream(self.seed, "sampler", epoch).permutation(data.count), []
+        for start in range(0, data.count, self.settings.batch_size):
+            rows = order[start : start + self.settings.batch_size]
+            loss = take_step(_patches(model, data.centre_crops(rows)), model.slots.draw_noise(len(rows)))
+            sums.append(loss * len(rows))
         if not (total := torch.stack(sums).sum()).isfinite():
             raise TrainingError("The primitive model's loss is not finite. Lower ffn.primitives.lr.")
         return float(total) / data.count
 
-    def initialise(self, encoder: "Encoder", weights: Mapping[str, Tensor]) -> None:
+    def initialise(self, encoder: Any, weights: Mapping[str, Tensor]) -> None:
         assert encoder.primitives is not None
         encoder.primitives.load_state_dict(weights)
 

@@ -16,11 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from timm.layers import Mlp
 
-from gcdbench import InputError
+from gcdbench import InputError, RunSpec
 from gcdbench.components.ffn import sorting
 from gcdbench.components.ffn.base import Context
 from gcdbench.components.ffn.sorting import sort_descending
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.core import registry
 from support import HIDDEN, PATCHES, VARIANTS, WIDTH, random_masks, scramble, tiny_encoder, tiny_spec
 
@@ -242,13 +242,32 @@ for patches, channels in [(1, 1), (5, 11), (8, 8)]:
         assert torch.equal(ranked[:2], scores.mT.sort(descending=True).values)
         assert not ranked[2].any()
 """
+KERNEL_COMPILATION = """
+import triton
+from triton.backends.compiler import GPUTarget
+from gcdbench.components.sort_kernel import _sort
+
+sizes = {"channel_stride": 1, "patches": 5, "channels": 11, "padded": 8, "rows": 8}
+types = {"scores": "*fp32", "ranked": "*fp32", "image_stride": "i32", "patch_stride": "i32"}
+source = triton.compiler.ASTSource(_sort, types | dict.fromkeys(sizes, "constexpr"), sizes)
+triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 1})
+"""
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+@needs_triton
 def test_tritons_sort_equals_torchs_for_any_size_and_strides():
     interpret = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", KERNEL_CHECK], env=os.environ | interpret, check=True)
+
+
+@pytest.mark.slow
+@needs_triton
+def test_tritons_sort_compiles_for_an_h100(tmp_path):
+    """Triton's interpreter accepts code that its compiler refuses."""
+    environment = os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", KERNEL_COMPILATION], env=environment, check=True)
 
 
 def test_triton_is_tried_only_on_request_and_its_failure_is_reported_once(monkeypatch):
@@ -392,14 +411,14 @@ def test_a_step_moves_the_output_equally_far_with_few_units_and_with_many(name, 
     four, ten, twenty = steps()
     assert ten > 0
     assert [four, twenty] == pytest.approx([ten, ten])
-    assert steps(lr_reference_units=None) == [pytest.approx(2.5 * ten), ten, pytest.approx(ten / 2)]
+    assert steps(lr_reference_units=20) == pytest.approx([ten / 2] * 3)
 
 
 @pytest.mark.parametrize("top_k", [None, 1, 2, 5])
 def test_a_step_moves_a_mixture_of_experts_no_further_than_consensus(top_k, mlp, z):
     consensus = first_step("consensus", mlp, z, K=8)
     assert 0 < first_step("moe", mlp, z, K=8, top_k=top_k) < consensus
-    undamped = first_step("moe", mlp, z, K=8, top_k=top_k, unit_lr_scale=1, lr_reference_units=None)
+    undamped = first_step("moe", mlp, z, K=8, top_k=top_k, unit_lr_scale=1, lr_reference_units=top_k or 10)
     assert undamped > consensus
 
 
@@ -407,12 +426,34 @@ def test_the_gates_rate_grows_with_the_units_too_and_only_beside_the_pretrained_
     def scales(**settings):
         ffn = build("consensus", mlp, K=3, M=2, **settings)
         found = ffn.lr_scales(backbone=0.1, ffn=0.01)
-        return found[ffn.units.w2], found[ffn.gate.weight], "lr_reference_units" in ffn.params.identity()
+        return found[ffn.units.w2], found[ffn.gate.weight]
 
-    assert scales() == (0.5, 0.5, True)
-    assert scales(unit_lr_scale="backbone", gate_lr_scale=3) == (0.1, 1.5, True)
-    assert scales(unit_lr_scale="backbone", gate_lr_scale="ffn") == (0.1, 0.01, False)
-    assert scales(init="fitted", unit_lr_scale=2, gate_lr_scale=3) == (2, 3, False)
+    assert scales() == (0.5, 0.5)
+    assert scales(unit_lr_scale="backbone", gate_lr_scale=3) == (0.1, 1.5)
+    assert scales(unit_lr_scale="backbone", gate_lr_scale="ffn") == (0.1, 0.01)
+    assert scales(init="fitted", unit_lr_scale=2, gate_lr_scale=3) == (2, 3)
+    assert [scales(init=init) for init in ("slice", "copy", "fitted")] == [(0.1, 0.1)] * 3
+
+
+@pytest.mark.parametrize("init", ["beside", "fitted", "slice", "copy"])
+def test_only_the_chosen_starts_settings_tell_runs_apart(init):
+    def matters(**change):
+        plain, changed = (tiny_spec(ffn="consensus", ffn__init=init, **each) for each in ({}, change))
+        return plain.identity() != changed.identity()
+
+    assert matters(ffn__beside_width=0.5) == matters(ffn__lr_reference_units=5) == (init == "beside")
+    assert matters(ffn__fit__lr=0.5) == (init == "fitted")
+
+
+@pytest.mark.parametrize("name", VARIANTS[1:])
+@pytest.mark.parametrize(
+    ("backbone", "init"), [("dino-vitb16", "slice"), ("dino-vits16", "slice"), ("dinov2-vitb14", "beside")]
+)
+def test_the_default_is_the_papers_on_dino_and_is_remarked_on_elsewhere(name, backbone, init):
+    spec = RunSpec.parse({"dataset": "digits", "backbone": backbone, "method": "simgcd", "ffn": name})
+    assert spec.ffn.init == init
+    assert bool(spec.component("ffn").remark(spec.ffn)) == (init == "beside")
+    assert set(spec.component("ffn").unpublished) <= set(spec.ffn.leaves())
 
 
 @pytest.mark.parametrize(

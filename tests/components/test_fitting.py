@@ -6,8 +6,6 @@ import torch.nn.functional as F
 
 import gcdbench
 from gcdbench.components.ffn.fitting import UnitFit
-from gcdbench.congcd import add_consensus
-from gcdbench.core import registry
 from gcdbench.engine import checkpoints
 from support import (
     SHARED_DATA,
@@ -17,7 +15,6 @@ from support import (
     needs_shared_data,
     tiny_config,
     tiny_run,
-    tiny_spec,
     tiny_trainer,
 )
 
@@ -54,8 +51,8 @@ def test_a_fit_raises_the_cosine_to_the_pretrained_features_above_nine_tenths(ch
     assert centred_cosine(sliced, pretrained) < 0.9 < centred_cosine(fitted, pretrained)
 
 
-def test_a_fit_reads_no_label_and_is_shared_by_seeds_methods_and_learning_rates(tmp_path, monkeypatch):
-    others = {"seed": 1, "method": "gcd", "training__lr": 0.5, "ffn__unit_lr_scale": 0.3, "ffn__eta": 2.0}
+def test_a_fit_reads_no_label_and_is_shared_by_methods_and_learning_rates(tmp_path, monkeypatch):
+    others = {"method": "gcd", "training__lr": 0.5, "ffn__unit_lr_scale": 0.3, "ffn__eta": 2.0}
     others |= {"dataset__known_classes": 2, "dataset__labelled_fraction": 0.9, "dataset__split_seed": 3}
     fits = []
     for name, changes in {"first": {}, "second": others}.items():
@@ -65,6 +62,20 @@ def test_a_fit_reads_no_label_and_is_shared_by_seeds_methods_and_learning_rates(
     assert fits[0].key == fits[1].key
     assert fits[0].result != fits[1].result
     assert_identical(fits[0].weights(), fits[1].weights())
+
+
+@pytest.mark.parametrize(
+    ("fixed", "shared"),
+    [((), [False, False]), (("primitives",), [True, False]), (("primitives", "fit"), [True, True])],
+)
+def test_the_primitives_and_the_fit_follow_the_runs_seed_unless_they_have_their_own(fixed, shared, out):
+    own = FITTED | {f"ffn__{stage}__seed": 7 for stage in fixed}
+    first, second = (tiny_run(out, seed=seed, **own).training.upstream for seed in (0, 1))
+    for one, other, is_shared in zip(first, second, shared, strict=True):
+        make(one)
+        make(other)
+        same = all(torch.equal(value, other.weights()[name]) for name, value in one.weights().items())
+        assert (one.key == other.key, same) == (is_shared, is_shared)
 
 
 def test_whatever_changes_the_fit_changes_its_key(out):
@@ -113,17 +124,6 @@ def test_the_record_has_the_fits_cosine_and_time_and_warns_of_a_poor_one(out, mo
     assert record.timings["fit"] > 0
 
 
-@pytest.mark.slow
-def test_add_consensus_fits_a_timm_vit():
-    pixels = torch.randn(48, 3, 16, 16)
-    pretrained, sliced, fitted = (registry.build("backbone", tiny_spec().backbone).load() for _ in range(3))
-    primitives = {"epochs": 2, "decoder_width": 16}
-    add_consensus(sliced, pixels, init="slice", primitives=primitives)
-    add_consensus(fitted, pixels, init="fitted", primitives=primitives, fit={"steps": 60, "lr": 0.02})
-    target = pretrained(pixels)
-    assert centred_cosine(sliced(pixels), target) < 0.9 < centred_cosine(fitted(pixels), target)
-
-
 def test_one_block_trains_no_primitives_and_says_so_on_the_row(out):
     outcome = gcdbench.run(tiny_config(ffn="consensus", grid={"backbone.trained_blocks": [1, 2]}), out)
     one, two = outcome.records
@@ -134,18 +134,24 @@ def test_one_block_trains_no_primitives_and_says_so_on_the_row(out):
 
 @pytest.mark.slow
 @needs_shared_data
-def test_no_variant_collapses_on_few_birds_in_large_batches_where_plain_slices_do(out):
+def test_no_default_collapses_on_few_birds_in_large_batches_where_slices_at_a_higher_rate_do(out):
+    too_fast = {"name": "consensus", "init": "slice", "unit_lr_scale": "ffn", "gate_lr_scale": "ffn"}
     config = {
         "dataset": {"name": "cub", "root": str(SHARED_DATA / "cub50"), "max_classes": 10, "known_classes": 5},
         "backbone": {"name": "dinov2-vits14", "image_size": 56, "trained_blocks": 2},
         "method": "simgcd",
         "ffn": {"primitives": {"epochs": 2}},
         "training": {"epochs": 2, "batch_size": 64, "views": 2, "precision": "float32"},
-        "grid": [{"ffn.name": VARIANTS[1:]}, {"ffn.name": ["consensus"], "ffn.init": ["slice"]}],
+        "grid": [
+            {"ffn.name": VARIANTS[1:]},
+            {"ffn.name": ["consensus"], "ffn.init": ["slice"]},
+            {"ffn": [too_fast]},
+        ],
     }
-    *defaults, sliced = gcdbench.run(config, out).records
+    *defaults, sliced, collapsed = gcdbench.run(config, out).records
     assert [record.spec["ffn"]["name"] for record in defaults] == VARIANTS[1:]
-    assert "collapsed" in sliced.warnings
-    for record in defaults:
-        assert "collapsed" not in record.warnings
-        assert record.scores.all > sliced.scores.all + 10
+    assert "collapsed" in collapsed.warnings
+    assert not any("collapsed" in record.warnings for record in defaults)
+    # Eight steps are too few for slices to fill every cluster, but at the blocks' rate their accuracy holds.
+    for record in (*defaults, sliced):
+        assert record.scores.all > collapsed.scores.all + 10

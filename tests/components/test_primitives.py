@@ -37,7 +37,7 @@ def test_the_model_separates_the_regions_of_a_made_up_token_map():
     optimiser = torch.optim.Adam(model.parameters(), 2e-3)
     for _ in range(1600):
         optimiser.zero_grad()
-        model.loss(made_up_maps(32, materials)[0]).backward()
+        model.loss(made_up_maps(32, materials)[0], model.slots.draw_noise(32)).backward()
         optimiser.step()
     assert before < 0.3
     assert agreement() > 0.9
@@ -61,7 +61,7 @@ def test_the_model_equals_a_literal_reading_of_its_equations():
 
     close = {"atol": 1e-6, "rtol": 1e-6}
     torch.testing.assert_close(model.masks(patches)[0], masks[..., 0].T, **close)
-    fast = decoder.reconstruct(attention(z[None], noise=False))[0]
+    fast = decoder.reconstruct(attention(z[None]))[0]
     torch.testing.assert_close(fast, reconstruction, **close)
     weights = [attention.mean, *decoder.parameters()]
     torch.testing.assert_close(

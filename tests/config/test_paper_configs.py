@@ -8,6 +8,8 @@ from support import VARIANTS
 FINE, COARSE = {"cub", "aircraft", "cars"}, {"cifar10", "cifar100", "imagenet100"}
 ABLATED = {"cub", "aircraft", "cifar10", "imagenet100"}
 FOUR, PAIR = {"simgcd", "legogcd", "sptnet", "selex"}, {"standard", "consensus"}
+FOLLOWS_FROM_THE_FFN = dict.fromkeys(["ffn", "given", "titles", "remarks"], True)
+FOLLOWS_FROM_THE_FFN |= {"method": {"parent": {"training": {"ffn_lr_scale"}}}}  # `standard` has no use for it
 
 
 def trained(name):
@@ -32,7 +34,7 @@ def test_a_config_has_the_papers_rows_and_each_differs_from_its_baseline_in_the_
     assert (len(specs), {spec.dataset.name for spec in specs}) == (runs, datasets)
     assert {spec.method.name for spec in specs} == methods
     for spec in specs:
-        by_the_rest[spec.model_dump_json(exclude={"ffn"})].add(spec.ffn.name)
+        by_the_rest[spec.model_dump_json(exclude=FOLLOWS_FROM_THE_FFN)].add(spec.ffn.name)
         assert getattr(spec.ffn, "blocks", 2) == 2
     assert all(found == ffns for found in by_the_rest.values())
 
@@ -55,3 +57,14 @@ def test_table_3_estimates_on_cmss_own_embedding():
     assert {
         (spec.num_classes, spec.estimator.name, spec.estimator.embedding) for spec in trained("paper-table3")
     } == {("estimate", "cms", "projections")}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"paper-{part}" for part in ("table1", "table2", "table3", "table4", "table4-stated", "figure7")),
+        *(f"cub-{axis}" for axis in ("k", "r", "eta", "components")),
+    ],
+)
+def test_the_papers_tables_and_the_sweeps_follow_its_equations(name):
+    assert {spec.ffn.init for spec in trained(name) if spec.ffn.name != "standard"} == {"slice"}

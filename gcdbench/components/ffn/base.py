@@ -83,6 +83,8 @@ class FFN(Component, nn.Module, ABC):
         reads: What it needs beyond its input: `patch_inputs` and `masks` fill the `Context`. With
             `patch_outputs`, its input holds every token in the last block too.
         allows_replay: Whether a GPU may replay it within a CUDA graph, on the same terms as a method.
+        published_settings: The settings under `ffn` that its paper has, where a default may differ.
+        unpublished: The settings under `ffn` that its paper leaves open, as dotted keys.
     """
 
     kind = "ffn"
@@ -90,12 +92,38 @@ class FFN(Component, nn.Module, ABC):
     least_params = FFNParams
     reads: frozenset[Read] = frozenset()
     allows_replay: ClassVar[bool] = False
+    published_settings: ClassVar[Mapping[str, Any]] = {}
+    unpublished: ClassVar[tuple[str, ...]] = ()
     _treats_each_image_alone = False
     """If it has no loss and its logs are means over the images, a batch may be run in pieces."""
 
     def __init__(self, params: ComponentSpec, mlp: "Mlp") -> None:
         super().__init__()
         self.params = params
+
+    @classmethod
+    def defaults(cls, family: str) -> Mapping[str, Any]:
+        """Sets defaults that depend on the backbone.
+
+        Args:
+            family: The backbone's family, such as `dino` or `dinov2`.
+
+        Returns:
+            Values for its own `Params`.
+        """
+        return {}
+
+    @classmethod
+    def remark(cls, params: Any) -> str:
+        """Says how these settings depart from the variant's paper.
+
+        Args:
+            params: The validated `Params`.
+
+        Returns:
+            A few words that follow the row's name in tables and figures, or an empty string.
+        """
+        return ""
 
     @classmethod
     def upstream(cls, params: Any, reads: frozenset[Read]) -> Sequence[Upstream]:

@@ -4,7 +4,7 @@ Shapes are written with B images, T tokens, N patches, D channels and U = K + M 
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +23,7 @@ from gcdbench.components.ffn.thresholds import (
 )
 from gcdbench.components.ffn.units import Gate, GatedUnitsFFN, GateParams, UnitParams, Units
 from gcdbench.core.registry import Read, register
-from gcdbench.core.settings import AddedLater, problem
+from gcdbench.core.settings import problem
 
 if TYPE_CHECKING:
     from timm.layers import Mlp
@@ -38,7 +38,7 @@ class ThresholdParams(UnitParams):
         le=1,
         description="Ratio r: the threshold's rank, as a share of the values that are ranked.",
     )
-    r_per_unit: Annotated[tuple[float, ...] | None, AddedLater(None)] = Field(
+    r_per_unit: tuple[float, ...] | None = Field(
         None, description="A ratio for each unit in place of `r`, with the dominant units first."
     )
     rank: Literal["channel", "token", "within-token"] = Field(
@@ -84,7 +84,7 @@ class SchedulerParams(ThresholdParams, GateParams):
     eta: float = Field(
         0.5, ge=0, description="Factor η: how far the scheduler can move a unit's ratio from r."
     )
-    schedule: Annotated[Literal["centred", "literal"], AddedLater("literal")] = Field(
+    schedule: Literal["centred", "literal"] = Field(
         "centred",
         description="`literal` is Eq. 9, which starts every ratio at r + η/U for U units. `centred` "
         "subtracts η/U, so that every variant starts at r.",
@@ -226,6 +226,7 @@ class Consensus(ConsensusFFN):
 
     title = "ConGCD"
     allows_replay = True
+    unpublished = ("r", "eta", "M", "primitives.iterations")
 
     class Params(SchedulerParams, ContextualParams, MaskParams):
         pass
@@ -237,6 +238,7 @@ class NoDominant(ConsensusFFN):
 
     title = "ConGCD w/o dominant"
     allows_replay = True
+    unpublished = ("r", "eta", "M")
     reads = frozenset({"patch_inputs"})
 
     class Params(SchedulerParams, ContextualParams):
@@ -249,6 +251,7 @@ class NoContextual(ConsensusFFN):
 
     title = "ConGCD w/o contextual"
     allows_replay = True
+    unpublished = ("r", "eta", "primitives.iterations")
 
     class Params(SchedulerParams, MaskParams):
         pass
@@ -260,6 +263,7 @@ class NoScheduler(ConsensusFFN):
 
     title = "ConGCD w/o scheduler"
     allows_replay = True
+    unpublished = ("r", "M", "primitives.iterations")
 
     class Params(ContextualParams, MaskParams):
         pass

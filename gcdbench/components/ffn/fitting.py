@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,9 +19,6 @@ from gcdbench.components.upstream import MaskStage, Upstream, UpstreamData
 from gcdbench.core import registry
 from gcdbench.core.keys import stream
 from gcdbench.core.settings import Seed, Settings
-
-if TYPE_CHECKING:
-    from gcdbench.components.network.encoder import Encoder
 
 _STEPS_PER_EPOCH = 20
 """A fit is counted in steps. An epoch here is only the interval at which it can be saved."""
@@ -42,7 +39,10 @@ class FitSettings(Settings):
         2, ge=0, le=64, description="Stored augmented views of each image, used beside its centre crop."
     )
     max_images: int = Field(10_000, ge=1, description="The fit uses at most this many images.")
-    seed: Seed = Field(0, description="Seed of the fit. It is not the run's, so all seeds share one fit.")
+    seed: Seed | None = Field(
+        None,
+        description="Seed of the fit. By default it is the run's. With a number, all seeds share one fit.",
+    )
 
 
 class Regression(nn.Module):
@@ -113,7 +113,8 @@ class UnitFit(Upstream):
         ignored: set[str],
     ) -> None:
         self.params, self.settings, self.whole, self.ignored = params, settings, whole, ignored
-        self.masks_from, self.seed, self.max_images = masks_from, settings.seed, settings.max_images
+        self.masks_from, self.seed, self.max_images = masks_from, settings.seed or 0, settings.max_images
+        self.follows_run_seed = settings.seed is None
         self.views, self.epochs = settings.views, math.ceil(settings.steps / _STEPS_PER_EPOCH)
 
     def __str__(self) -> str:
@@ -122,6 +123,9 @@ class UnitFit(Upstream):
     def identity(self) -> Any:
         own = {name: value for name, value in self.params.identity().items() if name not in self.ignored}
         return [own, registry.get("ffn", self.params.name).version, self.whole]
+
+    def uses(self) -> Sequence[tuple[str, str]]:
+        return [("ffn", self.params.name)]
 
     def build(self, backbone: Backbone) -> Regression:
         vit: Any = backbone.load()
@@ -143,7 +147,7 @@ class UnitFit(Upstream):
         self, model: Regression, optimiser: torch.optim.Optimizer, data: UpstreamData, epoch: int
     ) -> float:
         settings, (group,), losses = self.settings, optimiser.param_groups, []
-        random = stream(settings.seed, "fit", epoch)
+        random = stream(self.seed, "fit", epoch)
         for step in range(epoch * _STEPS_PER_EPOCH, min((epoch + 1) * _STEPS_PER_EPOCH, settings.steps)):
             rows = random.choice(data.count, min(settings.batch_size, data.count), replace=False)
             # The centre crop counts as one more view.
@@ -163,7 +167,7 @@ class UnitFit(Upstream):
         state = model.state_dict().items()
         return {name: value for name, value in state if name.startswith("student.") and ".ffn." in name}
 
-    def initialise(self, encoder: "Encoder", weights: Mapping[str, Tensor]) -> None:
+    def initialise(self, encoder: Any, weights: Mapping[str, Tensor]) -> None:
         for index, block in enumerate(encoder.tail.blocks[-self.params.blocks :]):
             prefix = f"student.{index}.ffn."
             own = {

@@ -21,6 +21,7 @@ class MixtureOfExperts(GatedUnitsFFN):
 
     title = "MoE"
     allows_replay = True
+    unpublished = ("M",)
 
     class Params(GateParams):
         K: int = Field(8, ge=1, le=MOST_UNITS, description="There are K + M units, as in `consensus`.")
@@ -51,6 +52,10 @@ class MixtureOfExperts(GatedUnitsFFN):
         self._treats_each_image_alone = params.top_k is None  # the balance loss is one of the whole batch
 
     @classmethod
+    def remark(cls, params: Params) -> str:
+        return "beside the FFN" if params.init == "beside" else ""
+
+    @classmethod
     def changes_the_pretrained_output(cls, params: Params) -> bool:
         # Under equal gates, a dense mixture of slices is the pretrained FFN already.
         return params.top_k is not None
@@ -67,6 +72,6 @@ class MixtureOfExperts(GatedUnitsFFN):
             loss = self.balance_weight * gates.shape[-1] * (load * importance).sum()
             # The sum is detached, or a gate that picks one unit would always be 1 and get no gradient.
             gates = gates * chosen / (gates * chosen).sum(dim=-1, keepdim=True).detach()
-        batches = zip(self.units.project(z), self.units.biases(), strict=True)
-        activations = [self.units.activation(projection + bias) for projection, bias in batches]
-        return FFNOutput(self.units(z, activations, gates), loss, {"gate": gates[:, 0].mean(dim=0)})
+        return FFNOutput(
+            self.units(z, self.units.activations(z), gates), loss, {"gate": gates[:, 0].mean(dim=0)}
+        )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +14,7 @@ from gcdbench.components.ffn.fitting import FitSettings, UnitFit
 from gcdbench.components.precision import full_precision
 from gcdbench.components.upstream import MaskStage, Upstream
 from gcdbench.core.registry import Read
-from gcdbench.core.settings import AddedLater, problem
+from gcdbench.core.settings import problem
 
 if TYPE_CHECKING:
     from timm.layers import Mlp
@@ -27,20 +27,15 @@ CONGCD = (
 _ALIGNMENT = 16
 """A GPU's matrix products are fastest if their sizes are multiples of this."""
 
-_LITERAL = {
-    "rank": "channel",
-    "schedule": "literal",
-    "gate_limit": None,
-    "unit_lr_scale": "ffn",
-    "gate_lr_scale": "ffn",
-    "beside_width": 0.02,
-}
+_AT_THE_BLOCKS_RATE = {"unit_lr_scale": "backbone", "gate_lr_scale": "backbone"}
+"""Units that hold pretrained neurons collapse at ten times the learning rate of their block."""
+_PAPERS_EQUATIONS = {"schedule": "literal", "gate_limit": None}
 _DEFAULTS_BY_START: Mapping[str, Mapping[str, Any]] = {
-    "slice": _LITERAL,
-    "copy": _LITERAL,
-    "fitted": {"unit_lr_scale": "backbone", "gate_lr_scale": "backbone"},
+    "slice": _AT_THE_BLOCKS_RATE | _PAPERS_EQUATIONS,
+    "copy": _AT_THE_BLOCKS_RATE | _PAPERS_EQUATIONS,
+    "fitted": _AT_THE_BLOCKS_RATE,
 }
-"""`slice` and `copy` follow the paper's equations to the letter, which also keeps their released keys."""
+_START_THAT_READS = {"beside_width": "beside", "lr_reference_units": "beside", "fit": "fitted"}
 
 
 def _check_lr_scale(value: Any) -> Any:
@@ -49,7 +44,7 @@ def _check_lr_scale(value: Any) -> Any:
     raise problem(f"expected a number from 0, 'backbone' or 'ffn', got {value!r}.")
 
 
-LrScale = Annotated[float | Literal["backbone", "ffn"], BeforeValidator(_check_lr_scale), AddedLater("ffn")]
+LrScale = Annotated[float | Literal["backbone", "ffn"], BeforeValidator(_check_lr_scale)]
 
 
 class UnitParams(FFNParams):
@@ -57,24 +52,29 @@ class UnitParams(FFNParams):
 
     init: Literal["beside", "fitted", "slice", "copy"] = Field(
         "beside",
-        description="How the units start: new and beside the pretrained FFN, as slices of it that are first "
-        "fitted to the pretrained network, as plain slices, or as copies. It sets the defaults of "
-        "`rank`, `schedule`, `gate_limit` and the learning rates.",
+        description="How the units start. `slice` splits the pretrained FFN's neurons among them, and `copy` "
+        "gives each all of them. `fitted` first trains the slices to reproduce the pretrained network. "
+        "`beside` keeps the pretrained FFN and adds new units to it, which departs from Eq. 10. The default "
+        "is `slice` on DINO and `beside` elsewhere. The start sets the defaults of `schedule`, `gate_limit` "
+        "and the learning rates.",
     )
     beside_width: float = Field(
-        1 / 16, gt=0, le=1, description="Under `beside`, a unit's width as a share of the pretrained FFN's."
+        1 / 16,
+        gt=0,
+        le=1,
+        description="With `init: beside`, each unit's number of neurons, as a share of the pretrained FFN's.",
     )
-    fit: FitSettings = Field(FitSettings(), description="Under `fitted`, how the units are fitted.")
+    fit: FitSettings = Field(FitSettings(), description="With `init: fitted`, how the units are fitted.")
     unit_lr_scale: LrScale = Field(
         1.0,
         description="Multiplies training.lr for the units. `backbone` stands for training.backbone_lr_scale, "
         "and `ffn` for training.ffn_lr_scale.",
     )
-    lr_reference_units: Annotated[int | None, AddedLater(None)] = Field(
+    lr_reference_units: int = Field(
         10,
         ge=1,
-        description="Under `beside`, a number in `unit_lr_scale` or `gate_lr_scale` holds for this many "
-        "units, and grows in proportion to the count that a token uses. With null it holds for any count.",
+        description="With `init: beside`, numeric values of `unit_lr_scale` and `gate_lr_scale` are "
+        "multiplied by U / lr_reference_units for U units, so that few units learn no faster than many.",
     )
 
     @model_validator(mode="before")
@@ -86,19 +86,15 @@ class UnitParams(FFNParams):
         return {name: value for name, value in defaults.items() if name in cls.model_fields} | values
 
     def identity(self) -> dict[str, Any]:
-        """Leaves out the settings of a start that is not chosen, as far as released keys allow."""
-        values = super().identity()
-        del values["beside_width" if self.init == "fitted" else "fit"]
-        scales = (values.get(name, "ffn") for name in ("unit_lr_scale", "gate_lr_scale"))
-        if self.init != "beside" or all(isinstance(scale, str) for scale in scales):
-            values.pop("lr_reference_units", None)
-        return values
+        """Leaves out the settings that only another start reads."""
+        values = super().identity().items()
+        return {name: value for name, value in values if _START_THAT_READS.get(name, self.init) == self.init}
 
 
 class GateParams(UnitParams):
     """The parameters of a variant that learns the gate G."""
 
-    gate_limit: Annotated[float | None, AddedLater(None)] = Field(
+    gate_limit: float | None = Field(
         1.0, gt=0, description="Keeps the gate's logits within ± this value. With null the gate is unbounded."
     )
     gate_lr_scale: LrScale = Field(
@@ -160,6 +156,12 @@ class Units(nn.Module):
         """Applies all first layers, without biases, to the same z. Returns (B, T, u, W) for each batch."""
         return self._split(F.linear(z, self._padded(self.w1)), dim=2)
 
+    def activations(self, z: Tensor) -> list[Tensor]:
+        """Each batch's hidden activations (B, T, u, W), if every unit gets the whole of z."""
+        return [
+            self.activation(each + bias) for each, bias in zip(self.project(z), self.biases(), strict=True)
+        ]
+
     def forward(self, z: Tensor, activations: Sequence[Tensor], gates: Tensor) -> Tensor:
         """Computes the sum over u of G_u · E_u, and adds the pretrained FFN's output if that is kept.
 
@@ -177,6 +179,10 @@ class Units(nn.Module):
         ]
         mixed = F.linear(torch.cat(hidden, dim=-1), self._padded(self.w2, dim=1), self.b2)
         return mixed if self.kept is None else self.kept(z) + mixed
+
+    def without_selection(self, z: Tensor) -> Tensor:
+        """The output at equal gates, with no thresholds or masks. It starts as the pretrained FFN's."""
+        return self(z, self.activations(z), z.new_full((len(self.widths),), 1 / len(self.widths)))
 
     def _batches_of(self, weight: Tensor) -> list[Tensor]:
         if torch.is_autocast_enabled(weight.device.type):
@@ -232,9 +238,19 @@ class GatedUnitsFFN(FFN):
     """An FFN made of units and, optionally, a gate. It declares their fit and their learning rates."""
 
     citation = CONGCD
+    published_settings: ClassVar[Mapping[str, Any]] = {"init": "slice"}
     params: UnitParams
     units: Units
     gate: Gate | None
+
+    @classmethod
+    def defaults(cls, family: str) -> Mapping[str, Any]:
+        # The paper's equations train well on the paper's backbone. On DINOv2 they lose several points.
+        return cls.published_settings if family == "dino" else {}
+
+    @classmethod
+    def remark(cls, params: Any) -> str:
+        return "not Eq. 10" if params.init == "beside" else ""
 
     @classmethod
     def upstream(cls, params: Any, reads: frozenset[Read]) -> Sequence[Upstream]:
@@ -258,8 +274,8 @@ class GatedUnitsFFN(FFN):
     def lr_scales(self, backbone: float, ffn: float) -> Mapping[Tensor, float]:
         # Each of U units has a gate near 1/U in its output and again in its gradient, so a step moves their
         # sum by U / U². Unless the rate grows with U, fewer units learn faster, and two of them diverge.
-        reference = self.params.lr_reference_units if self.params.init == "beside" else None
-        growth = self._units_for_a_token() / reference if reference else 1
+        is_beside = self.params.init == "beside"
+        growth = self._units_for_a_token() / self.params.lr_reference_units if is_beside else 1
 
         def number(scale: float | str) -> float:
             return {"backbone": backbone, "ffn": ffn}[scale] if isinstance(scale, str) else scale * growth
