@@ -19,6 +19,7 @@ from gcdbench.engine import host
 from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.stage import Progress, Stage, unwatched
 from gcdbench.engine.stages.class_count import Count
+from gcdbench.engine.stages.collapse import pretrained_diagnostics
 from gcdbench.engine.stages.shared import SharedStages
 from gcdbench.engine.tensors import save_tensors
 from gcdbench.engine.train.loop import Monitor, Trainer
@@ -167,7 +168,7 @@ class Training(Stage):
         if self.spec.training.keep_weights:
             save_tensors(self._weights, trainer.model.state())
 
-        diagnostics: dict[str, float] = {}
+        diagnostics = pretrained_diagnostics(self.spec, self.backbone, self.data, self.source.centre_crops)
         warnings = self.warnings() | trainer.warnings()
         for stage in self.upstream:
             record = UpstreamRecord.read(stage.result)
