@@ -56,7 +56,7 @@ def show_discovery(found: Findings, folder: Path) -> None:
         if name not in DATA_WARNINGS:
             warn(warning)
     if found.left_out:
-        warn(f"{counted(len(found.left_out), 'image')} could not be read. See {folder / 'left-out.csv'}")
+        warn(f"{counted(len(found.left_out), 'image')} could not be used. See {folder / 'left-out.csv'}")
     say(f"Wrote {folder / 'assignments.csv'} and {folder / 'gallery.html'}")
 
 

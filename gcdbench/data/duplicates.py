@@ -1,10 +1,10 @@
 """Finds identical images by the hashes of their content."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from gcdbench.core.errors import InputError, first_few
 from gcdbench.data.datasets.base import UNLABELLED, Listing
+from gcdbench.data.images import Picture
 
 
 def identical_groups(digests: Sequence[str]) -> list[list[int]]:
@@ -15,19 +15,23 @@ def identical_groups(digests: Sequence[str]) -> list[list[int]]:
     return [rows for rows in groups.values() if len(rows) > 1]
 
 
-def require_one_label_each(listing: Listing, groups: Iterable[Sequence[int]]) -> None:
-    """Refuses identical images that are in different classes."""
-    conflicts = []
-    for rows in groups:
-        by_class = {listing.classes[row]: listing.pictures[row].name for row in rows}
-        by_class.pop(UNLABELLED, None)
-        if len(by_class) > 1:
-            conflicts.append(", ".join(f"{name} ({listing.name_of(n)})" for n, name in by_class.items()))
-    if conflicts:
-        raise InputError(
-            "dataset: the same image has different labels. Keep one label for each, and remove the other "
-            f"copies:\n{first_few(conflicts)}"
-        )
+def conflicts(listing: Listing) -> list[dict[Picture, str]]:
+    """Returns each group of identical images that has two labels, with the name of each image's class."""
+    found = []
+    for rows in identical_groups([picture.digest() for picture in listing.pictures]):
+        mentions = {
+            (listing.pictures[row].name, listing.classes[row], listing.labelled and listing.labelled[row])
+            for row in rows
+        }
+        names, classes, _ = map(set, zip(*mentions, strict=True))
+        # A copy may lack its label, but a table may not list one file both with and without it.
+        if len(classes - {UNLABELLED}) > 1 or len(mentions) > len(names):
+            found.append({listing.pictures[row]: _label(listing, row) for row in rows})
+    return found
+
+
+def _label(listing: Listing, row: int) -> str:
+    return "no label" if listing.classes[row] == UNLABELLED else listing.name_of(listing.classes[row])
 
 
 def describe_copies(listing: Listing, groups: Sequence[Sequence[int]]) -> list[str]:

@@ -66,6 +66,11 @@ def image_files(folder: Path) -> list[Path]:
     ]
 
 
+def names_an_image(text: str) -> bool:
+    """Whether some text holds the name of an image file."""
+    return bool(re.search(rf"\w{_IMAGE_SUFFIX.pattern}\b", text, re.I))
+
+
 def images_below(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Yields the images at any depth. Links are followed, unless they lead in a circle."""
     if (place := folder.resolve()) not in _above:

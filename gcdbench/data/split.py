@@ -1,7 +1,7 @@
 """Divides a dataset into what training may see and the true classes, which only the scorer may see."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from gcdbench.core.keys import key_of, stream
 from gcdbench.data import duplicates
 from gcdbench.data.datasets.base import UNLABELLED, Dataset, DatasetParams, Listing
 from gcdbench.data.datasets.benchmark import Benchmark
-from gcdbench.data.datasets.own import OwnParams
+from gcdbench.data.datasets.own import SKIP_CONFLICTS, OwnParams, require_plain_indices
 from gcdbench.data.images import Picture, at_one_depth, find_faults, require_readable, skippable_faults
 
 _CLASSES_SHOWN = 30
@@ -69,7 +69,7 @@ class Visible:
 
     def has_label_of(self, images: Images) -> NDArray[np.bool_]:
         """Tells for each of some images whether it is a labelled image, or an identical copy of one."""
-        labelled = {self.images.digests[row] for row in np.flatnonzero(self.labels >= 0)}
+        labelled = {self.images.digests[row] for row in np.flatnonzero(self.labels >= 0).tolist()}
         return np.array([digest in labelled for digest in images.digests], dtype=bool)
 
 
@@ -97,7 +97,7 @@ class Split:
     departure: str = ""
     """Why a copy of a benchmark cannot give the reference split."""
     left_out: Mapping[str, str] = field(default_factory=dict)
-    """Why each image that was skipped cannot be read."""
+    """Why each image that was skipped cannot be used."""
     summary: Sequence[str] = ()
     """Sentences that tell the user how their files were understood, to be shown before any work."""
     other_warnings: Mapping[str, str] = field(default_factory=dict)
@@ -131,7 +131,7 @@ class Split:
             )
         if self.left_out:
             lines = first_few(f"{name}: {fault}" for name, fault in self.left_out.items())
-            found["left-out"] = f"Unreadable images were left out ({len(self.left_out)}):\n{lines}"
+            found["left-out"] = f"Images were left out ({len(self.left_out)}):\n{lines}"
         return found
 
 
@@ -142,9 +142,15 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     has_truth = UNLABELLED not in listing.classes
     is_drawn = has_truth and listing.labelled is None
     faults = skippable_faults(listing.pictures) if dataset.skips_unreadable else {}
-    listing = listing.only([row for row, picture in enumerate(listing.pictures) if picture not in faults])
+    listing = _without(listing, faults)
     if has_truth and "imbalance" in params.changes_to_the_draw():
         listing = listing.only(draw_long_tail(listing.classes, params.imbalance, params.split_seed))
+    _require_sound_headers(listing.pictures)
+    if own:
+        faults |= _conflicts(listing, own)
+        listing = _without(listing, faults)
+    if own and is_drawn:
+        require_plain_indices(listing, own)
 
     present = sorted(set(listing.classes) - {UNLABELLED})
     given = listing.labelled or [index != UNLABELLED for index in listing.classes]
@@ -158,7 +164,6 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     copies = [order[rows].tolist() for rows in duplicates.identical_groups(images.digests)]
     summary = duplicates.describe_copies(listing, copies)
     if own:
-        duplicates.require_one_label_each(listing, copies)
         summary = [*_describe(listing, visible, is_drawn=is_drawn), *summary]
     if images.bit_depth:
         summary.append(f"All 16-bit images are read at a depth of {images.bit_depth} bits.")
@@ -177,6 +182,27 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
         class_names=[listing.name_of(original) for original in targets],
         is_reference=is_reference,
     )
+
+
+def _without(listing: Listing, pictures: Container[Picture]) -> Listing:
+    return listing.only([row for row, picture in enumerate(listing.pictures) if picture not in pictures])
+
+
+def _require_sound_headers(pictures: Sequence[Picture]) -> None:
+    """Decoding takes long, so it waits until a header is bad or there is work to do on the images."""
+    if find_faults(pictures, decode=False):
+        require_readable(pictures)
+
+
+def _conflicts(listing: Listing, params: OwnParams) -> dict[Picture, str]:
+    """Returns the images that have two labels, which is an error unless they are to be left out."""
+    groups = duplicates.conflicts(listing)
+    if groups and not params.skip_conflicts:
+        lines = (", ".join(f"{each.name} ({label})" for each, label in group.items()) for group in groups)
+        raise InputError(
+            f"dataset: the same image has different labels. {SKIP_CONFLICTS}:\n{first_few(lines)}"
+        )
+    return {picture: "the same image has different labels" for group in groups for picture in group}
 
 
 def draw_long_tail(classes: Sequence[int], imbalance: float, seed: int) -> list[int]:
@@ -241,6 +267,7 @@ def _held_out(
     dataset: Dataset, targets: Mapping[int, int], visible: Visible, *, is_reference: bool
 ) -> HeldOut:
     listing = dataset.held_out_listing()
+    _require_sound_headers(listing.pictures)
     images, order = _shuffled(listing.pictures, visible.images.bit_depth)
     if not is_reference:
         listing = listing.only(order[~visible.has_label_of(images)].tolist())
@@ -257,9 +284,6 @@ def _held_out(
 
 def _shuffled(pictures: Sequence[Picture], bit_depth: int | None) -> tuple[Images, NDArray[np.int64]]:
     """Returns the images sorted by their hashes, and the position that each had in the listing."""
-    # Decoding takes long, so it waits until a header is bad or there is work to do on the images.
-    if find_faults(pictures, decode=False):
-        require_readable(pictures)
     pictures = at_one_depth(pictures, bit_depth)
     digests = [picture.digest() for picture in pictures]
     order = np.argsort(digests, kind="stable")

@@ -1,6 +1,8 @@
 """Scores another program's predictions, and stores them as a run that leaderboards mark as imported."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,16 @@ import torch
 
 from gcdbench.components.readers import EmbeddingParams
 from gcdbench.components.spectrum import spectrum_measures
+from gcdbench.config.grid import GridSpec
 from gcdbench.config.protocol import Protocol
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import DamagedError, InputError, first_few
 from gcdbench.core.files import require_no_overwrite
 from gcdbench.core.keys import file_digest, key_of
-from gcdbench.core.settings import flatten, varying
+from gcdbench.core.settings import flatten, varying, within
 from gcdbench.data.split import Split
-from gcdbench.engine.predictions import Predictions, read_predictions
+from gcdbench.engine.predictions import Predictions
 from gcdbench.engine.stages import run_files, scoring
 from gcdbench.engine.stages.chain import split_of
 from gcdbench.engine.stages.class_count import FixedCount
@@ -28,39 +31,62 @@ from gcdbench.store.records import ASSIGNMENTS, OutputFolder, RunRecord
 def import_runs(
     specs: Sequence[RunSpec],
     file: Path,
-    image_list: Path | None,
+    read: Callable[[Split], Predictions],
     name: str,
     seed: int,
     out: OutputFolder,
     *,
     replace: bool,
+    after: int,
 ) -> list[RunRecord]:
-    """Stores one run for a file of clusters, or one for each of the specs' evaluators for features."""
+    """Stores one run for a file of clusters, or one for each of the specs' evaluators for features.
+
+    `read` reads the file, and `after` is the `order` of the folder's latest plan.
+    """
     spec = _one_protocol(specs).model_copy(update={"held_out": False})
     split = split_of(spec)
     if split.truth is None:
         raise InputError("The config's unlabelled images have no true classes, so nothing can be scored.")
-    predictions = read_predictions(file, split, image_list)
+    predictions = read(split)
     backbone = registry.build("backbone", spec.backbone)
-    if "not downloaded" in backbone.fingerprint():
+    if not backbone.is_identified:
         backbone.prepare(download=True)
     prints = fingerprints(split, backbone.fingerprint())
-    source = {"file": file.name, "sha256": file_digest(file)}
+    earlier = list(_imports_in(out))
+    # The leaderboard takes the data of the latest plan or import for the current data.
+    order = max(
+        time.time_ns() // 1000, after + 1, *(int(each.imported.get("order", 0)) + 1 for each in earlier)
+    )
+    source = {
+        "file": file.name,
+        "sha256": file_digest(file),
+        "predictions": predictions.digest(split),
+        "order": str(order),
+    }
+    on_this_data = [
+        each for each in earlier if all(each.fingerprints[key] == prints[key] for key in ("data", "split"))
+    ]
+    _require_new_seed(source, on_this_data, name, seed)
 
     runs = []
     for reader in [None] if predictions.features is None else _clusterers(specs):
         identity, settings = _identity_and_spec(spec, reader, name, seed)
-        path = out.record(key := key_of([identity, prints]))
+        # A run is overwritten in place, whichever release scored it and gave it its hash.
+        same = next((each for each in on_this_data if _is_run(each, identity, prints)), None)
+        path = out.record(key := same.hash if same else key_of([identity, prints]))
         require_no_overwrite(path.with_name(ASSIGNMENTS), [file])
-        if not replace:
-            _require_free(path, source, name, seed)
+        if same and not replace and not _is_repeat(source, same):
+            raise InputError(
+                f"'{name}' already has a run with seed {seed}, from another file ({same.imported['file']}). "
+                f"Give this one its own seed, as in --seed {seed + 1}, or add --replace."
+            )
         known = {"hash": key, "identity": identity, "spec": settings, "fingerprints": prints}
         runs.append((path, known | {"imported": source}, _clusters(predictions, reader, split, seed)))
     return [_store(path, known, *clustered, predictions, split) for path, known, clustered in runs]
 
 
 def _one_protocol(specs: Sequence[RunSpec]) -> RunSpec:
-    rows = [flatten(spec.model_dump(mode="json")) for spec in specs]
+    rows = [flatten(GridSpec.config_of(spec)) for spec in specs]
     if axes := [key for key in varying(rows) if Protocol.is_set_by(key) and key != "training.views"]:
         key = axes[0].removesuffix(".name")
         raise InputError(
@@ -104,22 +130,37 @@ def _identity_and_spec(
         changes = own | {"backbone": backbone, "evaluator": evaluator or {"name": "imported"}}
         return {key: values[key] for key in kept} | changes
 
+    dump = spec.model_dump(mode="json")
+    titles = {key: title for key, title in dump["titles"].items() if key.split()[0] in kept}
     return (
         cut(spec.identity(), reader.identity()["evaluator"] if reader else None),
-        cut(spec.model_dump(mode="json"), reader.evaluator.model_dump(mode="json") if reader else None),
+        cut(dump, reader.evaluator.model_dump(mode="json") if reader else None)
+        | {"given": [key for key in dump["given"] if within(key, [*kept, "evaluator"])], "titles": titles},
     )
 
 
-def _require_free(path: Path, source: dict[str, str], name: str, seed: int) -> None:
-    try:
-        earlier = RunRecord.read(path).imported
-    except (FileNotFoundError, DamagedError):
-        return
-    if earlier["sha256"] != source["sha256"]:
-        raise InputError(
-            f"'{name}' already has a run with seed {seed}, from another file ({earlier['file']}). Give this "
-            f"one its own seed, as in --seed {seed + 1}, or add --replace."
-        )
+def _imports_in(out: OutputFolder) -> Iterator[RunRecord]:
+    for path in out.records():
+        with suppress(DamagedError):
+            if (record := RunRecord.read(path, history=False)).imported:
+                yield record
+
+
+def _is_repeat(source: dict[str, str], earlier: RunRecord) -> bool:
+    return any(source[key] == earlier.imported.get(key) for key in ("sha256", "predictions"))
+
+
+def _require_new_seed(source: dict[str, str], earlier: Sequence[RunRecord], name: str, seed: int) -> None:
+    for other in earlier:
+        if other.spec["method"]["name"] == name and other.spec["seed"] != seed and _is_repeat(source, other):
+            raise InputError(
+                f"{source['file']} has the same predictions as seed {other.spec['seed']} of '{name}' "
+                f"({other.imported['file']}), so it is no new seed. Give the file of another run."
+            )
+
+
+def _is_run(record: RunRecord, identity: dict[str, Any], prints: dict[str, str]) -> bool:
+    return record.identity == identity and record.fingerprints["weights"] == prints["weights"]
 
 
 def _clusters(
@@ -128,7 +169,7 @@ def _clusters(
     """Returns each image's cluster, the class count, and whether cluster c stands for known class c."""
     if reader is None:
         assert predictions.clusters is not None
-        count = len(np.unique(predictions.clusters[split.visible.labels < 0]))
+        count = len(np.unique(predictions.clusters[split.scored]))
         return predictions.clusters, FixedCount(count, "imported"), False
     evaluator, fixed = registry.build("evaluator", reader.evaluator), FixedCount.of(reader, split.visible)
     outputs = {evaluator.output: torch.tensor(predictions.features)}

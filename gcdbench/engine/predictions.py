@@ -1,8 +1,10 @@
 """Reads another program's cluster assignments or features, and matches them with a split by image name."""
 
+import hashlib
+import re
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gcdbench.core.errors import InputError, first_few
-from gcdbench.data.datasets.table_files import SUFFIXES, Column, read_table
+from gcdbench.data.datasets.label_table import LABEL_HEADINGS, PATH_HEADINGS
+from gcdbench.data.datasets.npz_table import texts
+from gcdbench.data.datasets.own import may_mean_nothing, plain_number
+from gcdbench.data.datasets.table_files import SUFFIXES, Column, TextTable, read_table
+from gcdbench.data.folders import ASSIGNMENT_COLUMNS, has_columns
 from gcdbench.data.split import Split
-from gcdbench.engine.stages.run_files import image_names
 
-_NAME_COLUMNS = ("image", "images", "path", "name", "names", "file", "filename", "filenames")
-_CLUSTER_COLUMNS = ("cluster", "category", "prediction")
-_IMAGE = Column("--image-column", None, _NAME_COLUMNS)
+_IMAGE_HEADINGS = ("image", *PATH_HEADINGS[:2], "name", *PATH_HEADINGS[2:])
+_CLUSTER_HEADINGS = ("cluster clusterid prediction pred predicted predictedlabel predictedclass ypred",)
+_LABELS = Column("", None, [" ".join([*LABEL_HEADINGS, "truth groundtruth gt truelabel trueclass ytrue"])])
+_NO_PREDICTION = re.compile(r"(?i)|missing|noise|outlier|error|failed|unlabell?ed")
 _EXPORT = "`gcdbench data CONFIG --export split.csv` lists the names to use."
+
+_Labels = Mapping[str, Sequence[str]]
+"""The cells of each column of labels or true classes in a file, by its heading."""
 
 
 @dataclass(frozen=True)
@@ -27,52 +36,91 @@ class Predictions:
     """Has either clusters or features, in the order of the split's images."""
 
     clusters: NDArray[np.int64] | None
-    """Shape (N,). A labelled image that the file lacks has -1."""
+    """Shape (N,). An image that is not scored has -1 if the file gives it no cluster."""
     features: NDArray[np.float32] | None
     """Shape (N, D)."""
     unknown: list[str]
     """The names in the file that the split does not have."""
 
+    def digest(self, split: Split) -> str:
+        """Hashes what is predicted, however the file was saved or sorted, and its clusters named."""
+        content = self.features if self.clusters is None else pd.factorize(self.clusters[split.scored])[0]
+        return hashlib.sha256(np.asarray(content).tobytes()).hexdigest()
 
-def read_predictions(file: Path, split: Split, image_list: Path | None = None) -> Predictions:
-    """Reads a CSV of clusters, or an `.npz` or `.npy` of features. `image_list` names an array's rows."""
+
+def read_predictions(
+    file: Path,
+    split: Split,
+    image_list: Path | None = None,
+    image_column: str | None = None,
+    cluster_column: str | None = None,
+) -> Predictions:
+    """Reads a table of clusters, or an `.npz` or `.npy` of features. `image_list` names an array's rows."""
+    image = Column("--image-column", [image_column] if image_column else None, _IMAGE_HEADINGS)
     if file.suffix.lower() in (".npy", ".npz"):
-        names, features = _read_features(file, image_list)
-        rows, unknown = _match(file, names, split, labelled_too=True)
+        if cluster_column:
+            raise InputError(
+                f"--cluster-column: {file} holds features, and is not a table. Remove the option."
+            )
+        names, labels, features = _read_features(file, image_list, image)
+        rows, unknown = _match(file, names, labels, split, needed=np.ones_like(split.scored))
         return Predictions(None, features[rows], unknown)
-    if file.suffix.lower() not in SUFFIXES or image_list:
+    if file.suffix.lower() not in (*SUFFIXES, ".txt") or image_list:
         raise InputError(
             f"{file}: expected a .csv file of clusters, an .npz file of features, or an .npy file of "
             "features with --images. Only an array takes --images."
         )
-    table = read_table(file, {"image": _IMAGE, "cluster": Column("--cluster-column", None, _CLUSTER_COLUMNS)})
-    names, cells = (table.column(places[0]) for places in table.places.values())
-    rows, unknown = _match(file, names, split, labelled_too=False)
-    if table.header == ["image", "label", "cluster"]:
-        _require_same_labels(
-            file, np.array(table.column(1))[rows[rows >= 0]], split.visible.labels[rows >= 0]
-        )
-    scored = rows[split.visible.labels < 0]
-    if empty := [names[row] for row in scored if not cells[row].strip()]:
-        raise InputError(f"{file}: {len(empty):,} images have no cluster. Give each one.\n{first_few(empty)}")
-    return Predictions(np.where(rows >= 0, _numbered(cells)[rows], -1), None, unknown)
+    # Only in the output of `gcdbench predict` is a category sure to be a prediction, and not the true class.
+    usual = ["category"] if has_columns(file, ASSIGNMENT_COLUMNS) else _CLUSTER_HEADINGS
+    cluster = Column("--cluster-column", [cluster_column] if cluster_column else None, usual)
+    table = read_table(file, {"image": image, "cluster": cluster})
+    names, cells = (table.column(place) for (place,) in table.places.values())
+    rows, unknown = _match(file, names, _labels_in(table), split, needed=split.scored)
+    return Predictions(_clusters(file, _in_order(cells, rows), split), None, unknown)
 
 
-def _numbered(cells: Sequence[str]) -> NDArray[np.int64]:
-    """Keeps the numbers of clusters that have numbers, and numbers the others in alphabetical order."""
-    text = pd.Series(cells).str.strip()
-    numbers = pd.to_numeric(text.replace("", "0"), errors="coerce").to_numpy(float)
-    if not np.isfinite(numbers).all():
-        return pd.factorize(text, sort=True)[0].astype(np.int64)
-    if (numbers != numbers.round()).any():
+def _labels_in(table: TextTable) -> _Labels:
+    others = [place for place in _LABELS.find(table.header) if [place] not in table.places.values()]
+    return {table.header[place]: table.column(place) for place in others}
+
+
+def _in_order(cells: Sequence[str], rows: NDArray[np.int64]) -> list[str]:
+    return [plain_number(cells[row]) if row >= 0 else "" for row in rows]
+
+
+def _are_missing(cells: Sequence[str], split: Split) -> NDArray[np.bool_]:
+    """A word such as NA or -1 is no value, unless the dataset has a class of that name."""
+    words = {cell for cell in set(cells) if _NO_PREDICTION.fullmatch(cell) or may_mean_nothing(cell)}
+    words -= set(split.class_names)
+    return np.array([cell in words for cell in cells])
+
+
+def _clusters(file: Path, cells: Sequence[str], split: Split) -> NDArray[np.int64]:
+    """Cells name one cluster only if they are equal. Clusters keep their numbers, if they all have one."""
+    missing, pictures = _are_missing(cells, split), split.visible.images.pictures
+    if lacking := [
+        f"{pictures[row].name}: {cells[row]!r}" for row in np.flatnonzero(missing & split.scored).tolist()
+    ]:
         raise InputError(
-            f"A cluster must be a whole number or a name, but one is {numbers[numbers % 1 != 0][0]:g}. "
-            "Give each image's cluster, not a probability."
+            f"{file}: {len(lacking):,} scored images have no cluster. Give each one, or rename a cluster "
+            f"that is really called so.\n{first_few(lacking)}"
         )
-    return numbers.astype(np.int64)
+    given = pd.Series(cells)[~missing]
+    numbers = pd.to_numeric(given.str.replace(",", "."), errors="coerce").astype(float)
+    if numbers.notna().all() and len(fractions := given[(numbers % 1 != 0) & ~given.isin(split.class_names)]):
+        raise InputError(
+            f"{file}: a cluster must be a whole number or a name, but one is {fractions.iloc[0]}. Give each "
+            "image's cluster, not a probability."
+        )
+    clusters = np.full(len(cells), -1)
+    are_numbers = given.str.fullmatch("0|[1-9][0-9]{0,8}").all()
+    clusters[~missing] = given.astype(int) if are_numbers else pd.factorize(given, sort=True)[0]
+    return clusters
 
 
-def _read_features(file: Path, image_list: Path | None) -> tuple[list[str], NDArray[np.float32]]:
+def _read_features(
+    file: Path, image_list: Path | None, image: Column
+) -> tuple[list[str], _Labels, NDArray[np.float32]]:
     try:
         with file.open("rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
@@ -89,46 +137,60 @@ def _read_features(file: Path, image_list: Path | None) -> tuple[list[str], NDAr
     if not np.isfinite(features).all():
         raise InputError(f"{file}: some features are NaN or infinite. Check the program that wrote them.")
 
+    keys = [key for key, each in arrays.items() if each.size == len(features) and key != "features"]
+    labels: _Labels = {keys[place]: texts(arrays[keys[place]]) for place in _LABELS.find(keys)}
     if image_list:
-        table = read_table(image_list, {"image": _IMAGE})
-        names = table.column(table.places["image"][0])
-    elif key := next((name for name in _NAME_COLUMNS if name in arrays), None):
-        names = [each.decode() if isinstance(each, bytes) else str(each) for each in arrays[key].ravel()]
+        table = read_table(image_list, {"image": image})
+        names, labels = table.column(table.places["image"][0]), {**labels, **_labels_in(table)}
+    elif len(fitting := [list(arrays)[place] for place in image.find(list(arrays))]) == 1:
+        names = texts(arrays[fitting[0]])
     else:
         raise InputError(
             f"{file} does not say which image each row belongs to. Save the names as 'images' in an .npz "
-            f"file, or give them as --images FILE.csv. {_EXPORT}"
+            f"file, name their array with --image-column, or give them as --images FILE.csv. {_EXPORT}"
         )
     if len(names) != len(features):
         raise InputError(f"{file} has {len(features):,} rows, but there are {len(names):,} image names.")
-    return names, features.astype(np.float32)
+    return names, labels, features.astype(np.float32)
 
 
 def _match(
-    file: Path, names: Sequence[str], split: Split, *, labelled_too: bool
+    file: Path, names: Sequence[str], labels: _Labels, split: Split, *, needed: NDArray[np.bool_]
 ) -> tuple[NDArray[np.int64], list[str]]:
     """Returns the file's row for each image of the split, or -1, and the names that the split lacks."""
-    own = image_names(split)
+    own = [picture.name for picture in split.visible.images.pictures]
     for source, listed in ((file, names), ("The dataset", own)):
         if repeated := [name for name, count in Counter(listed).items() if count > 1]:
             raise InputError(f"{source} lists these images twice. List each once.\n{first_few(repeated)}")
     row_of, unknown = {name: row for row, name in enumerate(names)}, sorted(set(names) - set(own))
-    needed = (
-        name for name, label in zip(own, split.visible.labels, strict=True) if labelled_too or label < 0
-    )
-    if missing := sorted(name for name in needed if name not in row_of):
+    rows = np.array([row_of.get(name, -1) for name in own])
+    if missing := sorted(own[row] for row in np.flatnonzero(needed & (rows < 0))):
         extra = f"\nIt has {len(unknown):,} names that the split does not:\n{first_few(unknown)}"
         raise InputError(
-            f"{file} lacks {len(missing):,} of the split's {'' if labelled_too else 'unlabelled '}images:\n"
+            f"{file} lacks {len(missing):,} of the split's {'' if needed.all() else 'scored '}images:\n"
             f"{first_few(missing)}{extra if unknown else ''}\n{_EXPORT}"
         )
-    return np.array([row_of.get(name, -1) for name in own]), unknown
+    for heading, cells in labels.items():
+        if cause := _disagreement(_in_order(cells, rows), rows >= 0, split):
+            raise InputError(
+                f"{file} was made on another split: {heading!r} {cause}. Give the config that it was made "
+                "with. If those are neither labels nor true classes, give them another heading."
+            )
+    return rows, unknown
 
 
-def _require_same_labels(file: Path, theirs: NDArray[Any], ours: NDArray[np.int64]) -> None:
-    """A run's own `assignments.csv` shows which labels that run saw."""
-    if "-1" in theirs and (seen := int(((theirs != "-1") & (ours < 0)).sum())):
-        raise InputError(
-            f"{file} was made on another split: it has labels for {seen:,} images that are scored here. "
-            "Give the config that it was made with."
-        )
+def _disagreement(cells: Sequence[str], listed: NDArray[np.bool_], split: Split) -> str:
+    """Says how a file's labels differ from the split's. A column without gaps holds the true classes.
+
+    The file may name or number the classes in its own way.
+    """
+    assert split.truth is not None
+    given, labelled = ~_are_missing(cells, split), split.visible.labels >= 0
+    if given.any() and (given != listed).any():
+        if seen := (given & ~labelled).sum():
+            return f"has labels for {seen:,} images that are unlabelled here"
+        if unseen := (listed & labelled & ~given).sum():
+            return f"has no label for {unseen:,} images that are labelled here"
+    pairs = {(cells[row], split.truth[row]) for row in np.flatnonzero(given).tolist()}
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({true for _, true in pairs})
+    return "" if is_one_to_one else "divides the images into other classes"

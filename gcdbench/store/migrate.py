@@ -163,6 +163,8 @@ def _upgrade_run(run: _Values) -> None:
 
 def _upgrade_spec(values: _Values, extends: Sequence[str] = ()) -> None:
     _add_later_settings(values, {})
+    if values.get("dataset", {}).get("name") in ("folder", "table"):
+        values["dataset"].setdefault("numeric_labels", False)
     keys = [key for key, _ in _components(values)] + [f"method {name}" for name in extends]
     values["titles"] = {key: _TITLES[key] for key in keys if key in _TITLES}
     ffn = values.get("ffn", {})

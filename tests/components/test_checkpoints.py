@@ -79,7 +79,6 @@ def test_a_setting_chooses_between_several_networks_and_enters_the_hash():
     assert_identical(load(weights_prefix="student"), OTHER)
     plain, student = (build("backbone", "dinov2-vits14", weights_prefix=each) for each in (None, "student"))
     assert student.params.identity() == plain.params.identity() | {"weights_prefix": "student"}
-    assert "weights_prefix" not in plain.params.identity()
 
 
 def test_two_files_on_an_axis_give_two_runs_and_a_copy_gives_none(out):
@@ -105,6 +104,49 @@ def test_the_printed_conversion_works_on_a_checkpoint_like_dinos():
         load("full.pth")
     exec(str(caught.value).splitlines()[1].strip(), {"torch": torch, "KEY": "teacher"})
     assert_identical(load("weights.pth"), STATE)
+
+
+def test_a_models_folder_may_hold_only_a_bin():
+    torch.save(OTHER, write("model/training_args.bin", ""))
+    torch.save(STATE, "model/pytorch_model.bin")
+    assert_identical(load("model"), STATE)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("m/open_clip_pytorch_model.bin", "", r"Give the file.*\n  open_clip_pytorch_model.bin"),
+        ("m/model-00001-of-00002.safetensors", "", "saved in shards"),
+        ("m/__0_0.distcp", "", "saved in shards"),
+        ("m/model.safetensors", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("m.npz", "", "another framework's format"),
+    ],
+)
+def test_other_forms_of_weights_are_named(file, content, cause):
+    write(file, content)
+    with pytest.raises(InputError, match=cause):
+        load(file.partition("/")[0])
+
+
+@pytest.mark.slow
+def test_what_peft_saves_is_named_and_loads_once_it_is_merged():
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(small_vit(), peft.LoraConfig(target_modules=["qkv"], init_lora_weights=False))
+    model.save_pretrained("adapter")
+    torch.save({"state_dict": model.state_dict()}, "whole.ckpt")
+    torch.save(peft.get_peft_model_state_dict(model), "lora.pth")
+    for file in ("adapter", "adapter/adapter_model.safetensors", "whole.ckpt", "lora.pth"):
+        with pytest.raises(InputError, match=r"adapters.*merge_and_unload"):
+            load(file)
+    torch.save(merged := model.merge_and_unload().state_dict(), "w.pth")
+    assert_identical(load(), merged)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_file_is_not_called_damaged():
+    torch.jit.script(torch.nn.Linear(1, 1)).save("w.pt")
+    with pytest.raises(InputError, match="is a TorchScript program"):
+        load("w.pt")
 
 
 def test_a_mismatch_shows_the_names_found_beside_those_expected():

@@ -163,6 +163,19 @@ def test_max_classes_leaves_novel_classes_where_the_known_ones_come_first(limit,
     assert list(dataset.listing().standard_known_classes) == list(range(known))
 
 
+@pytest.mark.parametrize("folder", ["Ram C/V Cargo Van Minivan 2012", "Ram_C-V_Cargo_Van_Minivan_2012"])
+def test_cars_class_with_a_slash_is_read_as_one_folder_or_two(folder):
+    put_images("train", ["Acura RL Sedan 2012/00002.jpg", f"{folder}/00001.jpg"])
+    found = listing("cars")
+    assert list(map(found.name_of, found.classes)) == [
+        "Ram C/V Cargo Van Minivan 2012",
+        "Acura RL Sedan 2012",
+    ]
+    put_images("train", ["Ram C/X/00003.jpg"])
+    with pytest.raises(InputError, match=r"not classes of the dataset.*\n  Ram C/X$"):
+        listing("cars")
+
+
 def test_cars_folders_must_be_its_classes_and_agree_with_its_table():
     put_images("train", ["Ram C-V Cargo Van Minivan 2012/00002.jpg", "Acura RL Sedan 2012/00001.jpg"])
     assert listing("cars").classes == [1, class_names("cars").index("Ram C/V Cargo Van Minivan 2012")]

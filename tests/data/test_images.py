@@ -98,6 +98,21 @@ def test_the_16_bit_images_of_a_dataset_share_one_depth_which_is_in_the_key(form
     assert others.fingerprint != images.fingerprint == shades(bit_depth=12)[1].fingerprint
 
 
+def test_a_trained_model_reads_new_images_at_the_depth_of_its_dataset(out):
+    greys(dark=240, bright=4000, unlabelled=960)
+    (record,) = gcdbench.run(
+        tiny_config(
+            dataset="folder", dataset__root="d", method="frozen", evaluator="ss-kmeans", num_classes=2
+        ),
+        out,
+    ).records
+    assert gcdbench.predict(out, "d/dark").assignments["category"].tolist() == ["dark"]
+    model = gcdbench.load_model(out)
+    with Image.open("d/dark/1.png") as opened:
+        file, image, plain = model.preprocess(["d/dark/1.png", opened, Image.new("L", (8, 8), 15)])
+    assert (record.bit_depth, file.equal(plain), image.equal(plain)) == (12, True, True)
+
+
 def test_hot_pixels_saturate_but_an_image_of_a_greater_depth_is_refused():
     values = np.full((16, 16), 1600, np.uint16)
     values[0, 0] = 65535

@@ -18,12 +18,12 @@ from trees import encoded, litter, noise, write
 
 ROWS = [
     ("img/a 1.png", "007"),
-    ("img/é.png", "NA"),
+    ("img/é.png", "Owl"),
     ("img/c.png", "=1+1"),
     ("img/d.png", "café, noir"),
     ("img/e.png", ""),
 ]
-CLEAN = 'path,label\nimg/a 1.png,007\nimg/é.png,NA\nimg/c.png,=1+1\nimg/d.png,"café, noir"\nimg/e.png,\n'
+CLEAN = 'path,label\nimg/a 1.png,007\nimg/é.png,Owl\nimg/c.png,=1+1\nimg/d.png,"café, noir"\nimg/e.png,\n'
 SEMICOLONS = CLEAN.replace(",", ";").replace('"café; noir"', "café, noir")
 
 
@@ -93,7 +93,7 @@ def test_paths_may_be_absolute_or_start_at_the_current_folder(table, tmp_path):
     ("content", "message"),
     [
         ("", "is empty. Give it the header `path,label`"),
-        (CLEAN.partition("\n")[2], "in its header: 'img/a 1.png', '007'.*add the line `path,label`"),
+        (CLEAN.partition("\n")[2], "plain list with no header.*`path,label`"),
         ("path,label\n", "lists no image"),
         ("file,image,label\n", "line 1: the path could be in 'file' or 'image'"),
         (CLEAN.replace('"', ""), "line 5: 3 cells under 2 headings"),
@@ -103,8 +103,8 @@ def test_paths_may_be_absolute_or_start_at_the_current_folder(table, tmp_path):
         (CLEAN + "img/../img/c.png,cat\n", "lines 4 and 7: .* has the labels"),
         (CLEAN.replace("path,label", "photo,bird"), "'photo', 'bird'. Set dataset.path_column and"),
         (CLEAN.replace(".png", ".gif"), "None of the images .* Set dataset.image_folder"),
-        (CLEAN.replace("007", "na"), "line 3: the classes 'na' and 'NA' differ only in case"),
-        (CLEAN.replace("NA", "b").replace("e.png,", "e.png,-1"), "line 6: '-1' may be a class"),
+        (CLEAN.replace("007", "owl"), "line 3: the classes 'owl' and 'Owl' differ only in case"),
+        (CLEAN.replace("e.png,", "e.png,-1"), "line 6: '-1' may be a class"),
     ],
     ids=lambda text: text[:20],
 )
@@ -191,9 +191,9 @@ def test_a_possible_marker_of_no_label_never_becomes_a_class_silently(marker, ta
     ):
         table(content)
     assert table(content, unlabelled=[-1 if marker.startswith("-1") else marker])[1][1] == ""
-    assert table(content, unlabelled=[])[1][1] == marker
-    assert table(f"{content}img/e.png,\n")[1][1] == marker
-    assert "doubtful-class" in load_split(build("dataset", "table", root="set/t.csv")).warnings()
+    assert table(content, unlabelled=[])[1][1] == marker.removesuffix(".0")
+    with pytest.raises(InputError, match="may be a class"):
+        table(f"{content}img/e.png,\n")
 
 
 def test_a_list_of_missing_images_is_capped(table):
@@ -284,7 +284,7 @@ def test_what_was_understood_is_said(cli, table):
     status, printed = cli("data", "table", "--root", "set/t.csv")
     assert status == 0
     assert "as CSV in utf-8, with the paths from 'path', the labels from 'label'." in printed
-    assert "007 (1), =1+1 (1), NA (1), café, noir (1).\n1 of 5 images have no label. No label is" in printed
+    assert "007 (1), =1+1 (1), Owl (1), café, noir (1).\n1 of 5 images have no label. No label is" in printed
     put(*(f"d/{name}/{n}.png" for name in "ab" for n in range(2)))
     assert "labels are hidden to make a benchmark: 1 of 2 classes" in cli("data", "folder", "--root", "d")[1]
 

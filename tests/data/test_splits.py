@@ -72,12 +72,6 @@ def test_copies_that_cannot_inflate_a_score_are_only_reported(photos):
     assert (split.warnings(), split.summary[-1].endswith("é/copy.png of é/3.png.")) == ({}, True)
 
 
-def test_identical_images_in_two_classes_are_refused(photos):
-    shutil.copy("photos/owl/2.png", "photos/wren/copy.png")
-    with pytest.raises(InputError, match=r"different labels.*\n  owl/2.png \(owl\), wren/copy.png \(wren\)"):
-        split_of("folder", root="photos")
-
-
 def test_imbalance_draws_a_seeded_exponential_tail():
     first, again, other = (
         split_of("digits", images_per_class=100, imbalance=10, split_seed=seed) for seed in (0, 0, 1)

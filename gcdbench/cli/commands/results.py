@@ -123,6 +123,13 @@ def score(
         Path | None,
         typer.Option(metavar="FILE", help="A CSV whose column image names the rows of an .npy file."),
     ] = None,
+    image_column: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The heading of the images' names.", show_default="image"),
+    ] = None,
+    cluster_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The heading of the clusters.", show_default="cluster")
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Overwrite an earlier import with the same name and seed.")
     ] = False,
@@ -138,6 +145,8 @@ def score(
         out=folder,
         seed=seed,
         images=images,
+        image_column=image_column,
+        cluster_column=cluster_column,
         replace=replace,
         overrides=overrides or (),
         plugins=plugins or (),

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gcdbench.components.backbones.weights import MERGE_ADAPTERS
 from gcdbench.core.errors import InputError, first_few
 
 _FIRST_LAYER = re.compile(r"(.*\.)??(?:patch_embed\.proj|embeddings\.patch_embeddings\.projection)\.weight")
 _WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+_ADAPTER = re.compile(r"(?i)(?<![a-z])(lora|base_layer|adapters?)(?![a-z])")
 _RENAMES = (
     (r"^blocks\.\d+\.(\d+)\.", r"blocks.\1."),  # DINOv2's training code groups its blocks in chunks
     (r"^embeddings\.cls_token", "cls_token"),
@@ -49,7 +51,7 @@ def find_backbone(tensors: Mapping[str, Tensor], prefix: str | None) -> dict[str
         if (start := max(filter(name.startswith, starts), key=len, default=None)) is not None:
             networks[start][name.removeprefix(start)] = tensor
     if not networks:
-        return tensors
+        return _require_merged(tensors)
     if prefix is None:
         # DINO and its successors evaluate their teacher.
         chosen = [start for start in starts if "teacher" in start.split(".")] or starts
@@ -59,7 +61,13 @@ def find_backbone(tensors: Mapping[str, Tensor], prefix: str | None) -> dict[str
     if len(chosen) != 1:
         listed = first_few(repr(start.removesuffix(".")) for start in starts)
         raise InputError(f"backbone.weights_prefix: set it to one of the checkpoint's networks:\n{listed}")
-    return networks[chosen[0]]
+    return _require_merged(networks[chosen[0]])
+
+
+def _require_merged(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    if name := next(filter(_ADAPTER.search, tensors), None):
+        raise InputError(f"backbone.weights: the checkpoint has adapters, such as {name}. {MERGE_ADAPTERS}")
+    return tensors
 
 
 def to_timm_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

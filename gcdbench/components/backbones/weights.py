@@ -4,7 +4,9 @@ import argparse
 import pickle
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,21 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from gcdbench.core.errors import InputError
+from gcdbench.core.errors import InputError, first_few
 from gcdbench.core.keys import file_digest
 
 _FILE = "model.safetensors"
+_FILES_OF_A_FOLDER = (_FILE, "pytorch_model.bin")
+_OTHER_FRAMEWORKS = (".npz", ".h5", ".keras", ".msgpack", ".onnx", ".gguf", ".pdparams")
+_SHARD = re.compile(r".*(-\d+-of-\d+\.\w+|\.index\.json|\.distcp)")
+_ADAPTER_FILE = re.compile(r"adapter_(config\.json|model\.\w+)")
+_SAVE_WHOLE = (
+    "Load the model with the library that saved it, and give the file of torch.save(model.state_dict(), "
+    "'weights.pth')."
+)
+MERGE_ADAPTERS = (
+    "Merge them into the model and give that, as in PEFT's model.merge_and_unload().save_pretrained(DIR)."
+)
 _TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pkl", ".tar")
 
 
@@ -91,7 +104,7 @@ class HubWeights:
 
 @dataclass(frozen=True)
 class LocalWeights:
-    """A user's checkpoint, or a folder that holds `model.safetensors`."""
+    """A user's checkpoint, or a folder that holds `model.safetensors` or `pytorch_model.bin`."""
 
     location: Path
     is_identified = True
@@ -106,17 +119,44 @@ class LocalWeights:
         return self.path()
 
     def path(self) -> Path:
-        path = self.location / _FILE if self.location.is_dir() else self.location
-        if not path.is_file():
+        path = self.location
+        if not path.exists():
             raise InputError(
-                f"backbone.weights: {path} does not exist. Give a .safetensors, .pth or .pt file, or a "
-                f"folder with {_FILE}."
+                f"backbone.weights: {path} does not exist. Give a .safetensors, .pth, .pt or .bin file, or a "
+                "model's folder."
+            )
+        names = sorted(each.name for each in path.iterdir()) if path.is_dir() else [path.name]
+        if path.is_dir() and (name := next(filter(names.__contains__, _FILES_OF_A_FOLDER), None)):
+            return path / name
+        if any(map(_ADAPTER_FILE.fullmatch, names)):
+            raise InputError(
+                f"backbone.weights: {path} holds only adapters, not a backbone. {MERGE_ADAPTERS}"
+            )
+        if any(map(_SHARD.fullmatch, names)):
+            raise InputError(
+                f"backbone.weights: {path} is from a model that was saved in shards. {_SAVE_WHOLE}"
+            )
+        if path.is_dir():
+            raise InputError(
+                f"backbone.weights: {path} has no {' or '.join(_FILES_OF_A_FOLDER)}. Give the file of the "
+                f"weights itself. The folder holds:\n{first_few(names) or '  nothing'}"
             )
         return path
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Returns every tensor in a checkpoint. The keys of nested dictionaries are joined with dots."""
+    with path.open("rb") as file:
+        if file.read(100).startswith(b"version https://git-lfs"):
+            raise InputError(
+                f"backbone.weights: {path} is only Git LFS's pointer to the weights. Run `git lfs pull` "
+                "there."
+            )
+    if path.suffix.lower() in _OTHER_FRAMEWORKS:
+        raise InputError(
+            f"backbone.weights: {path} is in another framework's format. Give the model's PyTorch weights, "
+            "as a .safetensors or .pth file."
+        )
     if path.suffix.lower() in _TORCH_SUFFIXES:
         return _read_torch_file(path)
     try:
@@ -145,10 +185,21 @@ def _read_torch_file(path: Path) -> dict[str, Tensor]:
                 f"  torch.save(torch.load({str(path)!r}, 'cpu', weights_only=False)[KEY], 'weights.pth')\n"
                 "If the file is a whole module, put .state_dict() in place of [KEY]."
             ) from None
+        if _is_torchscript(path):
+            raise InputError(
+                f"backbone.weights: {path} is a TorchScript program, and loading that could run code. "
+                f"{_SAVE_WHOLE}"
+            ) from None
         raise InputError(
             f"backbone.weights: {path} is damaged, or is not a state dict that torch.save wrote "
             f"({type(error).__name__}). Get it again, or save the network's state_dict()."
         ) from None
+
+
+def _is_torchscript(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+    return False
 
 
 def _tensors_in(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from gcdbench.core.errors import InputError, first_few
 from gcdbench.data.datasets.base import Listing
 from gcdbench.data.datasets.own import letters_of
-from gcdbench.data.folders import image_files, picture_at, subfolders
+from gcdbench.data.folders import image_files, images_below, picture_at, subfolders
 
 
 def by_folder(folders: Mapping[Path, int]) -> Listing:
@@ -16,19 +16,25 @@ def by_folder(folders: Mapping[Path, int]) -> Listing:
 
 
 def named_folders(parent: Path, class_names: Sequence[str]) -> dict[Path, int]:
-    """Finds the folders named after a class. Punctuation is ignored, as a folder's name has no slash."""
+    """Finds the folders named after a class, whatever their punctuation.
+
+    A slash in a name, as in Cars' "Ram C/V", is either replaced or gives a folder inside a folder.
+    """
     indices = {letters_of(name): index for index, name in enumerate(class_names)}
-    return {
-        each: indices[letters_of(each.name)]
-        for each in subfolders(parent)
-        if letters_of(each.name) in indices
-    }
+    names = {each: letters_of(each.name) for each in subfolders(parent)}
+    starts = {letters_of(name.partition("/")[0]) for name in class_names if "/" in name}
+    for outer in [each for each, name in names.items() if name in starts]:
+        names |= {each: names[outer] + letters_of(each.name) for each in subfolders(outer)}
+    return {each: indices[name] for each, name in names.items() if name in indices}
 
 
 def by_file_name(parent: Path, class_names: Sequence[str]) -> Listing:
     """Sorts all images by file name, which restores the original order if the files kept their numbers."""
     folders = named_folders(parent, class_names)
-    if unknown := [each.name for each in subfolders(parent) if each not in folders and image_files(each)]:
+    holders = (
+        file.parent for each in subfolders(parent) if each not in folders for file in images_below(each)
+    )
+    if unknown := [each.relative_to(parent) for each in dict.fromkeys(holders) if each not in folders]:
         raise InputError(
             f"dataset.root: these folders in {parent} are not classes of the dataset. Rename or move them:\n"
             f"{first_few(unknown)}"

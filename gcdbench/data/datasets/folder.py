@@ -11,12 +11,20 @@ from gcdbench.core.errors import InputError, first_few
 from gcdbench.core.registry import register
 from gcdbench.core.settings import Location
 from gcdbench.data.datasets.base import UNLABELLED, Listing
-from gcdbench.data.datasets.folder_layouts import LAYOUT, read_class_folders
+from gcdbench.data.datasets.folder_layouts import LAYOUT, mask_folders, read_class_folders
 from gcdbench.data.datasets.label_table import read_labels
 from gcdbench.data.datasets.own import OwnImages, OwnParams
 from gcdbench.data.datasets.table_files import SUFFIXES, NotATableError
 from gcdbench.data.datasets.typed_paths import same_file_key
-from gcdbench.data.folders import absence, entries, images_below, is_own_table, picture_at, subfolders
+from gcdbench.data.folders import (
+    absence,
+    entries,
+    images_below,
+    is_own_table,
+    names_an_image,
+    picture_at,
+    subfolders,
+)
 
 _IGNORE_IT = "To read the classes from the folders instead, set dataset.layout to classes."
 _MOST_UNUSED_TABLES_SHOWN = 3
@@ -66,6 +74,12 @@ class Folder(OwnImages):
         """Returns the tables of labels in the folder, and why each other table is not one."""
         tables, unused = {}, []
         for path in _table_files(self.params.root):
+            if path.suffix.lower() == ".txt":
+                unused.append(
+                    f"{path} is a plain list of images, and was not used. To take the labels from it, save "
+                    "it as a .csv file under the header `path,label`, with a comma before each label."
+                )
+                continue
             try:
                 tables[path] = read_labels(path, self.params)
             except NotATableError as error:
@@ -86,6 +100,10 @@ class Folder(OwnImages):
         pictures = [picture_at(Path(str(each.source)), root) for each in listing.pictures]
         listed, notes = set(map(key, pictures)), list(listing.notes)
         rest = [each for file in images_below(root) if key(each := picture_at(file, root)) not in listed]
+        for masks in mask_folders(root):
+            photos = [each for each in rest if not Path(str(each.source)).is_relative_to(masks)]
+            notes += [f"{masks} seems to hold masks or annotations, and was left out."] * (photos != rest)
+            rest = photos
         if rest:
             fate = "left out, as they have no true class" if listing.labelled else "taken as unlabelled"
             notes.append(
@@ -101,13 +119,16 @@ class Folder(OwnImages):
 
 
 def _table_files(folder: Path) -> Iterator[Path]:
-    """Yields the tables in a folder, and in the folders that only wrap its content."""
+    """Yields the tables and lists of images in a folder, and in the folders that only wrap its content."""
     for entry in entries(folder):
         path = Path(entry)
         # A competition's sample submission has the columns of a label table, but made-up labels.
         is_other = "submission" in path.name.lower() or path.name.startswith("~$")
         if path.suffix.lower() in SUFFIXES and entry.is_file() and not (is_other or is_own_table(path)):
             yield path
+        elif path.suffix.lower() == ".txt" and entry.is_file():
+            with path.open(errors="replace") as file:
+                yield from [path] if names_an_image(file.readline(300)) else []
     if len(inner := subfolders(folder)) == 1 and not inner[0].is_symlink():
         yield from _table_files(inner[0])
 

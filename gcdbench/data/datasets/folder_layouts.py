@@ -1,13 +1,13 @@
 """Reads the classes of a user's images from the folders that hold them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gcdbench.core.errors import InputError
-from gcdbench.data.datasets.base import Listing
+from gcdbench.data.datasets.base import UNLABELLED, Listing
 from gcdbench.data.datasets.own import (
     FILLER,
     OwnParams,
@@ -25,6 +25,13 @@ _PART = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing)?|labell?ed)|(?P<validation>val(?:id(?:ation)?)?|dev)|"
     rf"(?P<test>test(?:ing)?|eval|pred(?:ict)?)){FILLER}(?![a-z])"
 )
+_MASKS = re.compile(
+    r"(?:train|val|test|binary|gt|seg|segmentation|semantic|instance)*"
+    r"(?:masks|annotations?|segmentations?(?:class|object)?|trimaps?|groundtruths?|gtfine|gtcoarse)\d*"
+)
+_MASKS_BESIDE_IMAGES = re.compile(r".*masks?|labels?|gts?|segs?|ann(?:os?|ots?|s)?")
+"""These are also the names of real classes, such as `mask` and `no_mask`."""
+_IMAGES = re.compile(r"(?:jpeg)?(?:images?|imgs?)")
 
 
 class _Group(NamedTuple):
@@ -35,6 +42,12 @@ class _Group(NamedTuple):
 
 def read_class_folders(root: Path, params: OwnParams, *, literal: bool) -> Listing:
     """Lists the images below `root`. With `literal`, no folder is taken for a wrapper or a dataset's part."""
+    if not literal and (masks := next(mask_folders(root), None)):
+        raise InputError(
+            f"dataset.root: {masks} seems to hold masks or annotations, not photos of a class. Move it away, "
+            "or list the photos in a table of paths and labels. If it holds photos, set dataset.layout to "
+            "classes."
+        )
     groups = _groups(root, params, literal=literal)
     members = [(group, file) for group in groups for file in group.files]
 
@@ -46,11 +59,24 @@ def read_class_folders(root: Path, params: OwnParams, *, literal: bool) -> Listi
     )
     if not literal:
         require_distinct_names(listing, place, " To keep both, set dataset.layout to classes.")
+        if len(listing.class_names) == 1 and UNLABELLED not in listing.classes:
+            raise InputError(f"dataset.root: all images are in the one folder {place(0)}. {LAYOUT}")
     tops = dict.fromkeys(str(each.folder.parent) for each in groups if class_name(each.label, params))
     parts = [f"The images in {each.folder} are taken as unlabelled." for each in groups if not each.label]
     return replace(
         listing, notes=[f"Read the class folders in {' and '.join(tops)}.", *parts, *listing.notes]
     )
+
+
+def mask_folders(top: Path) -> Iterator[Path]:
+    """Yields the folders of images below `top` whose names say that they hold masks or annotations."""
+    names = {folder: letters_of(folder.name) for folder in subfolders(top)}
+    has_images = any(map(_IMAGES.fullmatch, names.values()))
+    for folder, name in names.items():
+        if _MASKS.fullmatch(name) or (has_images and _MASKS_BESIDE_IMAGES.fullmatch(name)):
+            yield from [folder] if any(images_below(folder)) else []
+        elif not folder.is_symlink():
+            yield from mask_folders(folder)
 
 
 def _groups(top: Path, params: OwnParams, *, literal: bool) -> list[_Group]:

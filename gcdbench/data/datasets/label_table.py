@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from gcdbench.core.errors import InputError, first_few
 from gcdbench.data.datasets.base import Listing
-from gcdbench.data.datasets.own import OwnParams, by_name, class_name, require_distinct_names
+from gcdbench.data.datasets.own import (
+    SKIP_CONFLICTS,
+    OwnParams,
+    by_name,
+    class_name,
+    plain_number,
+    require_distinct_names,
+)
 from gcdbench.data.datasets.table_files import Column, NoHeaderError, NotATableError, TextTable, read_table
 from gcdbench.data.datasets.typed_paths import locate, same_file_key
 from gcdbench.data.images import Picture
@@ -42,11 +49,11 @@ def read_labels(file: Path, params: OwnParams, *, labelled: bool = True) -> List
         table = read_table(file, wanted, params.encoding, "dataset.encoding")
     except NoHeaderError as error:
         raise NotATableError(f"{error}{_one_hot_advice(error.rows) * labelled}") from None
-    if not (rows := list(_rows(file, table))):
+    if not (rows := list(_rows(file, table, params))):
         raise NotATableError(f"{file} lists no image under its header. Add one row for each.")
     pictures, where = locate([row.path for row in rows], file, params.image_folder, table.form)
     kept = _first_mentions(file, rows, pictures, params)
-    listing = _with_classes(file, [rows[each] for each in kept], [pictures[each] for each in kept], params)
+    listing = _with_classes(file, list(kept), list(kept.values()), params)
 
     columns = ", ".join(
         f"the {_CONTENTS[role]} from {', '.join(repr(table.header[place]) for place in places)}"
@@ -81,23 +88,29 @@ def _with_classes(
 
 def _first_mentions(
     table: Path, rows: Sequence[_Row], pictures: Sequence[Picture], params: OwnParams
-) -> list[int]:
-    """Returns the first row of each file. Later rows must give that file the same label."""
-    first: dict[object, int] = {}
-    conflicts, key = [], same_file_key()
-    for position, (row, picture) in enumerate(zip(rows, pictures, strict=True)):
-        earlier = rows[first.setdefault(key(picture), position)]
-        for before, now in ((earlier.label, row.label), (earlier.truth, row.truth)):
-            if before != now and class_name(before, params) != class_name(now, params):
-                conflicts.append(
-                    f"lines {earlier.line} and {row.line}: {row.path} has the labels {before!r} and {now!r}"
-                )
-    if conflicts:
-        raise InputError(f"{table} gives an image two labels. Keep one:\n{first_few(conflicts)}")
-    return list(first.values())
+) -> dict[_Row, Picture]:
+    """Returns the first row of each file. Later rows must give that file the same label.
+
+    Under `skip_conflicts` one that does not is kept too, so that the split finds the image and leaves it out.
+    """
+    first: dict[object, tuple[_Row, Picture]] = {}
+    kept, conflicts, key = {}, [], same_file_key()
+    for row, picture in zip(rows, pictures, strict=True):
+        earlier, own = first.setdefault(key(picture), (row, picture))
+        found = [
+            f"lines {earlier.line} and {row.line}: {row.path} has the labels {before!r} and {now!r}"
+            for before, now in ((earlier.label, row.label), (earlier.truth, row.truth))
+            if before != now and class_name(before, params) != class_name(now, params)
+        ]
+        conflicts += found
+        if found or row is earlier:
+            kept[row] = own
+    if conflicts and not params.skip_conflicts:
+        raise InputError(f"{table} gives an image two labels. {SKIP_CONFLICTS}:\n{first_few(conflicts)}")
+    return kept
 
 
-def _rows(file: Path, table: TextTable) -> Iterator[_Row]:
+def _rows(file: Path, table: TextTable, params: OwnParams) -> Iterator[_Row]:
     for line, cells in table.rows.items():
         found = {role: [cells[place] for place in places] for role, places in table.places.items()}
         (path,), labels, (truth,) = found["path"], found.get("label", [""]), found.get("truth", [""])
@@ -111,7 +124,7 @@ def _rows(file: Path, table: TextTable) -> Iterator[_Row]:
                 f"{file}, line {line}: the label runs over several lines, or lists several classes. Give "
                 "one class, and check the quotes."
             )
-        yield _Row(line, path, labels[0], truth)
+        yield _Row(line, path, *map(plain_number if params.numeric_labels else str, (labels[0], truth)))
 
 
 def _one_hot_label(names: Sequence[str], cells: Sequence[str], place: str) -> str:

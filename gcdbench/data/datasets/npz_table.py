@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gcdbench.core.errors import InputError
 from gcdbench.data.datasets.base import UNLABELLED, Listing
-from gcdbench.data.datasets.own import OwnParams, by_name, class_name, doubtful_classes
+from gcdbench.data.datasets.own import OwnParams, by_name, class_name, require_plain_classes
 from gcdbench.data.images import Picture
 
 _HOW = "Write it with numpy.savez(path, images=images, labels=labels)."
@@ -28,15 +28,15 @@ def read_npz(path: Path, params: OwnParams, *, labelled: bool = True) -> Listing
     arrays = _read(path, ["images", "labels"] if labelled else ["images"])
     images = _checked_images(arrays["images"], path)
     labels = _checked_labels(arrays["labels"], path) if labelled else np.full(len(images), UNLABELLED)
-    names = _texts(arrays.get("filenames", np.arange(len(images))))
+    names = texts(arrays.get("filenames", np.arange(len(images))))
     for name, count in (("labels", len(labels)), ("filenames", len(names))):
         if count != len(images):
             raise InputError(f"{path} has {len(images)} images and {count} {name}. Give one for each image.")
     pictures = [Picture(name, pixels) for name, pixels in zip(names, images, strict=True)]
     if labels.dtype.kind in "US":
-        listing = by_name(pictures, _texts(labels), params, lambda row: f"{path}, labels[{row}]")
+        listing = by_name(pictures, texts(labels), params, lambda row: f"{path}, labels[{row}]")
     else:
-        listing = _by_number(pictures, labels, _texts(arrays.get("class_names", np.array([]))), params, path)
+        listing = _by_number(pictures, labels, texts(arrays.get("class_names", np.array([]))), params, path)
     return replace(listing, notes=[f"Read the arrays {', '.join(arrays)} of {path}.", *listing.notes])
 
 
@@ -52,20 +52,18 @@ def _by_number(
             f"{path} has {len(class_names)} class_names, and the label {labels.max()}. Labels count from 0."
         )
     numbers = [int(label) for label in labels]
-    meanings = {
-        number: class_name((class_names[number] if class_names else "") or str(number), params)
-        for number in set(numbers) - {UNLABELLED}
-    }
-    names = [meanings.get(number, "") for number in numbers]
+    words = {n: (class_names[n] if class_names else "") or str(n) for n in set(numbers) - {UNLABELLED}}
+    names = [words.get(number, "") for number in numbers]
+    require_plain_classes(names, params, lambda row: f"{path}, class_names[{numbers[row]}]")
+    classes = {number: number for number, text in words.items() if class_name(text, params)}
     return Listing(
         pictures,
-        [number if name else UNLABELLED for number, name in zip(numbers, names, strict=True)],
+        [classes.get(number, UNLABELLED) for number in numbers],
         class_names=dict(enumerate(class_names)),
-        warnings=doubtful_classes(names, params, lambda row: f"{path}, class_names[{numbers[row]}]"),
     )
 
 
-def _texts(array: NDArray[Any]) -> list[str]:
+def texts(array: NDArray[Any]) -> list[str]:
     return [
         each.decode(errors="backslashreplace") if isinstance(each, bytes) else str(each)
         for each in array.flat

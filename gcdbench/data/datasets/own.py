@@ -1,10 +1,12 @@
 """What the datasets of users' own images share: their settings, and the meaning of a label."""
 
 import json
+import math
 import re
 import unicodedata
 from abc import ABC
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
@@ -25,7 +27,10 @@ _DOUBTFUL_WORDS = re.compile(
     r"na|nan|none|null|nil|unk|tbd|todo|.*unlabel.*|(?:unknowns?|undefined|unclassified|uncategori[sz]ed|"
     rf"unsorted|unassigned|unidentified|tolabel|tosort|test|testing|val|validation){FILLER}"
 )
-_DOUBTFUL_SIGNS = re.compile(r"-1|-100|-99+|\?+|-+|\\n")
+_DOUBTFUL_SIGNS = re.compile(r"-1|-100|-99+|\?+|-+|\\n|-?inf|#[a-z/0]+[!?]")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_ALWAYS_NO_LABEL = ("unlabelled", "unlabeled")
+SKIP_CONFLICTS = "Keep one label for each, or set dataset.skip_conflicts to true to leave these images out"
 
 
 def _as_name(value: Any) -> Any:
@@ -52,6 +57,15 @@ class OwnParams(DatasetParams):
     )
     skip_unreadable: Annotated[bool, NotInKey()] = Field(
         False, description="Whether to leave out unreadable images with a warning, instead of stopping."
+    )
+    skip_conflicts: Annotated[bool, NotInKey()] = Field(
+        False,
+        description="Whether to leave out images that have two labels with a warning, instead of stopping.",
+    )
+    numeric_labels: Annotated[bool, NotInKey()] = Field(
+        True,
+        description="Whether classes named by numbers sort as numbers, and a table's 1.0 is the label 1. "
+        "Otherwise they are text, and 10 comes before 2.",
     )
     bit_depth: Annotated[int | None, NotInKey()] = Field(
         None,
@@ -113,50 +127,83 @@ def letters_of(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
+def plain_number(text: str) -> str:
+    """Turns 1.0 into 1, as pandas writes it in a column with gaps, and so too NumPy's 1.00e+00."""
+    if text.isdecimal():  # East Asian keyboards type wide digits
+        return unicodedata.normalize("NFKC", text)
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+[01]\d", text) and (number := Decimal(text)) % 1 == 0:
+        return str(int(number))
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
+
+
+def may_mean_nothing(name: str) -> bool:
+    """Whether a name, such as NA, -1 or unknown, is one that people and programs write for "no class"."""
+    return bool(_DOUBTFUL_WORDS.fullmatch(letters_of(name)) or _DOUBTFUL_SIGNS.fullmatch(_as_marker(name)))
+
+
 def class_name(text: str, params: OwnParams) -> str:
     """Returns the class that a label or a folder's name stands for, or "" if it means no label."""
     name = _tidy(text)
     if params.unlabelled is None:
         return "" if _NO_LABEL.fullmatch(letters_of(name)) else name
-    markers = {_as_marker(_tidy(each)) for each in (*params.unlabelled, "unlabelled", "unlabeled")}
+    markers = {_as_marker(_tidy(each)) for each in (*params.unlabelled, *_ALWAYS_NO_LABEL)}
     return "" if _as_marker(name) in markers else name
 
 
 def by_name(pictures: Sequence[Picture], labels: Sequence[str], params: OwnParams, place: Place) -> Listing:
-    """Numbers the classes in the order of their sorted names."""
+    """Numbers the classes in the order of their sorted names, with those that are numbers first."""
+
+    def rank(name: str) -> tuple[float, str]:
+        return float(name) if params.numeric_labels and _NUMBER.fullmatch(name) else math.inf, name
+
     meanings = {label: class_name(label, params) for label in set(labels)}
     names = [meanings[label] for label in labels]
-    class_names = dict(enumerate(sorted(set(names) - {""})))
+    class_names = dict(enumerate(sorted(set(names) - {""}, key=rank)))
     indices = {name: index for index, name in class_names.items()}
+    require_plain_classes(labels, params, place)
     markers = sorted(repr(label) for label, name in meanings.items() if label.strip() and not name)
     return Listing(
         pictures,
         [indices.get(name, UNLABELLED) for name in names],
         class_names=class_names,
         notes=[f"Taken to mean no label: {', '.join(markers)}."] if markers else [],
-        warnings=doubtful_classes(names, params, place),
     )
 
 
-def doubtful_classes(names: Sequence[str], params: OwnParams, place: Place) -> dict[str, str]:
-    """Warns of a class, such as NA or unknown, that may mean no label.
-
-    It is an error if no other image is unlabelled, because the images would then become a benchmark.
-    """
-    doubtful = [
-        name
-        for name in dict.fromkeys(names)
-        if _DOUBTFUL_WORDS.fullmatch(letters_of(name)) or _DOUBTFUL_SIGNS.fullmatch(_as_marker(name))
-    ]
+def require_plain_classes(labels: Sequence[str], params: OwnParams, place: Place) -> None:
+    """Refuses a label that may be a class or mean no label, until `unlabelled` says which."""
+    meanings = {label: class_name(label, params) for label in dict.fromkeys(labels)}
+    doubtful = [label for label, name in meanings.items() if may_mean_nothing(name)]
     if not doubtful or params.unlabelled is not None:
-        return {}
-    listed = json.dumps(doubtful[:5], ensure_ascii=False)
-    advice = f"Set dataset.unlabelled to {listed} if it means no label, or to [] if it is a class."
-    if "" in names:
-        return {"doubtful-class": f"{doubtful[0]!r} was read as a class. {advice}"}
-    raise InputError(
-        f"{place(names.index(doubtful[0]))}: {doubtful[0]!r} may be a class, or mean no label. {advice}"
+        return
+    # The setting replaces the names that are recognised now, so the advice must repeat them.
+    markers = [
+        label
+        for label, name in meanings.items()
+        if not name and _as_marker(_tidy(label)) not in ("", *_ALWAYS_NO_LABEL)
+    ]
+    if_no_label, if_class = (
+        json.dumps(each, ensure_ascii=False) for each in (markers + doubtful[:20], markers)
     )
+    raise InputError(
+        f"{place(labels.index(doubtful[0]))}: {doubtful[0]!r} may be a class, or mean no label. Set "
+        f"dataset.unlabelled to {if_no_label} if it means no label, or to {if_class} if it is a class."
+    )
+
+
+def require_plain_indices(listing: Listing, params: OwnParams) -> None:
+    """Refuses `known_classes` whose numbers mean some classes as indices, and others as names."""
+    if not (params.numeric_labels and isinstance(params.known_classes, tuple)):
+        return
+    by_number = {float(name): name for name in listing.class_names.values() if _NUMBER.fullmatch(name)}
+    numbers = [each for each in params.known_classes if isinstance(each, int)]
+    as_names = [by_number[number] for number in numbers if number in by_number]
+    as_indices = [listing.class_names.get(number) for number in numbers]
+    if len(as_names) == len(numbers) and set(as_names) != set(as_indices):
+        raise InputError(
+            f"dataset.known_classes: the classes are named by numbers, and {numbers} would count them from 0 "
+            f"in their order. Give their names in quotes, such as {json.dumps(as_names)}."
+        )
 
 
 def require_distinct_names(listing: Listing, place: Place, other_fix: str = "") -> None:
@@ -178,5 +225,4 @@ def _tidy(text: str) -> str:
 
 
 def _as_marker(name: str) -> str:
-    """pandas writes -1 as -1.0 in a column that has an empty cell."""
-    return re.sub(r"(?<=\d)\.0+$", "", name.casefold())
+    return plain_number(name.casefold())

@@ -1,5 +1,7 @@
 """The dataset `table`: images and their labels, listed in a table or stored in an .npz file."""
 
+import re
+
 from pydantic import Field
 
 from gcdbench.core.errors import InputError
@@ -15,7 +17,7 @@ _FORMS = (
     "Give a CSV, JSON Lines or .xlsx file with `path` and `label` columns, or an .npz file with `images` and "
     "`labels`."
 )
-_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".parquet", ".zip", ".gz", ".tgz", ".tar")
+_OTHER_FORMATS = re.compile(r"\.(xls|ods|numbers|parquet|json|xml|mat|pkl|zip|gz|tgz|tar)", re.I)
 
 
 @register("dataset", "table")
@@ -37,7 +39,7 @@ class Table(OwnImages):
                 else absence(path)
             )
             raise InputError(f"dataset.root: {cause} {_FORMS}")
-        if path.suffix.lower() in _OTHER_FORMATS:
+        if _OTHER_FORMATS.fullmatch(path.suffix):
             raise InputError(f"dataset.root: {path} is in another format. Export or unpack it. {_FORMS}")
         read = read_npz if path.suffix.lower() == ".npz" else read_labels
         return read(path, self.params, labelled=labelled)

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 from gcdbench.core.errors import InputError
 from gcdbench.core.files import csv_text
 from gcdbench.data.datasets.own import letters_of
+from gcdbench.data.folders import names_an_image
 
 _JSON_LINES, _WORKBOOKS = (".jsonl", ".ndjson"), (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", *_JSON_LINES, *_WORKBOOKS)
 _READ, _RIVALS = ["utf_8", "utf_16", "cp1252"], ["cp1251", "gb18030", "cp932", "cp949"]
 """Almost any bytes are valid Windows-1252, so that reading is certain only if it beats its rivals."""
+NO_SPACES = "Spaces do not separate columns, so put a comma or a tab between them."
 _MOST_ROWS_ABOVE_THE_HEADER = 50
 _MOST_HEADINGS_SHOWN = 30
 _MOST_CELLS = 10_000_000
@@ -168,7 +170,7 @@ def _json_lines(path: Path, text: str) -> _Rows:
 
     try:
         frame = pd.read_json(
-            io.StringIO(text.removeprefix("\ufeff")),
+            io.StringIO(text.removeprefix("\ufeff"), newline=None),
             lines=True,
             dtype=False,
             precise_float=True,
@@ -208,7 +210,7 @@ def _workbook(path: Path) -> dict[str, _Rows]:
 
 def _as_rows(rows: Iterable[Iterable[Any]], start: int = 1) -> _Rows:
     return {
-        line: [csv_text(_as_text(value).strip(" \t\n\xa0\ufeff\u200b\x1a")) for value in values]
+        line: [csv_text(_as_text(value).strip(" \t\n\xa0\ufeff\u200b\x1a\0")) for value in values]
         for line, values in enumerate(rows, start)
     }
 
@@ -246,6 +248,12 @@ def _no_header(path: Path, sheets: Mapping[str, _Rows], wanted: Mapping[str, Col
     header, first_line = rows[0], ",".join(wanted)
     if not any(header):
         return NoHeaderError(f"{path} is empty. Give it the header `{first_line}`, and a row for each image.")
+    spaces = f" {NO_SPACES}" * (len(header) == 1 and " " in header[0])
+    if any(map(names_an_image, header)):
+        return NoHeaderError(
+            f"{path} is a plain list with no header, with lines such as {' '.join(header)[:80]!r}. Add a "
+            f"first line that names its columns, such as `{first_line}`.{spaces}"
+        )
     missing = {role: column for role, column in wanted.items() if not column.find(header)}
     lacks = " and no ".join(
         f"column {', '.join(map(repr, column.named))}" if column.named else f"{role} column"
@@ -255,6 +263,6 @@ def _no_header(path: Path, sheets: Mapping[str, _Rows], wanted: Mapping[str, Col
     settings = " and ".join(column.setting for column in missing.values())
     return NoHeaderError(
         f"{path}, read as {form}, has no {lacks} in its header: {shown}. Set {settings} to the heading to "
-        f"use. If there is no header, add the line `{first_line}`.",
+        f"use. If there is no header, add the line `{first_line}`.{spaces}",
         rows,
     )

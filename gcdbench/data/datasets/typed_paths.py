@@ -9,8 +9,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from gcdbench.core.errors import InputError, first_few
-from gcdbench.data.datasets.table_files import NotATableError
-from gcdbench.data.folders import absence, images_below, picture_at
+from gcdbench.data.datasets.table_files import NO_SPACES, NotATableError
+from gcdbench.data.folders import absence, images_below, names_an_image, picture_at
 from gcdbench.data.images import Picture
 
 
@@ -30,6 +30,8 @@ def locate(
         if found := [file for file in files if os.path.isfile(file)]:  # noqa: PTH113 (this never raises)
             common = os.path.commonpath({file.parent for file in found})
             return [picture_at(file, start) for file in files], Path(common)
+    if names_an_image(typed[0].rpartition(" ")[0]):
+        raise NotATableError(f"{table} has more than a path in the cell {typed[0]!r}. {NO_SPACES}")
     raise NotATableError(
         f"None of the images that {table} lists is in {folder}, such as {typed[0]!r} (read as {form}). Set "
         "dataset.image_folder to their folder, or dataset.path_column to the column of their paths."
