@@ -1,8 +1,7 @@
 """Finds the finished runs that have the settings and the data of a planned run, but other code."""
 
 import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from gcdbench.config.spec import RunSpec
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.keys import key_of
+from gcdbench.core.settings import flatten
 from gcdbench.data.split import Split
 from gcdbench.engine.stages.evaluation import Evaluation
 from gcdbench.engine.stages.training import Training
@@ -45,21 +46,15 @@ class EarlierRuns:
 
     def run_for(self, run: Evaluation) -> RunRecord | None:
         """Returns the record that could stand in for a run that has none of its own."""
-        if run.result.exists() or not (
-            record := self._runs.get(settings_key(run.identity, run.fingerprints))
-        ):
-            return None
-        has_the_names = not run.spec.uses_class_names or record.known_names == list(run.split.known_names)
-        return record if has_the_names else None
+        found = [] if run.result.exists() else self._runs.find(run.spec, run.identity, run.fingerprints)
+        return next((record for record in found if _has_the_names(record, run.spec, run.split)), None)
 
     def training_for(self, training: Training, split: Split) -> str | None:
         """Returns the key of a stored training that can stand in for a missing one, if there is one."""
         if training.result.exists():
             return None
-        data, weights = split.visible, training.backbone.fingerprint()
-        for record in self._by_training.get(
-            key_of([training.identity, data.images.fingerprint, weights]), ()
-        ):
+        content = [split.visible.images.fingerprint, training.backbone.fingerprint()]
+        for record in self._trainings.find(training.spec, training.identity, content):
             files = [self._folder.training(record.training) / file.name for file in training.files]
             if self._saw_the_same_labels(record, training, split) and all(map(Path.exists, files)):
                 self.kept_trainings[training.key] = record.training
@@ -74,7 +69,7 @@ class EarlierRuns:
         counts = record.counts["known_classes"], record.counts["classes"]
         return (
             counts == (data.num_known, data.num_classes)
-            and (not training.spec.uses_class_names or record.known_names == list(split.known_names))
+            and _has_the_names(record, training.spec, split)
             and assignments.exists()
             and np.array_equal(pd.read_csv(assignments, usecols=["label"])["label"], data.labels)
         )
@@ -82,25 +77,66 @@ class EarlierRuns:
     @cached_property
     def _records(self) -> list[RunRecord]:
         records = []
-        for path in sorted(self._folder.records(), key=lambda path: path.stat().st_mtime_ns):
+        for path in sorted(self._folder.records(), key=lambda path: -path.stat().st_mtime_ns):
             with suppress(DamagedError, FileNotFoundError):
                 records.append(RunRecord.read(path, history=False))
         return [record for record in records if not record.imported]
 
     @cached_property
-    def _runs(self) -> dict[str, RunRecord]:
-        return {settings_key(record.identity, record.fingerprints): record for record in self._records}
+    def _runs(self) -> "_Index":
+        index = _Index()
+        for record in self._records:
+            index.add(record, record.identity, record.fingerprints)
+        return index
 
     @cached_property
-    def _by_training(self) -> dict[str, list[RunRecord]]:
-        """One run of each intact training, the latest first, by its settings, its images and its backbone."""
-        found = defaultdict(list)
-        for record in {record.training: record for record in reversed(self._records)}.values():
+    def _trainings(self) -> "_Index":
+        """One run of each intact training."""
+        index = _Index()
+        for record in {record.training: record for record in self._records}.values():
             with suppress(DamagedError, FileNotFoundError):
                 path, prints = self._folder.training_record(record.training), record.fingerprints
                 (stored := TrainingRecord.read(path, history=False)).require_files(path.parent)
-                found[key_of([stored.identity, prints["data"], prints["weights"]])].append(record)
-        return found
+                index.add(record, stored.identity, [prints["data"], prints["weights"]])
+        return index
+
+
+class _Index:
+    """Records by their settings and their data. An edit may have added parameters that a record lacks."""
+
+    def __init__(self) -> None:
+        self._by_names: dict[frozenset[str], dict[str, list[RunRecord]]] = {}
+
+    def add(self, record: RunRecord, identity: Mapping[str, Any], data: Any) -> None:
+        settings = flatten(identity)
+        self._by_names.setdefault(frozenset(settings), {}).setdefault(key_of([settings, data]), []).append(
+            record
+        )
+
+    def find(self, spec: RunSpec, identity: Mapping[str, Any], data: Any) -> Iterator[RunRecord]:
+        """Yields the records with these settings, but for new ones that `spec` leaves at their defaults."""
+        settings = flatten(identity)
+        for names, records in self._by_names.items():
+            if names <= settings.keys() and all(
+                _is_new(path, names, spec) for path in settings.keys() - names
+            ):
+                yield from records.get(key_of([{path: settings[path] for path in names}, data]), ())
+
+
+def _is_new(path: str, stored: Collection[str], spec: RunSpec) -> bool:
+    """Tells whether a setting was added to a section that a record has, and is left at its default."""
+    section, _, name = path.rpartition(".")
+    if not any(each.rpartition(".")[0] == section for each in stored):
+        return False
+    owner: Any = spec
+    for part in filter(None, section.split(".")):
+        owner = owner[part] if isinstance(owner, Mapping) else getattr(owner, part)
+    field = getattr(type(owner), "model_fields", {}).get(name)
+    return path not in spec.given or (field is not None and getattr(owner, name) == field.default)
+
+
+def _has_the_names(record: RunRecord, spec: RunSpec, split: Split) -> bool:
+    return not spec.uses_class_names or record.known_names == list(split.known_names)
 
 
 def explanation(pairs: Sequence[tuple[Evaluation, RunRecord]], *, are_kept: bool) -> str:

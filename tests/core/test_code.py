@@ -182,7 +182,7 @@ def test_keep_results_takes_them_as_done_and_the_row_says_so(switch, edit, train
     assert cli("run", file, "--out", out, *["--keep-results"] * (switch == "option"))[0] == 0
     assert trainings == ["simgcd"] * 2
     (row,) = gcdbench.leaderboard(out).to_dict("records")
-    assert (row["seeds"], row["kept"]) == (2, 1)
+    assert (row["seeds"], row["kept_seeds"]) == (2, 1)
     assert first.hash in {run.hash for run in gcdbench.status(out) if run.state == "done"}
 
     monkeypatch.delenv("GCDBENCH_IGNORE_EDITS")
@@ -202,6 +202,17 @@ def test_a_kept_training_serves_a_new_evaluator_and_a_child_in_another_process_t
     loop = "gcdbench.engine.train.loop"
     assert rescored.code[loop] == child.code[loop] == first.code[loop]
     assert [run.done for run in gcdbench.plan(config, out).runs] == [False, False]
+
+
+def test_a_new_parameter_keeps_the_runs_that_have_its_default(trainings, out):
+    text = "from gcdbench.extend import *\n@register('method', 'mine')\nclass Mine(SimGCD):\n    pass\n"
+    gcdbench.load_plugins(write("mine.py", text))
+    (first,) = gcdbench.run(tiny_config(method="mine"), out).records
+    write("mine.py", text + "    class Params(SimGCD.Params):\n        weight: float = 0.0\n")
+    grid = [{"method.weight": [0.0, 1.0]}, {"addons": ["bia"]}, {"evaluator": "kmeans"}]
+    outcome = gcdbench.run(tiny_config(method="mine", grid=grid), out, keep_results=True)
+    assert [record.training == first.training for record in outcome.records] == [True, False, False, True]
+    assert (outcome.records[0], len(trainings), len(outcome.leaderboard)) == (first, 3, 4)
 
 
 def test_a_named_parent_serves_whichever_code_made_it(edit, trainings, out):
