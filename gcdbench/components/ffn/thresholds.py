@@ -77,6 +77,7 @@ def select_within_tokens(
         Ones for the selected values and zeros for the others, in the shape of `values`.
     """
     places, offset = _window_around(rank, windows, widths)
+    # A unit that selects low values ranks their negatives, and so counts R from the other end.
     places = torch.where(signs[:, None] > 0, places, widths[:, None] - 1 - places)
     is_padding = torch.arange(values.shape[-1], device=values.device) >= widths[:, None]
     signed = torch.addcmul(torch.where(is_padding, -torch.inf, 0.0), values.detach(), signs[:, None])
