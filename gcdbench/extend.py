@@ -24,9 +24,15 @@ from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
 from gcdbench.data.images import Picture
 from gcdbench.methods.base import Batch, Epoch, Method, Setup, Term, Turn
 from gcdbench.methods.cms import CMS
+from gcdbench.methods.debgcd import DebGCD
+from gcdbench.methods.frozen import Frozen
 from gcdbench.methods.gcd import GCD
+from gcdbench.methods.hypcd.gcd import HypGCD
+from gcdbench.methods.hypcd.selex import HypSelEx
+from gcdbench.methods.hypcd.simgcd import HypSimGCD
 from gcdbench.methods.legogcd import LegoGCD
 from gcdbench.methods.params import ContrastiveParams
+from gcdbench.methods.protogcd import ProtoGCD
 from gcdbench.methods.selex import SelEx
 from gcdbench.methods.simgcd import SimGCD
 from gcdbench.methods.sptnet import SPTNet
@@ -48,6 +54,7 @@ __all__ = [
     "Crop",
     "Dataset",
     "DatasetParams",
+    "DebGCD",
     "EmbeddingParams",
     "Encoded",
     "Encoder",
@@ -58,6 +65,10 @@ __all__ = [
     "FFNOutput",
     "FFNParams",
     "Field",
+    "Frozen",
+    "HypGCD",
+    "HypSelEx",
+    "HypSimGCD",
     "Inputs",
     "LegoGCD",
     "Listing",
@@ -67,6 +78,7 @@ __all__ = [
     "NotInKey",
     "Paper",
     "Picture",
+    "ProtoGCD",
     "Prototypes",
     "SPTNet",
     "SelEx",

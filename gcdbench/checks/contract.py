@@ -76,13 +76,15 @@ class Check(NamedTuple):
         name: The name that the user sees.
         run: Raises `CheckFailedError` or `NotApplicableError`, or returns if the check passes.
         advice: Follows the message of any other error, which comes from the component's own code.
+        advice_for: A pattern that such an error's type and text must contain for the advice to apply.
         blocks: Whether a failure skips the later checks, because they would fail for the same reason.
         applies: Tells whether the check is part of a component's contract at all.
     """
 
     name: str
     run: Callable[[Subject], None]
-    advice: str = "Fix that line."
+    advice: str = ""
+    advice_for: str = ""
     blocks: bool = False
     applies: Callable[[Subject], bool] = lambda subject: True
 
@@ -112,6 +114,7 @@ def gpu_check(run: Callable[[Subject], None]) -> Check:
         on_the_gpu,
         "Create tensors with `device=` that of your input, keep constant ones in buffers "
         "(self.register_buffer), and call .cpu() before .numpy().",
+        "(?i)device|cuda",
     )
 
 

@@ -71,6 +71,13 @@ def spec_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> RunSp
         for path in registry.get("addon", name).Params.leaves()
     }
     smaller = {path: value for path, value in _SMALLER.items() if path in existing}
+    if method.parent_method:
+        of_the_parent = registry.get("method", method.parent_method).Params.leaves()
+        smaller |= {
+            f"method.parent.method.{name}": value
+            for name in of_the_parent
+            if (value := _SMALLER.get(f"method.{name}")) and f"method.{name}" not in existing
+        }
     return RunSpec.parse(nest(smaller | views | values))
 
 
@@ -102,9 +109,9 @@ def finish(trainer: Trainer, after_epoch: Callable[[], None] = lambda: None) -> 
 
 
 def watch(trainer: Trainer, inspect: Callable[[Any, Encoded, Batch], None]) -> None:
-    """Trains, and calls `inspect` with whatever the method's or an add-on's `loss` returns.
+    """Trains, and calls `inspect` with what each `loss` returns, and with the terms that add-ons replace.
 
-    An add-on's terms are named `ADDON/NAME`, as in the history.
+    An add-on's own terms are named `ADDON/NAME`, as in the history.
     """
 
     def watched(loss: Callable[..., Any], prefix: str) -> Callable[..., Any]:
@@ -118,10 +125,24 @@ def watch(trainer: Trainer, inspect: Callable[[Any, Encoded, Batch], None]) -> N
 
         return call
 
+    def watched_changes(change: Callable[..., Any]) -> Callable[..., Any]:
+        def call(terms: dict[str, Term], encoded: Encoded, *others: Any) -> Any:
+            before, spare = dict(terms), {"": terms.pop("")}
+            if not isinstance(after := change(terms, encoded, *others), Mapping):
+                return after
+            inspect(
+                {name: own for name, own in after.items() if own is not before.get(name)}, encoded, others[-1]
+            )
+            return {**after, **spare}
+
+        return call
+
     learners: dict[str, Any] = {f"{name}/": addon for name, addon in trainer.model.addons.items()}
     learners[""] = trainer.model.method
     for prefix, learner in learners.items():
         learner.loss = watched(learner.loss, prefix)
+        if prefix:
+            learner.change_terms = watched_changes(learner.change_terms)
     trainer.train(lambda outputs: {}, unwatched)
 
 

@@ -1,5 +1,7 @@
 """Finds the component that a name refers to, and runs the checks of its kind."""
 
+import inspect
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +11,7 @@ import torch
 from gcdbench.checks import backbones, data, evaluators, rig, training
 from gcdbench.checks.contract import (
     ON_THE_GPU,
+    Check,
     CheckFailedError,
     CheckResult,
     NotApplicableError,
@@ -20,7 +23,7 @@ from gcdbench.config.paths import SECTIONS, assignments, prefix_of, section_of
 from gcdbench.config.reading import parse_overrides
 from gcdbench.core import registry
 from gcdbench.core.component import with_article
-from gcdbench.core.errors import InputError, nearest
+from gcdbench.core.errors import InputError, TrainingError, nearest
 from gcdbench.engine import hardware
 
 _CONTRACTS = {
@@ -103,9 +106,30 @@ def _results(subject: Subject) -> Iterator[CheckResult]:
             yield CheckResult(*named, "skipped", str(reason))
         except Exception as error:
             blocker = check.name if check.blocks else ""
-            message = f"{registry.blame(error)} {check.advice}"
-            yield CheckResult(
-                *named, "failed", str(error) if isinstance(error, CheckFailedError) else message
-            )
+            yield CheckResult(*named, "failed", _explained(error, check, subject))
         else:
             yield CheckResult(*named, "passed")
+
+
+def _explained(error: Exception, check: Check, subject: Subject) -> str:
+    """Says what failed, where in the user's code, and what to change if the error does not say so itself."""
+    message = str(error) if isinstance(error, CheckFailedError) else registry.blame(error)
+    if not re.search(r", line \d+\.", message):
+        message += _place(subject, message)
+    says_the_fix = isinstance(error, CheckFailedError | InputError | TrainingError)
+    applies = not says_the_fix and re.search(check.advice_for, f"{type(error).__name__}: {error}")
+    return f"{message} {check.advice}".strip() if applies else message
+
+
+def _place(subject: Subject, message: str) -> str:
+    """Locates the plugin's hook that a message is about, or else its class."""
+    if not (plugin := registry.plugins().get((subject.kind, subject.name))):
+        return ""
+    about_a_term = (
+        ["loss", "change_terms", "objective"] if re.search(r"(term|gradient of) '", message) else []
+    )
+    for name in (*re.findall(r"(\w+)\(\)", message), *about_a_term):
+        hook = inspect.unwrap(getattr(plugin.component, name, len))
+        if inspect.isfunction(hook) and not hook.__module__.startswith("gcdbench."):
+            return f" See {hook.__code__.co_filename}, line {hook.__code__.co_firstlineno}."
+    return f" See {plugin.place}."

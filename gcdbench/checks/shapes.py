@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gcdbench.checks import rig
 from gcdbench.checks.contract import Subject, describe, require
 from gcdbench.components.ffn.base import FFNOutput
-from gcdbench.components.network.tail import Encoded
+from gcdbench.components.network.tail import Encoded, TailBlock
 from gcdbench.engine.train.loop import Trainer
 from gcdbench.methods.base import Batch, Term
 
@@ -29,11 +29,13 @@ def shapes(subject: Subject) -> None:
             "It keeps the encoder itself as an attribute. For a teacher, keep "
             "`setup.encoder.gradient_free_copy()`.",
         )
-    for block in model.encoder.tail.blocks:
+    for block in model.encoder.tail.unwrapped:
         block.ffn.register_forward_hook(_inspect_ffn)
+    for outer in model.encoder.tail.blocks:
+        _require_patches_in_place(outer, model.encoder.prefix_tokens)
     for addon in model.addons.values():
-        _require_same_shape(addon, "change_features")
-        _require_same_shape(addon, "change_gradient")
+        for hook in ("change_encoded", "change_features", "change_gradient"):
+            _require_same_shape(addon, hook)
 
     def inspect(terms: Any, encoded: Encoded, batch: Batch) -> None:
         if batch.step or batch.epoch:
@@ -101,16 +103,37 @@ def _require_same_shape(addon: nn.Module, hook: str) -> None:
     """Wraps an add-on's hook, so that it must return a tensor in the shape of its first argument."""
     original = getattr(addon, hook)
 
-    def checked(given: Tensor, *others: Any) -> Tensor:
-        result = original(given, *others)
+    def checked(argument: Any, *others: Any) -> Any:
+        given, result = argument, (returned := original(argument, *others))
+        if isinstance(argument, Encoded):
+            if not isinstance(returned, Encoded):
+                return returned  # the engine refuses it
+            given, result = argument.features, returned.features
         require(
             isinstance(result, Tensor) and result.shape == given.shape,
             f"{hook}() returned {describe(result)} for an input of {describe(given)}. Return a tensor of the "
             "same shape.",
         )
-        return result
+        return returned
 
     setattr(addon, hook, checked)
+
+
+def _require_patches_in_place(outer: nn.Module, first: int) -> None:
+    """Hooks a block, to notice extra tokens in front of the patches. Masks would then be misplaced."""
+    given: list[Tensor] = []
+
+    def inspect(block: nn.Module, arguments: tuple[Tensor, ...], result: Any) -> None:
+        patches, x = given[-1][:, first:], (arguments or given)[0]
+        require(
+            x.shape[1] <= given[-1].shape[1] or not torch.equal(x[:, -patches.shape[1] :], patches),
+            "A block gets extra tokens in front of its patches. Append them at the end.",
+        )
+
+    outer.register_forward_pre_hook(lambda _, arguments: given.append(arguments[0]), prepend=True)
+    for block in outer.modules():
+        if isinstance(block, TailBlock):
+            block.register_forward_hook(inspect)
 
 
 def _is_scalar(value: object) -> bool:

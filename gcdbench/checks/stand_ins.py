@@ -34,7 +34,8 @@ class Patterns(Dataset):
         pixels = (patterns[classes] + random.integers(64, size=(len(classes), 5, 5, 3))).astype(np.uint8)
         if self.params.scrambled:
             random.shuffle(classes[len(classes) // 2 :])
-        return Listing([Picture(str(row), each) for row, each in enumerate(pixels)], classes.tolist())
+        pictures = [Picture(str(row), each) for row, each in enumerate(pixels)]
+        return Listing(pictures, classes.tolist(), groups=["abc"[row % 3] for row in range(len(pictures))])
 
 
 class TinyViT(Backbone):

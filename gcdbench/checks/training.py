@@ -27,12 +27,13 @@ from gcdbench.engine.checkpoints import Checkpoints
 from gcdbench.engine.replay import CudaGraphs, Replay, is_on
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.train.loop import Trainer
+from gcdbench.engine.train.terms import MissingTermError
 from gcdbench.methods.base import Batch, Term
 
 _FLOAT32_TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 0.02
 _KEEP_STATE = (
     "Keep all state that outlasts an epoch in parameters, or in buffers of fixed shape "
-    "(self.register_buffer)."
+    "(self.register_buffer). For a row for each image, their number is `setup.num_images`."
 )
 _FIND_NAN = "Look for a log, a square root or a division at 0, and for a mean over no rows."
 
@@ -173,9 +174,12 @@ def every_method(subject: Subject) -> None:
         try:
             _step_with(subject, "method", name, "Do not rely on one method.")
         except CheckFailedError as error:
-            if method.uses_class_count or "class count" not in str(error):
+            if isinstance(cause := error.__cause__, MissingTermError):
+                unsuitable.append(f"{name}, which has no term '{cause.term}'")
+            elif not method.uses_class_count and "class count" in str(error):
+                unsuitable.append(f"{name}, which trains without the class count")
+            else:
                 raise
-            unsuitable.append(f"{name}, which trains without the class count")
     if unsuitable:
         raise NotApplicableError(f"it works with all but {'; '.join(unsuitable)}")
 
@@ -192,11 +196,11 @@ def fast_path(subject: Subject) -> None:
         "read the patches from `context.patch_inputs`, or add 'patch_outputs' to `reads` to get every token.",
     )
     live = rig.trainer_of(subject, {"training.views": "live"})
-    if live.model.encoder.tail.blocks[-1].ffn.params.name == "standard":
-        # A bank's 16-bit tokens could cross another FFN's thresholds.
-        banked = rig.trainer_of(subject).embed_centre_crops()
+    if rig.spec_of(subject).ffn.name == "standard":  # a bank's 16-bit tokens could cross another's thresholds
+        banked = rig.trainer_of(subject)
+        live.model.load(banked.model.state())  # a parent has trained on the one or the other
         require(
-            not differing(live.embed_centre_crops(), banked, _FLOAT16_TOLERANCE),
+            not differing(live.embed_centre_crops(), banked.embed_centre_crops(), _FLOAT16_TOLERANCE),
             "The outputs differ between live views and a token bank. Use `encoded`, and pass `inputs` only "
             "to a copy of the encoder, or add 'pixels' to `reads`.",
         )
@@ -287,7 +291,7 @@ def _step_with(subject: Subject, kind: str, name: str, advice: str) -> None:
 def _outputs_read(trainer: Trainer, name: str) -> set[str]:
     """Takes a step, and returns the names of the method's outputs that an add-on looked up in it."""
     addon: Any = trainer.model.addons[name]
-    loss, read = addon.loss, set[str]()
+    loss, change_terms, read = addon.loss, addon.change_terms, set[str]()
 
     class Recording(dict[str, Tensor]):
         def __getitem__(self, key: str) -> Tensor:
@@ -295,6 +299,9 @@ def _outputs_read(trainer: Trainer, name: str) -> set[str]:
             return super().__getitem__(key)
 
     addon.loss = lambda encoded, outputs, batch: loss(encoded, Recording(outputs), batch)
+    addon.change_terms = lambda terms, encoded, outputs, batch: change_terms(
+        terms, encoded, Recording(outputs), batch
+    )
     rig.first_step(trainer)
     return read
 
@@ -320,13 +327,14 @@ _FIRST = [
     Check(
         "shapes",
         shapes,
-        "Fix that line. If the patches, attention or masks are None, add them to `reads`.",
+        "If the patches, attention or masks are None, add them to `reads`.",
+        "NoneType",
         blocks=True,
     ),
     Check("finite loss", finite_loss, blocks=True),
     Check("gradients on the trained weights only", gradients, blocks=True),
     Check("repeatability", repeatability, blocks=True),
-    Check("save and resume", resuming, _KEEP_STATE),
+    Check("save and resume", resuming, _KEEP_STATE, "AttributeError|NoneType"),
 ]
 _OF_A_LOSS = [
     Check("batches with no label", batches_without_labels, "Allow for a batch in which every label is -1."),
@@ -337,6 +345,7 @@ _LAST = [
         "fast and full path",
         fast_path,
         "`batch.inputs` has no pixels with a token bank. Use its tokens, or add 'pixels' to `reads`.",
+        "NoneType",
     ),
     Check("replay", replay, applies=_allows_replay),
     Check("hidden labels", hidden_labels),

@@ -5,7 +5,7 @@ Shapes are written with B images in a batch, V views of each, N images in all an
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from gcdbench.core.errors import TrainingError
 from gcdbench.core.registry import Component, ComponentSpec, Read
 
 Outputs = dict[str, Tensor]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Setup:
     """What a method or an add-on is told when it is built.
 
     Attributes:
-        encoder: The network that will train. You may wrap or freeze the modules of `encoder.tail.blocks`.
+        encoder: The network that will train. You may wrap or freeze `encoder.tail.blocks` and their modules.
             Do not keep the encoder itself as an attribute; keep `encoder.gradient_free_copy()` for a teacher.
         width: The size D of the features.
         image_size: The side of a view, in pixels.
@@ -33,6 +34,8 @@ class Setup:
         num_known: The number of known classes. Their labels run from 0 to `num_known` - 1.
         epochs: The number of training epochs.
         steps: The number of steps in an epoch.
+        num_images: The number N of training images. A buffer with a row for each, indexed by `Batch.images`,
+            is saved, resumed and loaded with the weights.
     """
 
     encoder: Encoder
@@ -45,6 +48,8 @@ class Setup:
     steps: int
     _known_names: Sequence[str] | None = None
     _upstream: Mapping[str, Callable[[], nn.Module]] = field(default_factory=dict)
+    num_images: int = field(default=0, kw_only=True)
+    _num_groups: int | None = field(default=None, kw_only=True)
 
     @property
     def num_classes(self) -> int:
@@ -65,6 +70,11 @@ class Setup:
                 "enter the run's hash, so that renaming a class repeats the run."
             )
         return self._known_names
+
+    @property
+    def num_groups(self) -> int:
+        """The number of groups of images, such as domains. `Batch.groups` counts them from 0."""
+        return _declared(self._num_groups)
 
     def upstream(self, kind: str) -> nn.Module:
         """Builds a frozen copy of an upstream model.
@@ -102,6 +112,12 @@ class Batch:
     labels: Tensor
     epoch: int
     step: int
+    _groups_by_image: Tensor | None = None
+
+    @property
+    def groups(self) -> Tensor:
+        """The group of each row's image, `(V·B,)`, for a component that sets `uses_groups`."""
+        return _declared(self._groups_by_image)[self.images]
 
 
 @dataclass(frozen=True)
@@ -122,6 +138,21 @@ class Epoch:
     random: np.random.Generator
     embed_centre_crops: Callable[[], Outputs]
     embed_views: Callable[[int], Outputs]
+    _groups: Tensor | None = None
+
+    @property
+    def groups(self) -> Tensor:
+        """Every image's group, `(N,)`, for a component that sets `uses_groups`."""
+        return _declared(self._groups)
+
+
+def _declared(groups: _T | None) -> _T:
+    if groups is None:
+        raise TrainingError(
+            "To read the images' groups, set `uses_groups = True` in your class. They then enter the run's "
+            "hash."
+        )
+    return groups
 
 
 class Term(NamedTuple):
@@ -149,6 +180,8 @@ class Learner(Component, nn.Module):
         reads: What it needs from the network beyond the class token: `patch_outputs` and `attention` fill
             those fields of `Encoded`, and `pixels` needs live views. Nothing else is computed.
         uses_class_names: Whether it reads `setup.known_names`. The names then enter the run's hash.
+        uses_groups: Whether it reads the images' groups, such as their domains, from `batch.groups`,
+            `epoch.groups` or `setup.num_groups`. A dataset without groups is then refused.
         allows_replay: Whether a GPU may replay its training step as a CUDA graph, which runs no Python. The
             step must then draw no random numbers, ignore `batch.step`, read no value back from the device and
             change its buffers only in place. A subclass does not inherit the promise.
@@ -156,6 +189,7 @@ class Learner(Component, nn.Module):
 
     reads: ClassVar[frozenset[Read]] = frozenset({"class_token"})
     uses_class_names: ClassVar[bool] = False
+    uses_groups: ClassVar[bool] = False
     allows_replay: ClassVar[bool] = False
 
     def __init__(self, params: ComponentSpec, setup: Setup) -> None:

@@ -4,6 +4,8 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, suggest
 from gcdbench.core.registry import ComponentSpec
 from gcdbench.core.settings import Location, NotInKey, Settings, problem
 
@@ -48,7 +50,7 @@ class ChildParams(ComponentSpec):
     """
 
     shared_with_parent: ClassVar[tuple[str, ...]] = ()
-    """The parameters that set the shapes of the inherited weights, and so must equal the parent's."""
+    """Parameters that must equal the parent's, so that the heads whose shapes they set are always taken."""
 
     parent: Parent = Parent()
 
@@ -59,3 +61,23 @@ class ChildParams(ComponentSpec):
             if (parents := self.parent.method.get(name, own)) != own:
                 raise problem(f"is {own}, but the parent's is {parents}. Make them equal.", name)
         return self
+
+
+def require_possible_parents(name: str) -> None:
+    """Refuses a method whose `parent_method`, or that one's, could never give it starting weights."""
+    line = [name]
+    while parent := (method := registry.get("method", line[-1])).parent_method:
+        start = f"method: '{line[-1]}' has the parent_method '{parent}'"
+        if not issubclass(method.Params, ChildParams):
+            raise InputError(f"{start}, so its `Params` must also extend gcdbench.extend.ChildParams.")
+        if parent not in (methods := registry.names("method")):
+            raise InputError(
+                f"{start}, which does not exist. {suggest(parent, methods)}{registry.breakage()}"
+            )
+        if parent in line:
+            raise InputError(f"{start}, which would have to start from itself. Name another.")
+        if not registry.get("method", parent).trains:
+            raise InputError(
+                f"{start}, which trains no weights. Remove it, to start from the pretrained ones."
+            )
+        line.append(parent)

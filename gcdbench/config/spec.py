@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from gcdbench.config.parents import INHERITED, ChildParams, Parent
+from gcdbench.config.parents import INHERITED, ChildParams, Parent, require_possible_parents
 from gcdbench.config.recipes import (
     ADAMW_LEARNING_RATE,
     DEFAULT_COMPONENTS,
@@ -276,6 +276,11 @@ class RunSpec(Settings):
         """Whether the method or an add-on reads the names of the known classes."""
         return any(learner.uses_class_names for learner in self._learners())
 
+    @property
+    def uses_groups(self) -> bool:
+        """Whether the method or an add-on reads the groups of the images."""
+        return any(learner.uses_groups for learner in self._learners())
+
     def _learners(self) -> list[Any]:
         return [self.component("method"), *(registry.get("addon", name) for name in self.addons)]
 
@@ -384,6 +389,7 @@ class RunSpec(Settings):
                 )
         method = registry.get("method", values["method"]["name"])
         if method.parent_method:
+            require_possible_parents(values["method"]["name"])
             return _with_parent(values, typed, method.parent_method)
         return values if method.trains else _untrained(values)
 
@@ -480,6 +486,7 @@ def _with_parent(values: dict[str, Any], typed: Mapping[str, Any], name: str) ->
     validated(TrainingSpec, parent.training, "method.parent.training")
     validated(TrainingSpec, typed.get("training", {}), "training")
     shared = {key: value for key, value in typed["method"].items() if key in params.model_fields}
+    shared.pop("parent", None)  # a parent may have a parent of its own
     addons, typed_addons = values.get("addons") or {}, addons_by_name(typed.get("addons"))
     if stray := parent.addons.keys() - addons.keys():
         raise InputError(

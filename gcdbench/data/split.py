@@ -62,6 +62,9 @@ class Visible:
     num_known: int
     num_classes: int | None
     """The true number of classes, if it is known. Components get it only under `num_classes: given`."""
+    groups: NDArray[np.int64] | None = None
+    """Each image's place in `group_names`. Training gets it only if a component sets `uses_groups`."""
+    group_names: Sequence[str] = ()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -160,7 +163,9 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     labels = _hide_labels(truth, len(known), params) if is_drawn else np.where(given, truth, UNLABELLED)
 
     images, order = _shuffled(listing.pictures, own.bit_depth if own else None)
-    visible = Visible(images, labels[order], len(known), len(targets) if has_truth else None)
+    group_names, groups = _numbered_groups(listing, order)
+    count = len(targets) if has_truth else None
+    visible = Visible(images, labels[order], len(known), count, groups, group_names)
     copies = [order[rows].tolist() for rows in duplicates.identical_groups(images.digests)]
     summary = duplicates.describe_copies(listing, copies)
     if own:
@@ -203,6 +208,16 @@ def _conflicts(listing: Listing, params: OwnParams) -> dict[Picture, str]:
             f"dataset: the same image has different labels. {SKIP_CONFLICTS}:\n{first_few(lines)}"
         )
     return {picture: "the same image has different labels" for group in groups for picture in group}
+
+
+def _numbered_groups(
+    listing: Listing, order: NDArray[np.int64]
+) -> tuple[list[str], NDArray[np.int64] | None]:
+    """Returns the sorted names of the groups, and the number of each image's in the given order."""
+    if listing.groups is None:
+        return [], None
+    names, numbers = np.unique([str(group) for group in listing.groups], return_inverse=True)
+    return names.tolist(), numbers.astype(np.int64)[order]
 
 
 def draw_long_tail(classes: Sequence[int], imbalance: float, seed: int) -> list[int]:

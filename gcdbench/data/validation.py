@@ -33,4 +33,6 @@ def validation_split(visible: Visible, known_names: Sequence[str], settings: Val
         [visible.images.pictures[row] for row in rows], [visible.images.digests[row] for row in rows]
     )
     names = [known_names[each] for each in classes]
-    return Split(Visible(images, labels, known, len(classes)), truth, names[:known], class_names=names)
+    groups = None if visible.groups is None else visible.groups[rows]
+    smaller = Visible(images, labels, known, len(classes), groups, visible.group_names)
+    return Split(smaller, truth, names[:known], class_names=names)

@@ -77,7 +77,8 @@ class Predictor:
         """Builds the run's model, and loads its trained weights."""
         self._require_trained_weights()
         classes = self.record.class_count.value
-        model = new_model(self.spec, len(self.rows), self._known_count, classes, self._known_names)
+        sizes, groups = (len(self.rows), self._known_count, classes), self.record.counts.get("groups") or 0
+        model = new_model(self.spec, *sizes, self._known_names, groups=groups)
         model.load(self.stored("weights"))
         return model
 

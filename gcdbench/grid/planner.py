@@ -18,6 +18,7 @@ from gcdbench.engine.stage import Stage
 from gcdbench.engine.stages.chain import Splits, bind
 from gcdbench.engine.stages.evaluation import Evaluation
 from gcdbench.engine.stages.held_out import HeldOutOutputs
+from gcdbench.engine.stages.starts import require_sound_starts
 from gcdbench.engine.stages.training import Training
 from gcdbench.engine.views.arrays import ArrayStage
 from gcdbench.grid import memory, space
@@ -266,6 +267,7 @@ def _prepare(runs: Sequence[Evaluation], *, fetch: bool) -> list[Path]:
     for backbone in {repr(run.spec.backbone): run.training.backbone for run in runs}.values():
         backbone.prepare(download=fetch)
         files += backbone.files()
+    require_sound_starts(runs)
     return files
 
 

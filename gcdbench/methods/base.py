@@ -44,8 +44,8 @@ class Method(Learner):
         trains: Whether the method trains at all.
         uses_class_count: Whether training needs the number of classes. If not, the count is withheld from
             training, and an estimate of it is made from the trained model.
-        parent_method: The method whose finished run gives the starting weights. `Params` must then extend
-            `ChildParams`.
+        parent_method: The method whose finished run gives the starting weights: the trained blocks, and each
+            head that has the same name and shapes here. `Params` must then extend `ChildParams`.
         views: The views of a batch by name, in order. Each has the settings of its own augmentation, or None
             to use the run's.
         outputs: The names that `predict` returns. They decide which evaluators fit the method.

@@ -249,6 +249,7 @@ class TrainingRecord(StageRecord):
     identity: dict[str, Any]
     code: dict[str, str] = {}
     trained_parameters: int
+    inherited: dict[str, bool] = {}
     history: list[dict[str, Any]]
     diagnostics: dict[str, float]
     warnings: dict[str, str]
@@ -268,7 +269,7 @@ class RunRecord(TrainingRecord):
         identity: The settings and component versions that the result depends on.
         code: The digest of each module that computed the run, by name, and of each plugin, by `KIND NAME`.
         fingerprints: Hashes of the images, the split and the pretrained weights.
-        counts: The numbers of labelled and unlabelled images, of known classes and of all classes.
+        counts: The numbers of labelled and unlabelled images, of known and of all classes, and of groups.
         known_names: The names of the known classes.
         names: A hash of the image and class names that the run's CSV files were written with.
         extends: The registered methods that the run's method is a subclass of, the nearest first.
@@ -276,11 +277,12 @@ class RunRecord(TrainingRecord):
         bit_depth: The depth at which 16-bit images were read, or None if the run had none.
         class_count: The number of classes that the run used, and where that number came from.
         scores: The standard ("v2") accuracies, or None if the unlabelled images have no true class.
-        metrics: The other measures, in percent.
+        metrics: The other measures, in percent. A group's accuracies are named `group/NAME/all` and so on.
         history: The learning rate and the mean of each loss term, for each epoch.
         diagnostics: Measures that need no labels, such as the entropy of the features.
         warnings: A message for each warning's name.
         trained_parameters: The number of weights that were trained.
+        inherited: For a run with a parent, whether it took each part of the parent's weights.
         timings: The seconds of training, evaluation, any parent's training and each kind of shared stage.
         peak_memory: The most bytes that the run held, under `main` and `gpu`.
         libraries: The versions of Python and of the main libraries.

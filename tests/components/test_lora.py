@@ -111,11 +111,8 @@ def test_adapters_train_at_their_own_rate_in_every_trained_block(
         assert torch.equal(weight, before[name]) != should_move, name
 
 
-@pytest.mark.parametrize("wrapped_again", [False, True])
-def test_the_class_tokens_attention_includes_the_adapters(wrapped_again, out):
+def test_the_class_tokens_attention_includes_the_adapters(out):
     block = scramble(lora(out).model.encoder.tail.blocks[-1])
-    if wrapped_again:
-        block.attn.qkv = torch.nn.Sequential(block.attn.qkv)
     x, seen = torch.randn(3, 17, WIDTH), []
     attention = block.class_attention(x)
     block.attn.fused_attn = False

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from gcdbench import TrainingError
 from gcdbench.components.ffn.base import FFNOutput
 from gcdbench.components.ffn.standard import Standard
 from gcdbench.components.network.inputs import Inputs
@@ -208,3 +209,60 @@ def test_a_changed_layer_makes_the_last_block_take_the_plain_path(layer, how):
     plain = tail.norm(tail.blocks[1](tail.blocks[0](x, None)[0], None)[0])[:, 0]
     torch.testing.assert_close(tail(x).features, plain)
     assert not torch.allclose(plain, before)
+
+
+class Prompted(torch.nn.Module):
+    def __init__(self, block, prompts):
+        super().__init__()
+        self.block, self.prompts = block, prompts
+
+    def forward(self, x, masks):
+        tokens, output = self.block(torch.cat([x, self.prompts], dim=1), masks)
+        return tokens[:, : x.shape[1]], output
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_ffn_treats_appended_tokens_as_registers(name):
+    block, masks = scramble(tiny_encoder(ffn=name).tail.blocks[-1]), random_masks(3, 8)
+    first, extra, patches = torch.randn(3, 3 + PATCHES, WIDTH).split([1, 2, PATCHES], dim=1)
+    appended = block(torch.cat([first, patches, extra], dim=1), masks)[0].split([1, PATCHES, 2], dim=1)
+    block.prefix_tokens, block.tokens = 3, None
+    as_registers = block(torch.cat([first, extra, patches], dim=1), masks)[0].split([1, 2, PATCHES], dim=1)
+    torch.testing.assert_close(appended, tuple(as_registers[part] for part in (0, 2, 1)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda blocks: blocks.__setitem__(1, Prompted(blocks[1], torch.randn(3, 2, WIDTH))),
+        lambda blocks: blocks[1].register_forward_pre_hook(lambda _, given: (given[0].flip(2), given[1])),
+        lambda blocks: blocks[1].attn.qkv.register_forward_hook(lambda _, given, result: 2 * result),
+        lambda blocks: setattr(blocks[1], "attn", torch.nn.Sequential(torch.nn.Tanh(), blocks[1].attn)),
+    ],
+    ids=["prompts", "a hook on the block", "a hook on a layer", "a wrapped attention"],
+)
+def test_the_attention_is_what_a_changed_block_really_computes(change):
+    tail, real = scramble(tiny_encoder(reads=["attention", "patch_outputs"]).tail), []
+    attention = tail.blocks[1].attn
+    change(tail.blocks)
+    attention.fused_attn = False
+    attention.attn_drop.register_forward_hook(lambda module, given, weights: real.append(weights))
+    encoded = tail(torch.randn(3, 1 + PATCHES, WIDTH))
+    torch.testing.assert_close(encoded.attention, real[0][:, :, 0])
+    assert (encoded.attention.requires_grad, encoded.patches.shape[1]) == (True, PATCHES)
+
+
+def test_an_attention_that_was_replaced_is_an_error():
+    tail = tiny_encoder(reads=["attention"]).tail
+    tail.blocks[1].attn.forward = lambda x: x
+    with pytest.raises(TrainingError, match="attention was replaced"):
+        tail(torch.randn(3, 1 + PATCHES, WIDTH))
+
+
+@pytest.mark.parametrize("layer", ["", "attn", "attn.qkv"])
+@pytest.mark.parametrize("hook", ["register_full_backward_hook", "register_full_backward_pre_hook"])
+def test_backward_hooks_on_the_last_block_are_called(layer, hook):
+    tail, calls = tiny_encoder().tail, []
+    getattr(tail.blocks[1].get_submodule(layer), hook)(lambda *_: calls.append(layer))
+    tail(torch.randn(3, 1 + PATCHES, WIDTH)).features.square().sum().backward()
+    assert calls == [layer]

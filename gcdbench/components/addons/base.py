@@ -70,7 +70,7 @@ class Addon(Learner):
         """Computes the terms that are added to the method's loss.
 
         Args:
-            encoded: The network's output. `encoded.features` is `(V·B, D)`, before any `change_features`.
+            encoded: The network's output. `encoded.features` is `(V·B, D)`, before any add-on changes it.
             outputs: What the method's `predict` gives for the batch, with gradient, such as SimGCD's
                 `logits`. It is computed only if you read it.
             batch: The rows' labels and image numbers, and the position in training.
@@ -80,8 +80,43 @@ class Addon(Learner):
         """
         return {}
 
+    def change_terms(
+        self, terms: dict[str, Term], encoded: Encoded, outputs: Mapping[str, Tensor], batch: Batch
+    ) -> Mapping[str, Term]:
+        """Replaces, reweights or removes terms of the method's loss.
+
+        It is an error to read, delete or return a term that the method lacks. `loss` adds new ones.
+
+        Args:
+            terms: A copy of the method's terms by name, which may be changed in place.
+            encoded: What the method was given.
+            outputs: As for `loss`.
+            batch: The step's batch.
+
+        Returns:
+            All the terms that are to stay. They keep their names in the history.
+
+        Examples:
+            >>> class NoEntropy(Addon):
+            ...     def change_terms(self, terms, encoded, outputs, batch):
+            ...         del terms["entropy"]
+            ...         return terms
+        """
+        return terms
+
+    def change_encoded(self, encoded: Encoded) -> Encoded:
+        """Changes the network's output before the method gets it, in training and in prediction.
+
+        Args:
+            encoded: The features `(rows, D)`, with the patches and the attention if `reads` asks for them.
+
+        Returns:
+            The same shapes, usually as `dataclasses.replace(encoded, features=...)`.
+        """
+        return encoded
+
     def change_features(self, features: Tensor) -> Tensor:
-        """Changes the features that the method gets, in training and in prediction, as a neck does.
+        """Changes the features alone, as a neck does. It is called after the add-on's `change_encoded`.
 
         Args:
             features: `(rows, D)`.

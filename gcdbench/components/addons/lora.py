@@ -41,7 +41,7 @@ class LoRA(Addon):
             for weight in setup.encoder.pretrained_weights():
                 weight.requires_grad_(False)
         parts: list[Any] = []
-        for block in setup.encoder.tail.blocks:
+        for block in setup.encoder.tail.unwrapped:
             parts += {"both": [block.attn, block.ffn], "attention": [block.attn], "ffn": [block.ffn]}[
                 params.layers
             ]

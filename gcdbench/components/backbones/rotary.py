@@ -37,12 +37,16 @@ class _Block(nn.Module):
 
 
 class _Attention(nn.Module):
-    def __init__(self, attention: nn.Module, rotations: Tensor | None) -> None:
+    rotations: Tensor | None
+
+    def __init__(self, attention: Any, rotations: Tensor | None) -> None:
         super().__init__()
         self.attention = attention
         self.register_buffer("rotations", rotations, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.rotations is not None:  # prompts come before the patches, and have no position either
+            self.attention.num_prefix_tokens = x.shape[1] - self.rotations.shape[-2]
         return self.attention(x, rope=self.rotations)
 
 

@@ -31,7 +31,8 @@ class Encoder(nn.Module):
         primitives: The frozen model that makes masks from patch tokens, if the FFN reads masks.
 
     Attributes:
-        tail: `tail.blocks` lists the trained blocks. Each has `norm1`, `attn`, `norm2` and `ffn`.
+        tail: `tail.blocks` lists the trained blocks, each of which you may replace by a wrapper.
+            `tail.unwrapped` lists the `TailBlock`s themselves, whatever wraps them.
     """
 
     def __init__(
@@ -53,7 +54,10 @@ class Encoder(nn.Module):
         ]
         self.primitives: Any = None if primitives is None else primitives.requires_grad_(False)
         self.tail = Tail(
-            [TailBlock(block, new, self.prefix_tokens) for block, new in zip(blocks, ffns, strict=True)],
+            [
+                TailBlock(block, new, self.prefix_tokens, backbone.tokens)
+                for block, new in zip(blocks, ffns, strict=True)
+            ],
             model.norm,
             reads,
             None if _pools_the_class_token(model) else partial(model.forward_head, pre_logits=True),

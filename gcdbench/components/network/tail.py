@@ -11,6 +11,7 @@ from torch.func import functional_call
 
 from gcdbench.components.compiling import compiled
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
+from gcdbench.components.network.attention import watching
 from gcdbench.components.network.layers import has_hooks, layer_types
 from gcdbench.components.pieces import rows_at_once
 from gcdbench.components.precision import full_precision, quick_attention
@@ -29,8 +30,9 @@ class Encoded:
         features: The class token after the final norm, or whatever else the backbone pools: `(rows, D)`.
         patches: The patch tokens after the final norm, `(rows, N, D)`. None unless `reads` has
             `patch_outputs`.
-        attention: The class token's attention in the last block, `(rows, heads, tokens)`. None unless `reads`
-            has `attention`.
+        attention: The class token's attention in the last block, `(rows, heads, tokens)`. The last N columns
+            are the patches. The class token, any registers and any prompts come before them. None unless
+            `reads` has `attention`.
         ffn_loss: The FFN variant's own loss, if it has one. The engine adds it to the method's.
         ffn_logs: What the FFN variant logs, by name and block.
         tokens: The frozen blocks' output, `(rows, tokens, D)`, from which a teacher's last blocks can start.
@@ -45,13 +47,28 @@ class Encoded:
 
 
 class TailBlock(nn.Module):
-    """A timm block with another FFN. As the last block it can compute the class token alone."""
+    """One trained block. A module that wraps it whole must have the same `forward`.
 
-    def __init__(self, block: Any, ffn: FFN, prefix_tokens: int) -> None:
+    The engine builds it. As the last block it computes the class token alone, unless it is wrapped or hooked.
+
+    Args:
+        block: The pretrained timm block.
+        ffn: The FFN variant that takes the place of its MLP.
+        prefix_tokens: The number of tokens before the patches.
+        tokens: The number of tokens in a view. Any further ones are taken as prompts.
+
+    Attributes:
+        norm1: The norm before the attention.
+        attn: The attention.
+        norm2: The norm before the FFN.
+        ffn: The FFN.
+    """
+
+    def __init__(self, block: Any, ffn: FFN, prefix_tokens: int, tokens: int | None = None) -> None:
         super().__init__()
         self.norm1, self.attn, self.ls1 = block.norm1, block.attn, block.ls1
         self.norm2, self.ffn, self.ls2 = block.norm2, ffn, block.ls2
-        self.prefix_tokens = prefix_tokens
+        self.prefix_tokens, self.tokens = prefix_tokens, tokens
         self.compiles = False
         """Whether training takes a compiled path, as far as the block's layers are known to allow it."""
         # Noted now, since an add-on may later wrap the FFN or any other layer.
@@ -84,17 +101,37 @@ class TailBlock(nn.Module):
         return self.compiles and self.training and self._allows_pieces
 
     def forward(self, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
-        """Computes every token. The second result has the FFN's loss and logs."""
+        """Computes every token.
+
+        Args:
+            x: The class token, any registers and the patches, `(rows, T, D)`. Append extra tokens, such as
+                prompts, at the end. Every FFN treats them as it treats registers.
+            masks: ConGCD's masks of the patches, or None. Pass them on as they are.
+
+        Returns:
+            The tokens in the shape and order of `x`, and the FFN's output with its loss and logs.
+        """
+        extra = x.shape[1] - (self.tokens or x.shape[1])
+        if extra <= 0:
+            return self._every_token(x, masks, self.prefix_tokens)
+        # An FFN expects the patches last, so the extra tokens pass through the block as registers do.
+        first = self.prefix_tokens
+        x, output = self._every_token(_rolled(x, first, extra), masks, first + extra)
+        return _rolled(x, first, -extra), output
+
+    def _every_token(self, x: Tensor, masks: Tensor | None, first_patch: int) -> tuple[Tensor, FFNOutput]:
         if self._is_compiled:
-            return compiled(TailBlock._whole, self, x, masks, self._self_attention)
+            return compiled(TailBlock._whole, self, x, masks, self._self_attention, first_patch)
         attend, images = self._attention_for(x), _images_at_once(x)
         if images >= len(x) or not self._allows_pieces:
-            return self._whole(x, masks, attend)
+            return self._whole(x, masks, attend, first_patch)
         parts = x.split(images)
         mask_parts = [None] * len(parts) if masks is None else masks.split(images)
         # With the cache, the pieces would share one bf16 copy of each weight, and sum its gradient in bf16.
         with _without_autocast_cache(x):
-            results = [self._whole(*pair, attend) for pair in zip(parts, mask_parts, strict=True)]
+            results = [
+                self._whole(*pair, attend, first_patch) for pair in zip(parts, mask_parts, strict=True)
+            ]
         tokens = torch.cat([part for part, _ in results])
         logs = {
             name: torch.stack([output.logs[name] * len(part) for part, output in results]).sum(dim=0) / len(x)
@@ -123,14 +160,14 @@ class TailBlock(nn.Module):
         )
 
     def _whole(
-        self, x: Tensor, masks: Tensor | None, attend: Callable[[Tensor], Tensor]
+        self, x: Tensor, masks: Tensor | None, attend: Callable[[Tensor], Tensor], first_patch: int
     ) -> tuple[Tensor, FFNOutput]:
         with quick_attention(x):
             x = x + self.ls1(attend(x))
         z = self.norm2(x)
         context = Context(
-            self.prefix_tokens,
-            patch_inputs=z[:, self.prefix_tokens :].detach() if "patch_inputs" in self.ffn_reads else None,
+            first_patch,
+            patch_inputs=z[:, first_patch:].detach() if "patch_inputs" in self.ffn_reads else None,
             masks=masks if "masks" in self.ffn_reads else None,
         )
         output = self.ffn(z, context)
@@ -163,12 +200,8 @@ class TailBlock(nn.Module):
         return self.norm2(x + self.ls1(self._self_attention(x)))[:, self.prefix_tokens :]
 
     def class_attention(self, x: Tensor) -> Tensor:
-        """The class token's attention, (rows, heads, tokens)."""
-        if self.has_plain_attention:
-            return _attend(self._class_queries(x), x, self.norm1.eps)[0]
-        # A wrapped layer is called, since its `weight` may not be all that it computes.
-        query, key, _ = self.attn.qkv(self.norm1(x)).unflatten(-1, (3, self.attn.num_heads, -1)).unbind(2)
-        return (torch.einsum("bhe,bthe->bht", query[:, 0], key).float() * self.attn.scale).softmax(dim=-1)
+        """The class token's attention, (rows, heads, tokens), in a block that allows shortcuts."""
+        return _attend(self._class_queries(x), x, self.norm1.eps)[0]
 
     def _class_queries(self, x: Tensor) -> Tensor:
         # The key layer and the norm's scale move to the query's side. Their biases cancel in the softmax.
@@ -180,6 +213,10 @@ class TailBlock(nn.Module):
         """The query (0), key (1) or value (2) layer, by head."""
         shape = (3, self.attn.num_heads, -1)
         return self.attn.qkv.weight.unflatten(0, shape)[part], self.attn.qkv.bias.unflatten(0, shape)[part]
+
+
+def _rolled(x: Tensor, first: int, shift: int) -> Tensor:
+    return torch.cat([x[:, :first], x[:, first:].roll(shift, dims=1)], dim=1)
 
 
 def _images_at_once(x: Tensor) -> int:
@@ -249,19 +286,29 @@ class Tail(nn.Module):
         self.norm = norm
         self.reads = reads
 
+    @property
+    def unwrapped(self) -> list[TailBlock]:
+        """The trained blocks themselves, whatever wraps them."""
+        return _blocks_in(self.blocks)
+
     def forward(self, x: Tensor, masks: Tensor | None = None) -> Encoded:
         *earlier, last = self.blocks
-        tokens, outputs = x, []
+        tokens, outputs, attention = x, [], None
         for block in earlier:
-            x, output = block(x, masks)
+            x, output = _call(block, x, masks)
             outputs.append(output)
-        attention = last.class_attention(x) if "attention" in self.reads else None
-        known = type(last) is TailBlock and last.allows_class_token_alone
-        whole = not known or "patch_outputs" in self.reads or self.pool is not None
-        x, output = last(x, masks) if whole else last.class_token(x)
+        is_known = type(last) is TailBlock and last._allows_shortcuts and x.shape == tokens.shape
+        if "attention" in self.reads and not is_known:
+            with watching([block.attn for block in _blocks_in(last)], len(x)) as watched:
+                x, output = _call(last, x, masks)
+            attention = watched()
+        else:
+            attention = last.class_attention(x) if "attention" in self.reads else None
+            is_alone = is_known and "patch_outputs" not in self.reads | last.ffn_reads and self.pool is None
+            x, output = last.class_token(x) if is_alone else _call(last, x, masks)
         outputs.append(output)
 
-        x = self.norm(x)
+        x = self.norm(x[:, : tokens.shape[1]])  # without any prompts that a wrapper has left
         losses = [output.loss for output in outputs if output.loss is not None]
         return Encoded(
             features=self.pool(x) if self.pool else x[:, 0],
@@ -275,3 +322,17 @@ class Tail(nn.Module):
             },
             tokens=tokens,
         )
+
+
+def _blocks_in(module: nn.Module) -> list[TailBlock]:
+    return [each for each in module.modules() if isinstance(each, TailBlock)]
+
+
+def _call(block: nn.Module, x: Tensor, masks: Tensor | None) -> tuple[Tensor, FFNOutput]:
+    result = block(x, masks)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], FFNOutput)):
+        raise TrainingError(
+            f"{type(block).__name__} stands for a trained block, so it must return both results of "
+            "`tokens, ffn_output = block(x, masks)`."
+        )
+    return result

@@ -35,6 +35,7 @@ class Listing:
             true class of every image. If None, the split is drawn.
         notes: Sentences that tell the user how the files were read. They are shown before any work.
         warnings: Doubts about the data, by a short name. They are stored with every run.
+        groups: The name of each image's group, such as its domain. Runs then also score each group.
 
     Examples:
         >>> from pathlib import Path
@@ -51,6 +52,14 @@ class Listing:
     labelled: Sequence[bool] | None = None
     notes: Sequence[str] = ()
     warnings: Mapping[str, str] = field(default_factory=dict)
+    groups: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.groups is not None and len(self.groups) != len(self.pictures):
+            raise InputError(
+                f"dataset: the listing has {len(self.pictures):,} images and {len(self.groups):,} `groups`. "
+                "Give the group of each image."
+            )
 
     def name_of(self, index: int) -> str:
         """Looks up the name of a class.
@@ -77,6 +86,7 @@ class Listing:
             pictures=[self.pictures[row] for row in rows],
             classes=[self.classes[row] for row in rows],
             labelled=None if self.labelled is None else [self.labelled[row] for row in rows],
+            groups=None if self.groups is None else [self.groups[row] for row in rows],
         )
 
 

@@ -89,7 +89,7 @@ def bind(
                 "cached arrays, which is the limit. Lower training.views, or split the config."
             )
     # Runs with one key share one training, so they must agree on whether its weights are stored.
-    trainings = [each for run in runs for each in (run.training, run.training.parent) if each]
+    trainings = [each for run in runs for each in run.training.lineage()]
     kept = {each.key for each in trainings if each.spec.training.keep_weights}
     return [
         chains[run.split].evaluation(_with_training(run.spec, keep_weights=True))

@@ -7,6 +7,7 @@ from typing import Literal
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.spectrum import spectrum_measures
 from gcdbench.core import registry
+from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
 from gcdbench.engine import host
 from gcdbench.engine.stage import Progress, Stage
@@ -112,6 +113,7 @@ class Evaluation(Stage):
             scores=scores,
             metrics=metrics,
             trained_parameters=trained.trained_parameters,
+            inherited=trained.inherited,
             history=trained.history,
             diagnostics=trained.diagnostics | {"effective_clusters": filled} | measures,
             warnings=split.warnings()
@@ -156,8 +158,9 @@ class Evaluation(Stage):
 
 def fingerprints(split: Split, weights: str) -> dict[str, str]:
     """Identifies what a run depends on besides its settings. `weights` is the backbone's fingerprint."""
-    return {
-        "data": split.visible.images.fingerprint,
-        "split": split.fingerprint,
-        "weights": weights,
-    } | ({"held_out": split.held_out.fingerprint} if split.held_out else {})
+    visible, prints = split.visible, {"split": split.fingerprint, "weights": weights}
+    if split.held_out:
+        prints["held_out"] = split.held_out.fingerprint
+    if visible.groups is not None:
+        prints["groups"] = key_of([visible.groups.tolist(), visible.group_names])
+    return {"data": visible.images.fingerprint} | prints

@@ -17,7 +17,7 @@ from gcdbench.data.split import Split, Visible
 from gcdbench.engine import hardware
 from gcdbench.methods.base import Outputs
 from gcdbench.metrics import accuracy, balanced_accuracy, v1_accuracy
-from gcdbench.store.records import ClassCount, Scores
+from gcdbench.store.records import SUBSETS, ClassCount, Scores
 
 Labels = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -87,7 +87,21 @@ def measure(
     if split.truth is None:
         return None, {}
     scored = unlabelled_part(assignments, split)
-    return accuracy(*scored), other_metrics(*scored, names_known_classes=names_known_classes)
+    metrics = other_metrics(*scored, names_known_classes=names_known_classes)
+    return accuracy(*scored), metrics | _by_group(*scored, split)
+
+
+def _by_group(truth: Labels, clusters: Labels, is_known: Mask, split: Split) -> dict[str, float | None]:
+    """The accuracies of each group that has scored images, under the one matching of all those images."""
+    if split.visible.groups is None:
+        return {}
+    class_of, groups = best_classes(truth, clusters), split.visible.groups[split.scored]
+    correct = np.array([class_of.get(cluster, -1) for cluster in clusters.tolist()]) == truth
+    return {
+        f"group/{split.visible.group_names[group]}/{subset}": _percent(correct[(groups == group) & part])
+        for group in np.unique(groups)
+        for subset, part in zip(SUBSETS, (True, is_known, ~is_known), strict=True)
+    }
 
 
 def measure_held_out(clusters: Labels, split: Split) -> dict[str, float | None]:
@@ -142,6 +156,7 @@ def image_counts(split: Split) -> dict[str, int | None]:
         "scored": int(split.scored.sum()),
         "known_classes": split.visible.num_known,
         "classes": split.visible.num_classes,
+        **({"groups": len(split.visible.group_names)} if split.visible.group_names else {}),
     } | ({"held_out": len(split.held_out.images)} if split.held_out else {})
 
 

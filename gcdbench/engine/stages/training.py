@@ -1,6 +1,6 @@
 """The training stage: composes a spec's components, trains them and stores the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from gcdbench.components.ffn.base import FFNParams
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import DamagedError, InputError, TrainingError
+from gcdbench.core.keys import key_of
 from gcdbench.data.split import Visible
 from gcdbench.engine import host
 from gcdbench.engine.checkpoints import Checkpoints
@@ -22,6 +23,7 @@ from gcdbench.engine.stages.class_count import Count
 from gcdbench.engine.stages.collapse import pretrained_diagnostics
 from gcdbench.engine.stages.shared import SharedStages
 from gcdbench.engine.tensors import save_tensors
+from gcdbench.engine.train import inheritance
 from gcdbench.engine.train.loop import Monitor, Trainer
 from gcdbench.engine.train.model import Model, Weights, new_model
 from gcdbench.engine.train.size import stored_numbers
@@ -88,6 +90,13 @@ class Training(Stage):
         self.identity = {name: value for name, value in spec.identity().items() if name not in unused}
         content = [data.images.fingerprint, data.fingerprint, self.backbone.fingerprint()]
         content += known_names if spec.uses_class_names else []
+        if spec.uses_groups:
+            if data.groups is None:
+                raise InputError(
+                    "dataset: the method or an add-on reads the images' groups, and this dataset has none. "
+                    "Set dataset.group_column for a table, or give `groups` in a plugin's Listing."
+                )
+            content.append(key_of(data.groups.tolist()))
         readers = ("dataset", "evaluator", "estimator", *(() if spec.trains else ("augmentation",)))
         components = [(kind, params.name) for kind, params in spec.components() if kind not in readers]
         self.set_key([self.identity, content], components)
@@ -146,10 +155,21 @@ class Training(Stage):
 
     def trainer(self) -> Trainer:
         """Builds the model at its starting weights, with its optimisers. The needed stages must be done."""
-        model = self._new_model({stage.kind: stage.weights() for stage in self.upstream})
-        if self.parent:
-            model.load(load_file(self.parent._weights))
-        return Trainer(model, self.source, torch.tensor(self.data.labels), self.spec.training, self.spec.seed)
+        spec, upstream = self.spec, {stage.kind: stage.weights() for stage in self.upstream}
+        model = self._new_model(upstream, load_file(self.parent._weights) if self.parent else None)
+        groups = torch.tensor(self.data.groups) if spec.uses_groups else None
+        return Trainer(model, self.source, torch.tensor(self.data.labels), spec.training, spec.seed, groups)
+
+    def lineage(self) -> "list[Training]":
+        """This training, its parent, and so on."""
+        return [self, *(self.parent.lineage() if self.parent else ())]
+
+    def require_fitting_parent(self) -> None:
+        """Builds this model from its untrained parent, so that a misfit shows before either has trained."""
+        assert self.parent is not None
+        # An estimate may not be made yet, and the blocks do not depend on the count.
+        classes = self.data.num_classes or 2 * self.data.num_known
+        self._new_model({}, self.parent._new_model({}, classes=classes).state(), classes)
 
     def trained_model(self) -> Model:
         """Loads the finished model from the output folder. It needs no cache."""
@@ -161,6 +181,8 @@ class Training(Stage):
         if self.is_kept:  # today's code must not write under another code's key
             raise TrainingError(f"{self.result.parent} was to be kept, and has gone. Call the command again.")
         checkpoints, trainer = Checkpoints(self.checkpoint, self.key), self.trainer()
+        if self.parent:
+            progress(0, note=inheritance.describe(trainer.model.inherited))
         if self.spec.trains:
             self._train(trainer, checkpoints, progress)
         embedding = unwatched if self.spec.trains else progress
@@ -179,6 +201,7 @@ class Training(Stage):
             identity=self.identity,
             code=dict(self.code),
             trained_parameters=trainer.model.trained_parameters(),
+            inherited=dict(trainer.model.inherited),
             history=trainer.history,
             diagnostics=diagnostics,
             warnings=warnings,
@@ -212,8 +235,11 @@ class Training(Stage):
         """The trained model's outputs for every image's centre crop."""
         return load_file(self._outputs)
 
-    def _new_model(self, upstream: dict[str, Weights]) -> Model:
-        classes = self.count.value() if self.count else None
+    def _new_model(
+        self, upstream: Mapping[str, Weights], parent: Weights | None = None, classes: int | None = None
+    ) -> Model:
+        data = self.data
+        sizes = len(data.images), data.num_known, classes or (self.count.value() if self.count else None)
         return new_model(
-            self.spec, len(self.data.images), self.data.num_known, classes, self.known_names, upstream
+            self.spec, *sizes, self.known_names, upstream, groups=len(data.group_names), parent=parent
         )

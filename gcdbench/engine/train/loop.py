@@ -25,9 +25,10 @@ from gcdbench.engine.replay import Replay, graphs_if_on
 from gcdbench.engine.stage import Progress, unwatched
 from gcdbench.engine.train.activity import Activity
 from gcdbench.engine.train.feed import Feed
-from gcdbench.engine.train.model import Model, steps_an_epoch
+from gcdbench.engine.train.model import Model, changed_by, steps_an_epoch
 from gcdbench.engine.train.optimisers import Optimisers, learning_rate
 from gcdbench.engine.train.tensorboard import scalars
+from gcdbench.engine.train.terms import Terms
 from gcdbench.engine.views.arrays import Rows
 from gcdbench.engine.views.pixels import Pick
 from gcdbench.engine.views.sources import Source
@@ -57,12 +58,20 @@ class Trainer:
         labels: Every image's class, or -1 if it is unlabelled.
         settings: The run's `training` settings.
         seed: The run's seed.
+        groups: Every image's group, if the method or an add-on reads the groups.
     """
 
     def __init__(
-        self, model: Model, source: Source, labels: Tensor, settings: TrainingSpec, seed: int
+        self,
+        model: Model,
+        source: Source,
+        labels: Tensor,
+        settings: TrainingSpec,
+        seed: int,
+        groups: Tensor | None = None,
     ) -> None:
         self.model, self.source, self.labels, self.settings, self.seed = model, source, labels, settings, seed
+        self.groups = None if groups is None else groups.to(hardware.device())
         self.steps = steps_an_epoch(len(labels), settings)
         self.history: list[dict[str, Any]] = []
         self.activity = Activity(model.trained_weights())
@@ -73,8 +82,9 @@ class Trainer:
 
     def compile(self) -> None:
         """Makes the frozen and the trained blocks take their compiled paths."""
-        for part in (self.feed, *self.model.encoder.tail.blocks):
-            part.compiles = True
+        self.feed.compiles = True
+        for block in self.model.encoder.tail.unwrapped:
+            block.compiles = True
 
     @cached_property
     def optimisers(self) -> Optimisers:
@@ -140,7 +150,7 @@ class Trainer:
             return self._embed(when, lambda rows: self.source.draw(rows, views, count))
 
         labels = self.labels.to(hardware.device())
-        return Epoch(index, labels, own, partial(self._embed, when, Pick), embed_views)
+        return Epoch(index, labels, own, partial(self._embed, when, Pick), embed_views, self.groups)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         """Draws an epoch's batches, with replacement and by the method's sampling weights."""
@@ -152,7 +162,7 @@ class Trainer:
         numbers = torch.from_numpy(rows).repeat(1, len(method.views))
         images, labels = hardware.upload(numbers), hardware.upload(self.labels[numbers])
         for step, inputs in enumerate(self.feed.read(picks, (epoch, _THE_STEPS))):
-            yield Batch(inputs, images[step], labels[step], epoch, step)
+            yield Batch(inputs, images[step], labels[step], epoch, step, self.groups)
 
     def _replayed_step(self, batch: Batch) -> Mapping[str, Tensor]:
         assert self.replay is not None
@@ -188,21 +198,30 @@ class Trainer:
         return {"loss": loss, **logs, **encoded.ffn_logs}
 
     def _loss_terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
-        """The method's terms, followed by the add-ons'."""
+        """The method's terms as the add-ons have changed them, followed by the add-ons' own."""
         method, changed = self.model.method, encoded
         for name, addon in self.model.addons.items():
             if encoded.features.requires_grad:
                 features = encoded.features.detach()
                 encoded.features.register_hook(partial(self._change_gradient, name, addon, features, batch))
             with self._addon_stream(name, "features", batch.epoch, batch.step):
-                changed = replace(changed, features=addon.change_features(changed.features))
+                changed = changed_by(addon, changed)
         terms = dict(method.loss(changed, batch))
         outputs = _LazyOutputs(lambda: method.predict(changed, batch.inputs))
+        for name, addon in self.model.addons.items():
+            if type(addon).change_terms is not Addon.change_terms:
+                with self._addon_stream(name, "terms", batch.epoch, batch.step):
+                    copy = Terms(terms, name)
+                    after = copy.checked(addon.change_terms(copy, changed, outputs, batch))
+                self.activity.record_change(name, terms, after)
+                terms = after
         for name, addon in self.model.addons.items():
             with self._addon_stream(name, "loss", batch.epoch, batch.step):
                 terms |= {
                     f"{name}/{term}": value for term, value in addon.loss(encoded, outputs, batch).items()
                 }
+        if not terms:
+            raise TrainingError("The loss has no term. Return at least one from loss(), and keep one.")
         return terms
 
     def _change_gradient(
@@ -241,6 +260,11 @@ class Trainer:
         found = {"no-gradient": self.activity.missing_gradients()}
         if terms := " or ".join(f"the term '{name}'" for name in self.activity.idle_terms()):
             found["unreached"] = f"Training never reached {terms}. Raise training.epochs."
+        if idle_addons := self.activity.idle_changes():
+            found["unchanged-terms"] = (
+                f"change_terms() of the add-on '{idle_addons[0]}' never changed a term. Compare the names "
+                "that it looks for with those in the run's history."
+            )
         if idle := [name for name, stepped in self.optimisers.has_stepped.items() if not stepped]:
             found["idle-optimiser"] = (
                 f"The optimiser '{idle[0]}' never took a step, so its weights did not train. The method's "

@@ -1,7 +1,7 @@
 """The model that a run trains, stores and predicts with: an encoder, a method's heads and any add-ons."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import torch
@@ -20,6 +20,7 @@ from gcdbench.core.errors import InputError, TrainingError
 from gcdbench.data.split import Images
 from gcdbench.engine import hardware
 from gcdbench.engine.stage import Progress, unwatched
+from gcdbench.engine.train.inheritance import Inheritance
 from gcdbench.engine.views import arrays
 from gcdbench.engine.views.arrays import Rows
 from gcdbench.engine.views.pixels import Pick
@@ -31,12 +32,13 @@ Weights = Mapping[str, Tensor]
 
 @dataclass(frozen=True)
 class Model:
-    """`addons` holds the add-ons by name."""
+    """`addons` holds the add-ons by name. `inherited` says which parts of a parent's weights it took."""
 
     encoder: Encoder
     method: Method
     precision: Precision
     addons: Mapping[str, Addon]
+    inherited: Mapping[str, bool] = field(default_factory=dict)
 
     @property
     def reads_pixels(self) -> bool:
@@ -57,10 +59,10 @@ class Model:
         return set(map(type, (*self.heads().values(), *ffns)))
 
     def encode(self, inputs: Inputs, batch: Batch | None = None) -> Encoded:
-        """Gives what the method reads: the network's output, after the add-ons have changed its features."""
+        """Gives what the method reads: the network's output, after the add-ons have changed it."""
         encoded = self.run_network(inputs, batch)
         for addon in self.addons.values():
-            encoded = replace(encoded, features=addon.change_features(encoded.features))
+            encoded = changed_by(addon, encoded)
         return encoded
 
     def run_network(self, inputs: Inputs, batch: Batch | None) -> Encoded:
@@ -134,9 +136,20 @@ class Model:
             if value.shape != own[name].shape:
                 raise TrainingError(
                     f"The stored weights do not fit this model: {name} is stored as {tuple(value.shape)}, "
-                    f"and starts as {tuple(own[name].shape)}."
+                    f"and starts as {tuple(own[name].shape)}. Give it its final shape in __init__, where "
+                    "`setup.num_images` is the number of images."
                 )
             own[name].copy_(value)
+
+
+def changed_by(addon: Addon, encoded: Encoded) -> Encoded:
+    """Applies both hooks by which an add-on changes the network's output."""
+    if not isinstance(changed := addon.change_encoded(encoded), Encoded):
+        raise TrainingError(
+            f"change_encoded() of the add-on '{addon.params.name}' returned a {type(changed).__name__}. "
+            "Return dataclasses.replace(encoded, features=...)."
+        )
+    return replace(changed, features=addon.change_features(changed.features))
 
 
 def new_model(
@@ -146,6 +159,9 @@ def new_model(
     classes: int | None,
     known_names: Sequence[str] = (),
     upstream: Mapping[str, Weights] | None = None,
+    *,
+    groups: int = 0,
+    parent: Weights | None = None,
 ) -> Model:
     """Builds a run's model. Each part draws from its own random stream, so variants start from equal heads.
 
@@ -157,6 +173,8 @@ def new_model(
         known_names: The names of the known classes.
         upstream: The trained weights of each upstream stage, by kind. Leave them out if a finished run's
             weights will be loaded next.
+        groups: The number of groups of images.
+        parent: The weights of the run that this one starts from. It takes those parts that fit.
     """
     backbone: Backbone = registry.build("backbone", spec.backbone)
     stages, trained = [stage for *_, stage in declared_upstream(spec, known)], upstream or {}
@@ -179,17 +197,26 @@ def new_model(
         steps_an_epoch(images, spec.training),
         tuple(known_names) if spec.uses_class_names else None,
         {each.kind: partial(new_upstream_model, each, backbone, trained.get(each.kind)) for each in stages},
+        num_images=images,
+        _num_groups=groups if spec.uses_groups else None,
     )
     # Add-ons come first, so that a method's teacher is a copy of the network with their modules in it.
     addons = {}
     for name, params in spec.addons.items():
         with hardware.torch_stream(spec.seed, "addon", name):
             addons[name] = registry.build("addon", params, setup)
+    # The method finds its parent's blocks in place, so that it can wrap them or copy them for a teacher.
+    inheritance = Inheritance(parent or {})
+    inheritance.copy_into(encoder.own_state())
     with hardware.torch_stream(spec.seed, "heads"):
         method = registry.build("method", spec.method, setup)
     for part in (encoder, method, *addons.values()):
         part.to(hardware.device())
-    return Model(encoder, method, spec.training.precision, addons)
+    model = Model(encoder, method, spec.training.precision, addons)
+    if parent:
+        inheritance.copy_into(model.state())
+        inheritance.require_blocks(model.state())
+    return replace(model, inherited=inheritance.parts())
 
 
 def declared_upstream(spec: RunSpec, known: int) -> Iterator[tuple[str, str, Upstream]]:
