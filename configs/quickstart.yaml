@@ -1,12 +1,13 @@
-# A tour that needs no dataset download. The runs are far too short to compare the variants.
+# A tour that needs no dataset download. One seed shows that training helps, but cannot rank the variants.
+# The learning rates won a validation on the labelled images. The rest is sized for five minutes on two cores.
 format: 1
-dataset: {name: digits, images_per_class: 60}
-backbone: {name: dinov2-vits14, image_size: 56, trained_blocks: 2}
-method: {name: simgcd, entropy_weight: 4, hidden_width: 512}
+dataset: digits
+backbone: {name: dinov2-vits14, image_size: 42, trained_blocks: 2}
+method: {name: simgcd, entropy_weight: 2, hidden_width: 512}
 ffn:
   name: consensus
-  primitives: {epochs: 30, batch_size: 16, lr: 0.002}
-training: {epochs: 4, batch_size: 32, views: 2, lr: 0.005, backbone_lr_scale: 0.1}
+  primitives: {epochs: 5, batch_size: 16, lr: 0.002}
+training: {epochs: 3, batch_size: 32, views: 2, lr: 0.005, backbone_lr_scale: 0.1}
 seeds: [0]
 grid:
   - ffn.name: [standard, moe, consensus, consensus-no-dominant, consensus-no-contextual, consensus-no-scheduler]

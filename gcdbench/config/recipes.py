@@ -87,8 +87,9 @@ def with_recipes(given: Mapping[str, Any]) -> dict[str, Any]:
         del values["evaluator"]  # It is then the same for every method.
     values = overlay(values, given)
 
+    backbone, params = _unvalidated_backbone(given)
     ffn = registry.get("ffn", values["ffn"]["name"])
-    values["ffn"] = overlay(getattr(ffn, "defaults", lambda _: {})(run[1].partition("-")[0]), values["ffn"])
+    values["ffn"] = overlay(ffn.defaults(backbone.family(params)), values["ffn"])
     if addons := addons_by_name(values.get("addons")):
         values["addons"] = {
             name: {**registry.get("addon", name).defaults(*run), **own} for name, own in addons.items()
@@ -102,14 +103,15 @@ def with_recipes(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def run_of(values: Mapping[str, Any]) -> tuple[str, str, str]:
     """Names what the components' defaults depend on: the benchmark, the backbone and the method."""
+    dataset, (backbone, params) = values["dataset"], _unvalidated_backbone(values)
+    benchmark = str(dataset.get("recipe") or dataset["name"])
+    return benchmark, backbone.standard_name(params), values["method"]["name"]
+
+
+def _unvalidated_backbone(values: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The backbone's class and its settings so far, which are enough to name the network."""
     backbone = registry.get("backbone", values["backbone"]["name"])
-    # The settings are not yet complete or valid, and the name of the network needs neither.
-    network = backbone.standard_name(backbone.Params.model_construct(**values["backbone"]))
-    return (
-        str(values["dataset"].get("recipe") or values["dataset"]["name"]),
-        network,
-        values["method"]["name"],
-    )
+    return backbone, backbone.Params.model_construct(**values["backbone"])
 
 
 def asks_for_papers(given: Mapping[str, Any]) -> bool:
@@ -136,9 +138,10 @@ def _papers(values: Mapping[str, Any]) -> dict[str, Paper]:
     """What is published about each of the components that train, by its name."""
     if not registry.get("method", values["method"]["name"]).trains:
         return {}
+    named = [(kind, values[kind]["name"]) for kind in ("method", "ffn")]
+    named += [("addon", name) for name in values.get("addons") or ()]
     run = run_of(values)
-    learners = [("method", run[2]), *(("addon", name) for name in values.get("addons") or ())]
-    return {name: registry.get(kind, name).paper(*run) for kind, name in learners}
+    return {name: registry.get(kind, name).paper(*run) for kind, name in named}
 
 
 def _authors_trained(values: Mapping[str, Any], blocks: int) -> bool:

@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 from gcdbench.config.protocol import Protocol, departures_from_the_papers
+from gcdbench.config.recipes import unknown_in_papers
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.settings import flatten, within
@@ -16,7 +17,10 @@ from gcdbench.results.labels import owner_of
 from gcdbench.results.rows import Row
 from gcdbench.store.records import SUBSETS
 
-_COMPARED = ("backbone.trained_blocks", "method", "addons", "evaluator", "augmentation", "training", "ffn.K")
+_COMPARED = (
+    *("backbone.trained_blocks", "method", "addons", "evaluator", "augmentation", "training"),
+    *("ffn.K", "ffn.blocks", "ffn.init"),
+)
 """The ConGCD paper states no other setting of its FFN."""
 
 
@@ -92,9 +96,17 @@ def _departures(row: Row, entry: Mapping[str, str]) -> str:
         parts.append("backbone weights")
     parts += ["split"] * ("non-reference" in row.warnings) + departures_from_the_papers(row.settings)
     named = [part.replace("_", " ") for part in dict.fromkeys(parts)]
+    notes = []
     if not row.settings.get("method.imported"):
-        named += _other_settings(row.settings, _recipe_of(entry))
-    return f"not comparable, as the measured row differs in {', '.join(named)}" if named else ""
+        recipe = _recipe_of(entry)
+        named += _other_settings(row.settings, flatten(recipe))
+        notes += [
+            *(f"the measured row is {words}" for words in row.remarks.values()),
+            *unknown_in_papers(recipe, ()),
+        ]
+    if named:
+        notes.insert(0, f"not comparable, as the measured row differs in {', '.join(named)}")
+    return "; ".join(notes)
 
 
 def _recipe_of(entry: Mapping[str, str]) -> dict[str, Any]:
@@ -105,7 +117,7 @@ def _recipe_of(entry: Mapping[str, str]) -> dict[str, Any]:
         "addons": entry["addons"].split(),
         "recipe": "closest",
     }
-    return flatten(RunSpec.parse(values).model_dump(mode="json"))
+    return RunSpec.parse(values).model_dump(mode="json")
 
 
 def _other_settings(measured: Mapping[str, Any], recipe: Mapping[str, Any]) -> list[str]:

@@ -15,11 +15,12 @@ import gcdbench
 from gcdbench import InputError, RunSpec
 from gcdbench.components.backbones import dinov2, pretrained, timm_vit
 from gcdbench.components.backbones.weights import HubWeights
-from gcdbench.components.network.encoder import Encoder, Inputs
+from gcdbench.components.network.encoder import Encoder
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.core import registry
 from gcdbench.data.images import Picture
 from gcdbench.data.split import Images
-from gcdbench.engine.views.bank import pixels as normalised
+from gcdbench.engine.views.pixels import centre_crops
 from support import scramble, tiny_config
 
 
@@ -172,7 +173,7 @@ def test_each_backbone_owns_its_normalisation():
         ({"name": "timm", "model": "vit_tiny_patch16_224"}, 1),
         ({"name": "dino-vits16"}, 2.2489),
     ):
-        assert normalised(white, [0], [[None]], build(size=16, **settings)[0])[0, 0, 0, 0] == pytest.approx(
+        assert centre_crops(white.pictures, build(size=16, **settings)[0])[0, 0, 0, 0] == pytest.approx(
             red, 1e-4
         )
 

@@ -157,7 +157,7 @@ def test_set_pins_an_axis_and_can_add_one():
 
 def test_setting_a_name_drops_what_only_the_old_component_had():
     (spec,) = GridSpec.load("quickstart", ["ffn=standard", "method=simgcd", "backbone=dinov2-vitb14"]).runs()
-    assert (spec.ffn.name, spec.backbone.name, spec.backbone.image_size) == ("standard", "dinov2-vitb14", 56)
+    assert (spec.ffn.name, spec.backbone.name, spec.backbone.image_size) == ("standard", "dinov2-vitb14", 42)
     with pytest.raises(InputError, match=r"ffn\.K: no chosen ffn"):
         GridSpec.load("quickstart", ["ffn.K=4", "ffn.name=standard"]).runs()
 

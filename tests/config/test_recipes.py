@@ -103,6 +103,16 @@ def test_the_papers_recipe_has_what_an_add_ons_authors_changed_in_the_method():
     assert (given.method.entropy_weight, given.addons["eagc"].neck) == (3, False)
 
 
+def test_congcds_recipe_has_its_equations_and_evaluator_on_any_backbone():
+    default, paper = (
+        spec("simgcd", "cub", "dinov2-vitb14", ffn="consensus", recipe=each)
+        for each in ("default", "closest")
+    )
+    assert (default.ffn.init, default.evaluator.name) == ("beside", "classifier")
+    assert (paper.ffn.init, paper.evaluator.name) == ("slice", "balanced-ss-kmeans")
+    assert spec(ffn="consensus").ffn.init == "slice"
+
+
 def test_the_recipe_is_in_no_hash():
     assert spec(recipe="paper").identity() == spec(training={"precision": "float32"}).identity()
 
@@ -124,6 +134,8 @@ def test_another_rows_masks_do_not_change_a_published_run():
         (("hyp-selex",), {}, "leaked"),
         (("selex",), {"addons": ["eagc"]}, "leaked"),
         (("cms",), {"addons": ["eagc"]}, "addons.eagc.projection_weight"),
+        (("simgcd",), {"ffn": "consensus"}, "ffn.r, ffn.eta"),
+        (("selex",), {"ffn": "moe"}, "leaked"),
         (("simgcd",), {"addons": ["bia"]}, "addons.bia.rows"),
         (("simgcd",), {"addons": ["lora"]}, "addons.lora.rank"),
     ],

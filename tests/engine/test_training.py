@@ -257,7 +257,7 @@ def test_predictions_in_a_few_clusters_are_flagged(register, out):
         def predict(self, encoded, inputs):
             return {"features": encoded.features, "logits": encoded.features[:, :2]}
 
-    config = tiny_config(method="collapses", grid={"evaluator": ["classifier", "kmeans"]})
+    config = tiny_config(method="collapses", training__lr=1e-4, grid={"evaluator": ["classifier", "kmeans"]})
     collapsed, spread = gcdbench.run(config, out).records
     assert (set(collapsed.warnings), set(spread.warnings)) == ({"collapsed"}, set())
     (adapted,) = gcdbench.run(tiny_config(method="collapses", addons=["lora"]), out).records

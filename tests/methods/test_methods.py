@@ -162,7 +162,7 @@ def test_a_short_run_names_the_optimiser_that_never_stepped(out):
 @pytest.mark.parametrize("name", METHODS)
 def test_the_sampler_draws_the_published_share_of_labelled_images(name, out):
     trainer = tiny_trainer(out, method=name, training__views="live")
-    trainer.source.training_views = lambda *_: None
+    trainer.feed.read = lambda picks, when: [None] * len(picks)
     labels = torch.cat([batch.labels for epoch in range(200) for batch in trainer.batches(epoch)])
     assert (labels >= 0).float().mean() == pytest.approx(
         80 / (80 + 60) if name.endswith("selex") else 0.5, abs=0.015
@@ -200,8 +200,8 @@ def test_under_bf16_the_gram_matrix_adds_little_to_the_rounding_of_the_projectio
 @pytest.mark.parametrize("views", [3, "live"])
 def test_the_bank_of_cms_is_two_fresh_views_of_every_image_fixed_for_the_epoch(views, out):
     trainer = tiny_trainer(out, method="cms", training__views=views, augmentation__crop_fraction=0.3)
-    method, drawn, read = trainer.model.method, [], trainer.source.training_views
-    trainer.source.training_views = lambda *arguments: drawn.append(read(*arguments)) or drawn[-1]
+    method, drawn, read = trainer.model.method, [], trainer.feed.read
+    trainer.feed.read = lambda *arguments: drawn.extend(read(*arguments)) or drawn
     method.before_epoch(trainer.epoch(0))
     bank = method.bank.clone()
     chunks = [method.head(trainer.model.encode(inputs).features).chunk(2) for inputs in drawn]

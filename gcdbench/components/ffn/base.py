@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gcdbench.components.primitives import Primitives, PrimitiveSettings
 from gcdbench.components.upstream import Upstream
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import Component, ComponentSpec, Read
 
 if TYPE_CHECKING:
@@ -112,6 +113,20 @@ class FFN(Component, nn.Module, ABC):
             Values for its own `Params`.
         """
         return {}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """Says what its authors have published for a run.
+
+        Args:
+            dataset: The benchmark's name, such as `cub`.
+            backbone: The backbone's standard name, such as `dinov2-vitb14`.
+            method: The name of the run's method.
+
+        Returns:
+            By default, its `published_settings` and what is `unpublished`.
+        """
+        return Paper({"ffn": cls.published_settings}, [f"ffn.{key}" for key in cls.unpublished])
 
     @classmethod
     def remark(cls, params: Any) -> str:

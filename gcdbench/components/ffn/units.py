@@ -13,6 +13,7 @@ from gcdbench.components.ffn.base import FFN, FFNParams
 from gcdbench.components.ffn.fitting import FitSettings, UnitFit
 from gcdbench.components.precision import full_precision
 from gcdbench.components.upstream import MaskStage, Upstream
+from gcdbench.core.papers import ON_LEAKY_SELEX, Paper
 from gcdbench.core.registry import Read
 from gcdbench.core.settings import problem
 
@@ -247,6 +248,13 @@ class GatedUnitsFFN(FFN):
     def defaults(cls, family: str) -> Mapping[str, Any]:
         # The paper's equations train well on the paper's backbone. On DINOv2 they lose several points.
         return cls.published_settings if family == "dino" else {}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """The paper scores every method with one evaluator."""
+        paper = super().paper(dataset, backbone, method)
+        settings = {**paper.settings, "evaluator": "balanced-ss-kmeans"}
+        return Paper(settings, paper.unknown, obstacle=ON_LEAKY_SELEX if method == "selex" else "")
 
     @classmethod
     def remark(cls, params: Any) -> str:
