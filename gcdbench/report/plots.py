@@ -162,20 +162,30 @@ class Plots:
         return RunRecord.read(self.board.runs.folders[record.hash] / "record.json").history
 
     def _named_rows(self, rows: list[Row], columns: int, first_column: str) -> tuple[Figure, Any]:
-        labels, note = without_usual([self.labels[row] for row in rows])
+        labels, note = without_usual(rows, [self.labels[row] for row in rows])
         figure, axes = named_rows(list(map(self.name, rows, labels)), columns)
         note_above(figure, note)
         mark_choices(axes[0], {row: (self.lines[row][first_column], place) for place, row in enumerate(rows)})
         return figure, axes
 
 
-def without_usual(labels: Sequence[Label]) -> tuple[list[Label], str]:
+def without_usual(rows: Sequence[Row], labels: Sequence[Label]) -> tuple[list[Label], str]:
     """Leaves out the values that most of the labels share, and returns a note that gives them once.
 
     In an ablation each row moves one setting, which is hard to find in a list of all the others.
     """
     counts = Counter(pair for label in labels for pair in label.settings)
-    usual = [pair for pair, count in counts.items() if count > max(2, len(labels) / 2)]
+    naming = Counter(path for path, _ in counts.elements())
+
+    def holds_where_unnamed(path: str, value: str) -> bool:
+        unnamed = (row for row, label in zip(rows, labels, strict=True) if path not in dict(label.settings))
+        return all(str(row.settings.get(path, value)) == value for row in unnamed)
+
+    usual = [
+        pair
+        for pair, count in counts.items()
+        if count > max(2, naming[pair[0]] / 2) and holds_where_unnamed(*pair)
+    ]
     brief = [
         replace(each, settings=tuple(pair for pair in each.settings if pair not in usual)) for each in labels
     ]

@@ -133,12 +133,13 @@ class Sweeps:
     def _categories(self, axis: str, series: Sequence[Series]) -> Figure:
         shown, section = [row for _, rows in series for row in rows], axis.removesuffix(".name")
         labels, note = without_usual(
+            shown,
             [
                 self.plots.labels[row].without(
                     lambda path: path == axis or not path.startswith(f"{section}.")
                 )
                 for row in shown
-            ]
+            ],
         )
         ticks = {row: _tick(row, axis, label) for row, label in zip(shown, labels, strict=True)}
         order = sorted(set(ticks.values()), key=natural_order)

@@ -28,7 +28,7 @@ class Described:
     always_given: frozenset[str] = frozenset()
     """Those that every config gave which asked for it. One config may have written out a default."""
     titles: Mapping[str, str] = field(default_factory=dict)
-    """The components' titles, by `KIND NAME`."""
+    """The titles of the table's components, by `KIND NAME`."""
     remarks: Mapping[str, str] = field(default_factory=dict)
     """The words that components add to their names, by `KIND NAME`."""
 
@@ -58,12 +58,18 @@ def describe(configurations: Sequence[tuple[Flat, Sequence[Mapping[str, Any]]]])
     old = [place for place, own in enumerate(asks) if not own]
     for place, inferred in zip(old, migrate.given_settings([rows[place] for place in old]), strict=True):
         asks[place] = [frozenset(inferred)]
+    titles = {
+        key: title
+        for _, specs in configurations
+        for spec in specs
+        for key, title in spec.get("titles", {}).items()
+    }
     return [
         Described(
             settings=row,
             given=frozenset.union(*own),
             always_given=frozenset.intersection(*own),
-            titles=specs[-1].get("titles", {}),
+            titles=titles,
             remarks=specs[-1].get("remarks", {}),
         )
         for row, own, (_, specs) in zip(rows, asks, configurations, strict=True)
@@ -91,7 +97,7 @@ def is_choice(path: str) -> bool:
     """Whether a key can tell two rows apart. Hashes, versions and how a row was scored or chosen cannot."""
     return not (
         path.startswith(("fingerprint.", "selection."))
-        or path.endswith((".code", ".version"))
+        or path.endswith(".version")
         or path in ("held_out", "extends")
     )
 

@@ -1,7 +1,7 @@
 """Groups finished runs, and the runs that plans asked for, into rows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,7 +59,7 @@ def group_rows(
         Row(
             key,
             members[draft],
-            missing=len(draft.missing),
+            missing=frozenset(draft.missing),
             kept=sum(record.hash in draft.kept for record in members[draft]),
             replaced=replaced.get(key, ()),
             has_earlier_code=key in earlier and key not in replaced,
@@ -74,7 +74,7 @@ class _Drafts:
     def __init__(self, records: Mapping[str, RunRecord]) -> None:
         self.by_key: dict[str, _Draft] = {}
         self._records, self._asked_at = records, dict[str, int]()
-        self._by_text: dict[str, _Draft] = {}
+        self._by_text: dict[Hashable, _Draft] = {}
         self._revisions: defaultdict[str, list[_Draft]] = defaultdict(list)
         self._of_record = {key: self._draft_of(records[key]) for key in sorted(records)}
         for key, draft in self._of_record.items():
@@ -87,17 +87,21 @@ class _Drafts:
         for run in plan.runs:
             asked[run.row].append(run)
         for name, runs in asked.items():
-            done = (self._of_record.get(run.hash) for run in runs if not run.kept)
-            source = plan.rows.get(name)
-            if not (draft := next(filter(None, done), None) or (source and self._draft_of(source))):
-                continue
-            if source:
+            done = {run.hash: self._of_record[run.hash] for run in runs if run.hash in self._records}
+            if source := plan.rows.get(name):
+                draft = self._draft_of(source)
                 draft.specs.append(source.spec)
+            elif done:
+                draft = next(iter(done.values()))
+            else:
+                continue
             for revision in self._revisions[draft.configuration]:
                 revision.kept = set()
-            draft.plan, draft.order, draft.kept = plan, order, {run.hash for run in runs if run.kept}
+            draft.plan, draft.order = plan, order
+            # A new run has earlier code too if it scores a training that was kept.
+            draft.kept = {run.hash for run in runs if run.kept or done.get(run.hash, draft) is not draft}
             draft.missing |= {run.hash for run in runs} - self._records.keys()
-            draft.is_expected |= any(run.hash in expected for run in runs)
+            draft.is_expected |= any(run.hash in expected and run.hash not in done for run in runs)
             self._asked_at |= dict.fromkeys((run.hash for run in runs), order)
 
     def members(self) -> defaultdict[_Draft, list[RunRecord]]:
@@ -128,7 +132,8 @@ class _Drafts:
         return bool(record.identity.get("held_out")), self._asked_at.get(record.hash, UNPLANNED), record.hash
 
     def _draft_of(self, source: RunRecord | AskedRow) -> _Draft:
-        text = canonical([source.identity | {"seed": 0}, source.fingerprints, source.code])
+        # Seeds are looked up by this, as flattening every identity would be slow.
+        text = canonical([source.identity | {"seed": 0}, source.fingerprints]), *source.code.items()
         if text not in self._by_text:
             self._by_text[text] = self._find_or_add(
                 row_settings(source.identity, source.fingerprints), source.code
@@ -136,9 +141,8 @@ class _Drafts:
         return self._by_text[text]
 
     def _find_or_add(self, stored: dict[str, Any], code: Mapping[str, str]) -> _Draft:
-        code = {**code, **{key: value for key, value in stored.items() if key.endswith(".code")}}
         versions = {key: value for key, value in stored.items() if is_version(key)}
-        configuration = key_of({key: stored[key] for key in stored.keys() - {*code, *versions, *_HELD_OUT}})
+        configuration = key_of({key: stored[key] for key in stored.keys() - {*versions, *_HELD_OUT}})
         for draft in self._revisions[configuration]:
             # Scoring the held-out images may take further modules.
             plain, more = (draft.code, code) if stored.get("held_out") else (code, draft.code)
@@ -167,7 +171,7 @@ def _bases_of_plugins(records: Mapping[str, RunRecord]) -> dict[str, str]:
     return {
         method["name"]: record.extends[0]
         for method, record in methods
-        if "code" in method or f"method {method['name']}" in record.code
+        if f"method {method['name']}" in record.code
     }
 
 

@@ -52,7 +52,6 @@ def headings_of(groups: dict[Protocol, list[Row]]) -> dict[Protocol, Heading]:
     )
 
     headings = {}
-    titles = {key: title for rows in groups.values() for row in rows for key, title in row.titles.items()}
     for protocol, settings in first.items():
         (dataset, *dataset_details), (backbone, *details) = data[protocol.split], backbones[protocol.backbone]
         details.append(f"{settings['backbone.image_size']} px")
@@ -63,6 +62,7 @@ def headings_of(groups: dict[Protocol, list[Row]]) -> dict[Protocol, Heading]:
             estimated = f"class count estimated by {settings.get('estimator.name')}"
             details.append(estimated if count == "estimate" else f"{count} classes assumed")
         scored = _scored(splits[protocol.split])
+        titles = groups[protocol][0].titles
         named = titles.get(f"dataset {dataset}", dataset), titles.get(f"backbone {backbone}", backbone)
         headings[protocol] = Heading(
             dataset, tuple(dataset_details), backbone, tuple(details), scored, *named
@@ -76,7 +76,7 @@ def _data_name(rows: Sequence[Row], telling: set[str]) -> tuple[str, ...]:
         key: value
         for key, value in settings.items()
         if key.startswith(("dataset.", "validation."))
-        and not key.endswith((".name", ".code", ".version"))
+        and not key.endswith((".name", ".version"))
         and (key in telling or key in rows[0].pooled or value not in _ALWAYS_SHOWN.get(key, [value]))
     }
     name = settings["dataset.name"]

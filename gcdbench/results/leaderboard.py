@@ -322,7 +322,7 @@ def _summary(row: Row, metrics: Sequence[str]) -> dict[str, Any]:
     for name in DIAGNOSTICS:
         summary |= _spread(name, row, lambda record, name: record.diagnostics.get(name))
     return summary | {
-        "seeds_asked": len(records) + row.missing,
+        "seeds_asked": len(records) + len(row.missing),
         "kept_seeds": row.kept,
         "trained_parameters": records[0].trained_parameters if records and not row.is_imported else None,
         "seconds": _rounded(row.mean_of(training_seconds)),

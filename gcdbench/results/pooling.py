@@ -66,7 +66,7 @@ def _groups(rows: Sequence[Row], axes: Sequence[str], free: Sequence[str]) -> It
     varied = set(varying(settings, lambda row, key: (owner_of(row, key), *map(row.get, axes))))
     fixed = {"dataset.name", "backbone.name", "method.name", "method.imported", "ffn.name", "addons"}
     fixed |= {key for row in settings for key in row if key.startswith(("fingerprint.", "selection."))}
-    fixed -= {"fingerprint.engine", "fingerprint.held_out", "selection.candidates"}
+    fixed -= {"fingerprint.held_out", "selection.candidates"}
 
     def key(row: Row, counted: Container[str]) -> str:
         paths = (path for path in row.settings if path in fixed or (is_choice(path) and path in counted))
@@ -77,6 +77,9 @@ def _groups(rows: Sequence[Row], axes: Sequence[str], free: Sequence[str]) -> It
     equal = defaultdict(list)
     for row in rows:
         equal[key(row, row.settings)].append(row)
+    if all(axis.startswith("dataset.") and axis != "dataset.name" for axis in axes):
+        yield from equal.values()  # no default follows the draw of a split
+        return
     as_given, sections = defaultdict(list), [axis.removesuffix(".name") for axis in axes]
     for same in equal.values():
         given = frozenset.intersection(*(row.always_given for row in same))
@@ -114,14 +117,14 @@ def _merged(settings: dict[str, Any], members: Sequence[Row], axes: Sequence[str
     return Row(
         key_of(sorted(row.key for row in members)),
         [record for row in ordered for record in row.records],
-        sum(row.missing for row in members),
+        frozenset.union(*(row.missing for row in members)),
         kept=sum(row.kept for row in members),
         has_earlier_code=any(row.has_earlier_code for row in members),
         baseline=ordered[0].baseline,
         settings=settings,
         given=frozenset.union(*(row.given for row in members)),
         always_given=frozenset.intersection(*(row.always_given for row in members)),
-        titles={key: title for row in members for key, title in row.titles.items()},
+        titles=members[0].titles,
         remarks={key: words for row in members for key, words in row.remarks.items()},
         pooled=axes,
         pooled_values={record.hash: values[row] for row in members for record in row.records},

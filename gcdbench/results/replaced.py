@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gcdbench.core.settings import within
 from gcdbench.results.described import Flat, tuned_settings
+from gcdbench.store.migrate import RELEASE
 
 UNPLANNED = -1
 
@@ -26,7 +27,7 @@ class Origin(NamedTuple):
 
     @property
     def versions(self) -> dict[str, int]:
-        """The version of the engine and of each component."""
+        """The version of each component."""
         return {
             f"{key} {self.stored.get(key.removesuffix('version') + 'name')}": int(value)
             for key, value in self.stored.items()
@@ -35,7 +36,7 @@ class Origin(NamedTuple):
 
 
 def is_version(key: str) -> bool:
-    return key.endswith(".version") or key == "fingerprint.engine"
+    return key.endswith(".version")
 
 
 def find_replaced(rows: Mapping[str, Origin]) -> dict[str, list[str]]:
@@ -58,7 +59,7 @@ def find_earlier_code(rows: Mapping[str, Origin]) -> set[str]:
             key: {
                 **origin.code,
                 **origin.versions,
-                "has digests": any(" " not in name for name in origin.code),
+                "release": origin.code.get(RELEASE),
             }
             for key, origin in rows.items()
             if "method.imported" not in origin.stored
@@ -102,7 +103,7 @@ def _data(origin: Origin) -> Iterator[tuple[Hashable, Hashable]]:
 
     def named(*sections: str) -> str:
         own = {key: value for key, value in {**stored, **files}.items() if key.startswith(sections)}
-        return repr(sorted(pair for pair in own.items() if not pair[0].endswith((".version", ".code"))))
+        return repr(sorted(pair for pair in own.items() if not is_version(pair[0])))
 
     data = named("dataset.", "validation.")
     yield data, (stored.get("fingerprint.data"), stored.get("fingerprint.split"))

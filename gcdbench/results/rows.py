@@ -33,8 +33,8 @@ class Row(Described):
     key: str
     records: Sequence[RunRecord]
     """The finished runs, in the order of their seeds. Empty if every seed failed."""
-    missing: int = 0
-    """The number of runs that were requested and are not finished."""
+    missing: frozenset[str] = frozenset()
+    """The hashes of the runs that were requested and are not finished."""
     kept: int = 0
     """The number of its runs that other code made, and that `--keep-results` took as done."""
     has_earlier_code: bool = False

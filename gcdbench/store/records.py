@@ -342,8 +342,6 @@ class PlanRecord(Stored):
     """The config's `baseline`, as `KEY=VALUE` conditions."""
     order: int = 0
     """Grows from each plan to the next. It is the time in microseconds, unless the clock was set back."""
-    plugins: dict[str, str] = {}
-    """The digest of each plugin's code. Only gcdbench 0.1.0 wrote it."""
 
 
 class SearchTrial(BaseModel):

@@ -102,7 +102,7 @@ def test_a_point_says_what_validation_chose_where_the_rows_chose_differently():
     figures = {plot.name: plot.figure for plot in (*Sweeps(plots).axes(), *plots.differences())}
     marks = {round(text.xy[0]): text.get_text() for text in figures["axis-K"].axes[0].texts}
     assert marks == {4: "0.01", 8: "0.05", 12: "0.01"}
-    assert figures["differences"].get_suptitle().endswith("backbone lr scale / ffn lr scale")
+    assert "backbone lr scale / ffn lr scale" in figures["differences"].get_suptitle()
 
 
 def figures_with_named_rows(out):
@@ -133,7 +133,9 @@ def test_an_ablations_rows_are_named_by_the_setting_that_each_moves(out):
     differences, _ = figures_with_named_rows(out)
     names = {" ".join(name.get_text().split()) for name in differences.axes[0].get_yticklabels()}
     assert names == {f"SimGCD + ConGCD{moved}" for moved in ("", " (K=2)", " (r=0.25)", " (η=2.0)")}
-    assert sorted(differences.get_suptitle().partition(": ")[2].split(", ")) == ["K=3", "r=0.5", "η=0.5"]
+    assert differences.get_suptitle().endswith(": K=3")
+    store_seeds(out, [40, 43], ffn="consensus")  # whose K is the default, and not 3
+    assert "K=3" not in figures_with_named_rows(out)[0].get_suptitle()
 
 
 def test_series_share_a_tick_for_the_same_settings(out):
@@ -143,7 +145,7 @@ def test_series_share_a_tick_for_the_same_settings(out):
             store_seeds(out, [40], method=method, evaluator="kmeans", ffn="moe", ffn__K=k)
     figures = {plot.name: plot.figure for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()}
     ticks = [label.get_text() for label in figures["axis-ffn"].axes[0].get_yticklabels()]
-    assert ticks == ["MoE (K=2)", "MoE (K=3)", "standard"]
+    assert ticks == ["MoE (K=2)", "MoE (K=3)", "Standard"]
 
 
 def test_the_class_count_is_a_curve_on_which_given_stands_at_the_true_count(out):

@@ -34,7 +34,7 @@ def two_datasets(out):
         edit = CUB | {"dataset.name": dataset}
         recipe = edit | {"method.entropy_weight": shift}
         store_seeds(out, [50 + shift, 52 + shift], edit=recipe)
-        store(out, 55 + shift / 2, ffn="consensus", edit=recipe)
+        store(out, 55 + shift / 2, ffn="consensus", ffn__init="slice", edit=recipe)
         store(out, 54, method="frozen", edit=edit)
     store(out, 56, method="selex", edit=CUB)
     return out
@@ -105,7 +105,8 @@ def with_ours(out):
 @pytest.fixture
 def ablation(tmp_path):
     for score, ffn in enumerate(VARIANTS, 50):
-        store_seeds(tmp_path / "ablation", [score, score + 0.1 * len(ffn)], ffn=ffn, edit=CUB)
+        start = {} if ffn == "standard" else {"ffn__init": "slice"}
+        store_seeds(tmp_path / "ablation", [score, score + 0.1 * len(ffn)], ffn=ffn, edit=CUB, **start)
     return tmp_path / "ablation"
 
 

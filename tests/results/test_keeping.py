@@ -15,27 +15,19 @@ from support import ROOT, tiny_config
 keep_records = runpy.run_path(str(ROOT / "scripts" / "keep_records.py"))["main"]
 
 
-@pytest.mark.slow
-def test_a_partly_run_grid_goes_on_elsewhere_and_its_kept_records_stand_alone(out, tmp_path, capsys):
-    config = tiny_config(dataset="digits", training__epochs=1, seeds=[0, 1], baseline={"ffn": "moe"})
-    config |= {"grid": {"ffn": ["standard", "moe"], "training.lr": [0.1, 0.01]}, "select": {"seeds": 0}}
-    Path("study").write_text(yaml.safe_dump(config))
+def test_only_a_finished_grid_is_kept_and_its_records_rebuild_its_leaderboard(out, capsys):
+    config = tiny_config(training__epochs=1, seeds=[0, 1], baseline={"evaluator": "kmeans"})
+    Path("study").write_text(yaml.safe_dump(config | {"grid": {"evaluator": ["kmeans", "classifier"]}}))
     whole = gcdbench.run("study", out)
-    shutil.rmtree(OutputFolder(out).record(whole.records[0].hash).parent)
-
+    lost = OutputFolder(out).record(whole.records[0].hash).parent
+    shutil.move(lost, "aside")
     with pytest.raises(SystemExit):
         keep_records(["study", str(out), "--into", "kept"])
-    assert "1 of 4 runs are not done" in capsys.readouterr().err
-    keep_records(["study", str(out), "--into", "kept", "--unfinished"])
-    shutil.rmtree(out)
-    shutil.rmtree(tmp_path / "cache")
-    elsewhere = shutil.copytree("kept/unfinished/study", "elsewhere")
-    assert [run.done for run in gcdbench.plan("study", elsewhere).runs] == [False, True, True, True]
+    assert "lacks 1 of its runs" in capsys.readouterr().err
 
-    gcdbench.run("study", elsewhere)
-    keep_records(["study", elsewhere, "--into", "kept"])
-    assert not gcdbench.plan("study", "kept/study").tasks
-    assert not Path("kept/unfinished/study").exists()
+    shutil.move("aside", lost)
+    keep_records(["study", str(out), "--into", "kept"])
+    assert not any(gcdbench.RunRecord.read(path).history for path in Path("kept").rglob("record.json"))
     columns = ["name", "all", "baseline", "hashes"]
     pd.testing.assert_frame_equal(
         pd.read_csv("kept/study.csv")[columns].fillna(""),

@@ -43,7 +43,7 @@ def test_files_are_named_as_the_user_named_them_and_never_by_a_hash():
     assert labels(*roots) == ["simgcd standard root=birds/train", "simgcd standard root=cars/train"]
     files = [run({"method.file": name * 16}, {"method.file": f"/x/{name}.npy"}) for name in "ab"]
     assert labels(*files) == ["simgcd standard file=a.npy", "simgcd standard file=b.npy"]
-    assert labels(*(run({"method.code": code}) for code in "ab")) == ["simgcd standard", "simgcd standard #2"]
+    assert labels(run(), run()) == ["simgcd standard", "simgcd standard #2"]
 
 
 def test_a_default_is_named_only_where_two_rows_were_asked_for_in_the_same_words():

@@ -157,7 +157,9 @@ def test_a_debugging_run_of_edited_code_replaces_no_row_of_other_settings(out):
     assert column(out, "warnings") == {90: "earlier-code", 10: ""}
 
 
-@pytest.mark.parametrize("earlier", [{}, {"gcdbench.losses": "1"}], ids=["released", "edited"])
+@pytest.mark.parametrize(
+    "earlier", [{"gcdbench": "0.1.0"}, {"gcdbench.losses": "1"}], ids=["released", "edited"]
+)
 def test_runs_of_other_code_are_seeds_of_a_row_only_while_its_plan_keeps_them(earlier, out):
     ask(out, old := store_seeds(out, [10, 20], fields={"code": earlier}))
     new = store(out, 60, seed=2, fields={"code": {"gcdbench.losses": "2"}})

@@ -13,7 +13,6 @@ from safetensors.torch import load_file
 from sklearn.datasets import load_digits
 
 import gcdbench
-from gcdbench.core.settings import flatten
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored"
@@ -62,7 +61,20 @@ def test_the_releases_folder_keeps_its_scores_and_pairs_and_gives_a_report():
         "sptnet standard classifier",
         "simgcd-ours standard classifier",
     )
+    gcdbench.leaderboard(folder, out="t.tex")
+    assert r"\quad + Ours" in Path("t.tex").read_text()
     assert gcdbench.write_report(folder).omitted == ""
+
+
+def test_a_grid_goes_on_in_the_releases_folder_with_its_results_kept():
+    folder = Path(shutil.copytree(RELEASE, "out"))
+    before = gcdbench.leaderboard(folder).set_index("method")
+    changes = ["ffn=standard", "grid={method: [simgcd]}", "seeds=[0, 1]"]
+    after = gcdbench.run(folder / "config.yaml", folder, overrides=changes, keep_results=True).leaderboard
+    assert len(after) == len(before)
+    (mixed,) = after.query("kept_seeds > 0").to_dict("records")
+    assert (mixed["method"], mixed["seeds"], mixed["kept_seeds"]) == ("simgcd", 2, 1)
+    assert after.set_index("method").loc["selex", ["rank", "warnings"]].tolist() == [1, "earlier-code"]
 
 
 def test_every_run_of_the_release_predicts_its_stored_clusters():
@@ -101,10 +113,9 @@ def test_an_old_identity_is_todays_identity_of_the_same_settings():
         record = gcdbench.RunRecord.read(path, history=False)
         stored = json.loads(path.read_text())["spec"]
         spec = gcdbench.RunSpec.from_record(record.spec)
-        today = {key: value for key, value in flatten(spec.identity()).items() if key != "method.code"}
-        assert flatten(record.identity) == today
+        assert record.identity == spec.identity()
         assert gcdbench.RunSpec.from_record(stored).identity() == spec.identity()
-        assert list(record.code) == ["method simgcd-ours"] * (spec.method.name == "simgcd-ours")
+        assert ("method simgcd-ours" in record.code) == (spec.method.name == "simgcd-ours")
 
 
 @pytest.mark.parametrize("verb", ["leaderboard", "status", "run"])

@@ -35,7 +35,8 @@ class Thresholds(NamedTuple):
 
 def whole_rank(rank: Tensor, count: Tensor | int) -> Tensor:
     """Rounds a real-valued rank to a whole number from 1 to `count`."""
-    return rank.detach().round().clamp(max=count).clamp(min=1).long()
+    # A run that has diverged has NaN here, and must get as far as its loss, which then says so.
+    return rank.detach().nan_to_num(1).round().clamp(max=count).clamp(min=1).long()
 
 
 def thresholds_over_patches(scores: Tensor, rank: Tensor, window: int) -> Thresholds:

@@ -173,9 +173,8 @@ class _Table:
         return f"${signed(delta)}{'^{*}' * is_significant(self.board.lines[row], 'all')}$"
 
     def _marks(self, row: Row) -> str:
-        seeds = (
-            f"{len(row.records)} of {len(row.records) + row.missing} seeds; the others failed or have not run"
-        )
+        asked = len(row.records) + len(row.missing)
+        seeds = f"{len(row.records)} of {asked} seeds; the others failed or have not run"
         warnings = (name for name in row.warnings if name not in DATA_WARNINGS)
         notes = [seeds if name == "missing-seeds" else MEANINGS.get(name, name) for name in warnings]
         unequal = ", ".join(
