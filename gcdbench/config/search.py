@@ -45,6 +45,13 @@ class Range(NamedTuple):
         """Values that stand for all others when the config is checked."""
         return [self.values[0], self.values[1] - 1] if self.distribution == "randint" else self.values
 
+    def holds(self, value: Any) -> bool:
+        return (
+            value in self.values
+            if self.distribution == "choice"
+            else self.extremes[0] <= value <= self.extremes[1]
+        )
+
     def rounded(self, value: Any) -> Any:
         """Rounds a sampled real number to three significant digits, so that a table can show it whole."""
         if self.distribution == "choice":

@@ -13,7 +13,8 @@ WAIT_POLICY = "PASSIVE"
 """The default of `OMP_WAIT_POLICY`. Threads that spin while they wait make a run several times slower as soon
 as another job takes one of their cores."""
 _MOST_TRIALS_A_NODE = 8
-_USABLE_MEMORY = 0.85
+USABLE_MEMORY = 0.85
+"""The share of a node's memory that trials may fill. The command, Ray and the system need the rest."""
 _LEAST_SHARE = 0.01
 
 
@@ -139,7 +140,7 @@ class Resources:
         work is left, because the number of threads changes the rounding of results.
         """
         # Ray counts only what trials reserve, so that includes their part of the memory that must stay free.
-        margin = max(node.reservable / node.memory for node in self.fitting) / _USABLE_MEMORY
+        margin = max(node.reservable / node.memory for node in self.fitting) / USABLE_MEMORY
         memory = max(1, min(int(margin * memory), *(node.reservable for node in self.fitting)))
         cpus = self.cpus_asked or min(self._default_cpus(node, memory) for node in self.fitting)
         threads = max(1, int(min(cpus, self.threads_asked or cpus)))

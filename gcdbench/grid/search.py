@@ -17,17 +17,17 @@ from typing import TYPE_CHECKING, Any
 from gcdbench.config.grid import GridSpec
 from gcdbench.config.search import RowSearch, Search
 from gcdbench.config.spec import RunSpec, distinct
-from gcdbench.config.validation import Selection
-from gcdbench.core.errors import DamagedError, InputError, TrainingError
+from gcdbench.core.errors import InputError, TrainingError
 from gcdbench.core.keys import key_of
 from gcdbench.engine.resources import Resources
 from gcdbench.grid.plan import Plan
+from gcdbench.grid.search_records import StoredSearch
 from gcdbench.grid.select import OnSplits, Planner, Runner, followed_by, with_equal_steps
 from gcdbench.grid.tasks import Event
 from gcdbench.grid.tracker import Outcome
 from gcdbench.results.labels import label_runs
 from gcdbench.store.integrity import lock_of, set_aside
-from gcdbench.store.records import OutputFolder, RunRecord, SearchRecord, SearchTrial, checkpoint_of
+from gcdbench.store.records import OutputFolder, RunRecord, SearchTrial, checkpoint_of
 
 if TYPE_CHECKING:
     from gcdbench.engine.stages.chain import Splits
@@ -50,6 +50,7 @@ class SearchJob:
         resources: The machines.
         searcher: A Tune searcher in place of `search.algorithm`.
         scheduler: A Tune scheduler in place of `search.scheduler`.
+        keep_results: Whether trials take the finished runs of other code as done.
     """
 
     row: RowSearch
@@ -60,6 +61,7 @@ class SearchJob:
     resources: Resources
     searcher: Any = None
     scheduler: Any = None
+    keep_results: bool = False
 
     @property
     def stops_trials(self) -> bool:
@@ -86,24 +88,24 @@ class SearchJob:
         if self.stops_trials:
             training = first.training.model_copy(update={"eval_every": math.ceil(epochs / PARTS)})
             first = first.model_copy(update={"training": training})
-        plan = make_plan([first, *others], self.out, self.resources, fetch=False, splits=splits)
+        plan = make_plan(
+            [first, *others],
+            self.out,
+            self.resources,
+            fetch=False,
+            splits=splits,
+            keep_results=self.keep_results,
+        )
         folder, watched = OutputFolder(self.out), plan.runs[0].training
 
         def follow(event: Event) -> None:
             if event.state == "failed":
                 log = folder.log(event.log)
                 raise TrainingError(event.note + (f" See {log}" if log.exists() else ""))
-            if (
-                event.stage == watched
-                and "accuracy/all" in event.metrics
-                and event.metrics["epoch"] + 1 < epochs
-            ):
+            trained = event.metrics.get("epoch", 0) + 1
+            if event.stage == watched and "accuracy/all" in event.metrics and trained < epochs:
                 try:
-                    report(
-                        result_of(
-                            PARTS * (event.metrics["epoch"] + 1) / epochs, event.metrics["accuracy/all"]
-                        )
-                    )
+                    report(result_of(PARTS * trained / epochs, event.metrics["accuracy/all"]))
                 except BaseException:  # a stopped trial is never continued
                     checkpoint_of(folder.training_record(watched)).unlink(missing_ok=True)
                     raise
@@ -127,22 +129,6 @@ Tune = Callable[[SearchJob, Plan, Callable[[int, SearchTrial], None]], Sequence[
 
 The plan is that of an example trial.
 """
-
-
-@dataclass(frozen=True)
-class _Row:
-    """A row's search, and where its record is."""
-
-    search: RowSearch
-    label: str
-    path: Path
-
-    def trials(self) -> list[SearchTrial]:
-        """Returns the stored trials. Without an intact record the search restarts, and reuses its runs."""
-        try:
-            return SearchRecord.read(self.path).trials
-        except (FileNotFoundError, DamagedError):
-            return []
 
 
 @dataclass(frozen=True)
@@ -187,22 +173,29 @@ class Searches(OnSplits):
 
     def plan(self, out: Path, planner: Planner) -> Plan:
         """Returns the plan of the winners if all searches are finished, or else that of example trials."""
-        rows = self._searched(out, planner)
-        left = [self.search.samples - sum(each.has_ended for each in self._counted(row)) for row in rows]
-        if not any(left):
-            return planner(self._winners(rows), out)
+        searches = self._stored(out, planner)
+        left = [self.search.samples - each.ended() for each in searches]
+        warnings = [each.warning for each in searches if each.warning]
+        if not any(left) and (specs := self._winners(searches)):
+            winners = planner(specs, out)
+            return replace(winners, warnings=[*warnings, *winners.warnings])
         if self.searcher is None and self.search.algorithm == "optuna" and not find_spec("optuna"):
             raise InputError(
                 "search.algorithm: `optuna` is not installed. Run `pip install 'gcdbench[optuna]'`, or "
                 "choose `random`."
             )
-        examples = planner(with_equal_steps(self.specs, self.splits), OutputFolder(out).validation.root)
+        examples = self._plan_trials(self.specs, out, planner)
         sentences = [
-            f"{row.label}: {self.method} in {', '.join(row.search.space)}. Trials: "
+            f"{each.label}: {self.method} in {', '.join(each.row.space)}. Trials: "
             f"{self.search.samples - count} done, {count} to run."
-            for row, count in zip(rows, left, strict=True)
+            for each, count in zip(searches, left, strict=True)
         ]
-        trials = replace(examples, searches=sentences, output_bytes=examples.output_bytes * max(left))
+        trials = replace(
+            examples,
+            searches=sentences,
+            output_bytes=examples.output_bytes * max(left),
+            warnings=[*warnings, *examples.warnings],
+        )
         return followed_by(trials, planner(self.example_winners, out))
 
     def run(
@@ -217,114 +210,60 @@ class Searches(OnSplits):
         """Finishes every search, and then trains the winners on the whole split."""
         from gcdbench.results.leaderboard import update_csv
 
-        validation, rows = OutputFolder(out).validation, self._searched(out, planner)
+        validation, searches = OutputFolder(out).validation, self._stored(out, planner)
         failures: dict[str, str] = {}
         results = {}
-        for row in rows:
-            row.path.parent.mkdir(parents=True, exist_ok=True)
-            with lock_of(row.path):
-                if not self._is_finished(row):
-                    if not row.trials():
-                        set_aside(row.path)
+        for each in searches:
+            each.path.parent.mkdir(parents=True, exist_ok=True)
+            with lock_of(each.path):
+                if not each.trials():
+                    set_aside(each.path)  # if it exists, it is damaged
+                if each.ended() < self.search.samples:
+                    example = self._plan_trials(each.row.trial(each.row.example), out, planner)
                     job = SearchJob(
-                        row.search,
+                        each.row,
                         self.search,
-                        self._counted(row),
+                        each.trials(),
                         validation.root,
                         Path.cwd(),
                         resources,
                         self.searcher,
                         self.scheduler,
+                        example.keep_results,
                     )
-                    specs = with_equal_steps(row.search.trial(row.search.example), self.splits)
-                    example = planner(specs, validation.root)
-                    results[row.label] = tune(job, example, self._recorder(row, tried))
-            failures |= self._failures(row, validation)
+                    results[each.label] = tune(job, example, each.recorder(tried))
+            failures |= each.failures(validation.log("ray"))
         update_csv(validation)
-        winners = self._winners(rows)
+        winners = self._winners(searches)
         outcome = runner(winners, out)[1] if winners else Outcome([], {}, None)
         return replace(outcome, failures=failures | dict(outcome.failures), tune_results=results)
 
-    def _searched(self, out: Path, planner: Planner) -> list[_Row]:
+    def _plan_trials(self, specs: list[RunSpec], out: Path, planner: Planner) -> Plan:
+        return planner(with_equal_steps(specs, self.splits), OutputFolder(out).validation.root)
+
+    def _stored(self, out: Path, planner: Planner) -> list[StoredSearch]:
         """Finds each search's record. Its key covers all that the scores depend on, but not `samples`."""
-        validation, found = OutputFolder(out).validation, {}
+        folder, found = OutputFolder(out), {}
         for row in (row for row in self.rows if row.space):
             specs = [spec for path in row.space for each in row.variations(path) for spec in row.trial(each)]
-            hashes = planner(with_equal_steps(specs, self.splits), validation.root).hashes
-            key = key_of([hashes, row.space, self.method, self.search.seed])
-            found[key] = row, row.runs(row.example)[0]
+            plan = self._plan_trials(specs, out, planner)
+            settings = key_of([[run.settings for run in plan.runs], row.space, self.method, self.search.seed])
+            found[settings] = row, plan, row.runs(row.example)[0]
         labels = label_runs(
             {
                 key: (spec.identity() | {"seed": 0}, spec.model_dump(mode="json"))
-                for key, (_, spec) in found.items()
+                for key, (*_, spec) in found.items()
             }
         )
-        return [
-            _Row(row, labels[key].replace(" seed=0", ""), validation.search(key))
-            for key, (row, _) in found.items()
-        ]
+        searches = []
+        for settings, (row, plan, _) in found.items():
+            # Trials that may have kept the runs of other code must not later pass for those of today's.
+            path = folder.validation.search(key_of([settings, plan.hashes, plan.keep_results]))
+            label = labels[settings].replace(" seed=0", "")
+            own = StoredSearch(row, label, path, settings, self.method, self.search.samples)
+            searches.append(own.among_earlier(folder, planner, keep=plan.keep_results))
+        return searches
 
-    def _counted(self, row: _Row) -> list[SearchTrial]:
-        return row.trials()[: self.search.samples]
-
-    def _is_finished(self, row: _Row) -> bool:
-        return sum(each.has_ended for each in self._counted(row)) == self.search.samples
-
-    def _recorder(
-        self, row: _Row, tried: Callable[[str, SearchTrial], None]
-    ) -> Callable[[int, SearchTrial], None]:
-        trials = dict(enumerate(row.trials()))
-        space = {path: each.distribution for path, each in row.search.space.items()}
-
-        def record(number: int, trial: SearchTrial) -> None:
-            if number in trials and trials[number].has_ended:
-                return  # it only reports its stored scores again
-            trials[number] = trial
-            SearchRecord(label=row.label, space=space, trials=[trials[n] for n in sorted(trials)]).write(
-                row.path
-            )
-            if trial.state != "running":
-                tried(f"[{number + 1}/{self.search.samples}] {row.label}", trial)
-
-        return record
-
-    def _failures(self, row: _Row, validation: OutputFolder) -> dict[str, str]:
-        trials = self._counted(row)
-        failures = {
-            f"search: {row.label} {trial.settings}": trial.cause
-            for trial in trials
-            if trial.state == "failed"
-        }
-        if not self._has_drawn_all(trials):
-            failures[f"search: {row.label}"] = f"Ray stopped before it finished. See {validation.log('ray')}"
-        elif all(trial.state == "stopped" for trial in trials):
-            failures[f"search: {row.label}"] = (
-                "The scheduler stopped every trial, so none can win. Loosen it."
-            )
-        return failures
-
-    def _has_drawn_all(self, trials: Sequence[SearchTrial]) -> bool:
-        return sum(trial.state != "running" for trial in trials) == self.search.samples
-
-    def _winners(self, rows: Sequence[_Row]) -> list[RunSpec]:
-        winners = [spec for row in self.rows if not row.space for spec in row.runs({})]
-        for row in rows:
-            trials = self._counted(row)
-            # A stopped trial has only an early score, and an interrupted search has had a smaller budget.
-            if not (
-                self._has_drawn_all(trials) and (done := [each for each in trials if each.state == "done"])
-            ):
-                continue
-            best = max(done, key=lambda trial: round(trial.curve[-1][1], 9))  # the first one wins a tie
-            selection = Selection(
-                over=list(row.search.space),
-                candidates=row.search.count_distinct(trial.values for trial in trials if trial.has_ended),
-                protocol=row.search.select.protocol,
-                score=best.curve[-1][1],
-                search=self.method,
-                search_key=row.path.stem,
-            )
-            winners += [
-                spec.model_copy(update={"selection": selection}) for spec in row.search.runs(best.values)
-            ]
-        return distinct(winners)
+    def _winners(self, searches: Sequence[StoredSearch]) -> list[RunSpec]:
+        unsearched = [spec for row in self.rows if not row.space for spec in row.runs({})]
+        return distinct([*unsearched, *(spec for each in searches for spec in each.winner())])

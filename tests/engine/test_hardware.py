@@ -98,6 +98,26 @@ def test_idle_gpus_are_named_with_their_cause(machine, asked, expected):
     assert re.search(expected, "".join(resources.warnings(resources.trial_size(4 * 10**9))))
 
 
+@pytest.mark.slow
+def test_ray_gets_the_jobs_memory_and_starts_its_workers_side_by_side(out, monkeypatch):
+    from ray import tune
+
+    class AtFirstStart(tune.Callback):
+        found = None
+
+        def on_trial_start(self, iteration, trials, trial, **info):
+            import ray
+
+            workers_asked_for = len(ray.util.placement_group_table())
+            self.found = self.found or [ray.cluster_resources()["memory"], workers_asked_for]
+
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "6000")
+    config = {"dataset": {"name": "digits", "images_per_class": 4}, "method": "frozen"}
+    config |= {"backbone": "dinov2-vits14", "grid": {"backbone.image_size": [14, 28]}}
+    outcome = gcdbench.run_grid(config, out, cpus_per_trial=0.5, callbacks=[callback := AtFirstStart()])
+    assert (outcome.failures, callback.found) == ({}, [host.memory(), 2])
+
+
 def test_a_private_ray_keeps_the_users_settings_of_its_memory_monitor(monkeypatch, tmp_path):
     kept = {"RAY_memory_usage_threshold": "0.99", "RAY_memory_monitor_refresh_ms": "0"}
     for name, value in kept.items():

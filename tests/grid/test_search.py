@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import shutil
 import signal
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,7 +22,7 @@ from gcdbench.data.split import Split
 from gcdbench.engine.stages.chain import Splits
 from gcdbench.extend import EmbeddingParams, Evaluator, SimGCD, Term
 from gcdbench.store.records import SearchRecord, SearchTrial
-from support import tiny_config
+from support import ROOT, tiny_config
 
 LR = {"training.lr": {"loguniform": [0.001, 0.3]}}
 
@@ -173,6 +174,41 @@ def test_a_damaged_record_is_rebuilt_from_the_finished_runs(loop, out):
     assert [path.stat().st_mtime_ns for path in made] == list(made.values())
 
 
+def test_a_search_of_other_code_is_announced_and_goes_on_under_keep_results(loop, out):
+    def load(value):
+        Path("mine.py").write_text(
+            f"from gcdbench.extend import *\n@register('method', 'mine')\nclass Mine(SimGCD): value = {value}"
+        )
+        gcdbench.load_plugins("mine.py")
+        return config(samples=value) | {"method.name": "mine"}
+
+    gcdbench.run_grid(load(1), out)
+    ((first,),) = searches(out).values()
+    plan = gcdbench.plan(edited := load(2), out)
+    assert ("0 done" in plan.searches[0], "--keep-results" in plan.warnings[0]) == (True, True)
+    assert "0 done" in gcdbench.plan(edited | {"training.epochs": 2}, out, keep_results=True).searches[0]
+
+    gcdbench.run_grid(edited, out, keep_results=True)
+    assert searches(out)["mine standard"][0] == first
+    assert len(list(out.glob("validation/runs/*"))) == 2
+    assert "0 done" in gcdbench.plan(edited, out).searches[0]
+
+
+def test_a_search_of_the_release_is_kept_under_the_protocol_that_it_had(loop, out):
+    shutil.copytree(ROOT / "tests/stored/format-2-search", out)
+
+    def plan(*overrides):
+        overrides = ["select.epochs_scale=1", *overrides]
+        return gcdbench.plan(out / "config.yaml", out, overrides=overrides, keep_results=True)
+
+    (winner,) = plan().runs
+    assert (winner.done, [winner.hash]) == (True, [path.name for path in out.glob("runs/*")])
+    assert "2 done, 1 to run" in plan("search.samples=3").searches[0]
+    narrower = "search.space.training.lr={uniform: [0.2, 0.3]}"
+    for change in ("select.epochs_scale=auto", "search.scheduler=asha", "training.epochs=1", narrower):
+        assert "0 done" in plan(change).searches[0]
+
+
 def test_a_search_in_which_every_trial_was_stopped_is_a_failure(loop, out):
     loop.stops = {0}
     outcome = gcdbench.run_grid(config(samples=1, scheduler="asha"), out)
@@ -213,8 +249,8 @@ def test_scrambling_the_hidden_labels_changes_no_trial_and_no_winner(leaks, loop
         settings |= {"dataset.name": "scrambled", "dataset.scramble": scramble}
         (winner,) = gcdbench.run_grid(settings, str(scramble)).records
         out = Path(str(scramble))
-        records = map(gcdbench.RunRecord.read, sorted(out.glob("validation/runs/*/record.json")))
-        trials = searches(out), [record.history for record in records]
+        records = map(gcdbench.RunRecord.read, out.glob("validation/runs/*/record.json"))
+        trials = searches(out), {record.spec["training"]["lr"]: record.history for record in records}
         found.append((trials, winner.spec["training"], winner.scores))
     assert (found[0][:2] != found[1][:2]) == leaks
     assert found[0][2] != found[1][2]
