@@ -23,6 +23,7 @@ WIDTH, CLASSES = 384, 100
 # Time is proportional to what these cut, and memory does not depend on it.
 SHORTENED = {
     ("evaluator", "mean-shift-ward"): {"rounds": 2},
+    ("evaluator", "ss-kmeans"): {"restarts": 10},
     ("estimator", "gcd"): {"restarts": 1},
 }
 at_both_sizes = pytest.mark.parametrize("images", [6_000, 60_000])

@@ -5,15 +5,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from gcdbench.engine.resources import Resources, TrialSize
+from gcdbench.engine.resources import USABLE_MEMORY, Resources, TrialSize
 from gcdbench.engine.stage import Stage
 from gcdbench.engine.stages.training import Training
 from gcdbench.engine.train.loop import is_long
 from gcdbench.engine.views.arrays import ArrayStage
 from gcdbench.engine.views.sources import LiveSource
 from gcdbench.grid import memory
-
-USABLE_MEMORY = 0.85
 
 
 @dataclass(frozen=True)
