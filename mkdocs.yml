@@ -61,6 +61,7 @@ nav:
           - selection.md
           - leaderboards.md
           - records.md
+          - Score another program: score.md
       - Data:
           - datasets.md
           - own-images.md

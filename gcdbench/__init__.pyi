@@ -1,7 +1,7 @@
 from . import cluster, congcd, extend, losses, metrics, testing
-from .api.components import ComponentInfo, check, config_schema, list_components, new_component
+from .api.components import ComponentInfo, check, config_schema, list_components, list_settings, new_component
 from .api.grids import make_specs, plan, run, run_grid, validation_score
-from .api.images import discover, load_model, predict, prepare_data, prepare_weights
+from .api.images import discover, load_features, load_model, predict, prepare_data, prepare_weights
 from .api.results import Report, leaderboard, list_cache, load_results, prune_cache, status, write_report
 from .api.scoring import score
 from .checks.contract import CheckResult
@@ -43,6 +43,8 @@ __all__ = [
     "leaderboard",
     "list_cache",
     "list_components",
+    "list_settings",
+    "load_features",
     "load_model",
     "load_plugins",
     "load_results",

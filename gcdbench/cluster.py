@@ -84,7 +84,7 @@ class SemiSupervisedKMeans(_Clusterer):
         n_init: The number of initialisations. The result with the lowest inertia is kept.
         max_iter: The maximum number of iterations after each initialisation.
         tol: Iteration stops when the squared total distance that the centres moved is below this.
-        random_state: A seed or a `numpy.random.RandomState`, for a repeatable result.
+        random_state: A seed, or a NumPy `Generator` or `RandomState`, for a repeatable result.
 
     Attributes:
         labels_ (numpy.ndarray): The cluster of each point, of shape `(n_samples,)`.
@@ -144,7 +144,10 @@ class SemiSupervisedKMeans(_Clusterer):
         free = np.setdiff1d(np.arange(self.n_clusters), classes)[: self.n_clusters - len(classes)]
         self.clusters_: NDArray[np.int64] = np.union1d(classes, free)
         held = torch.from_numpy(np.where(labels >= 0, np.searchsorted(self.clusters_, labels), -1))
-        random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        if not isinstance(
+            random := self.random_state, np.random.Generator
+        ):  # such as a hook's `epoch.random`
+            random = np.random.default_rng(check_random_state(random).randint(2**31))
         self.n_iter_ = 0
 
         def counted(*start: Tensor) -> Iterator[Clustering]:
@@ -168,7 +171,7 @@ class BalancedSemiSupervisedKMeans(SemiSupervisedKMeans):
         n_init: The number of initialisations. The result with the lowest inertia is kept.
         max_iter: The maximum number of iterations in each of the two phases.
         tol: Iteration stops when the squared total distance that the centres moved is below this.
-        random_state: A seed or a `numpy.random.RandomState`, for a repeatable result.
+        random_state: A seed, or a NumPy `Generator` or `RandomState`, for a repeatable result.
     """
 
     def __init__(

@@ -8,9 +8,7 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 from pydantic.fields import FieldInfo
 
-from gcdbench.config.search import Search
-from gcdbench.config.selection import Select
-from gcdbench.config.spec import RunSpec, TrainingSpec
+from gcdbench.config.described import TOP, section_settings
 from gcdbench.core import registry
 
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
@@ -29,12 +27,9 @@ def on_files(files: Files, config: Any) -> Files:
 
 def _page() -> Iterator[str]:
     yield _INTRODUCTION
-    yield from _table(
-        "", {name: RunSpec.model_fields[name] for name in ("num_classes", "held_out", "recipe")}
-    )
-    for section, model in (("training", TrainingSpec), ("select", Select), ("search", Search)):
-        yield f"## {section}\n"
-        yield from _table(f"{section}.", model.leaves())
+    for section, fields in section_settings().items():
+        yield "" if section == TOP else f"## {section}\n"
+        yield from _table("", fields)
     for kind in registry.ALL_KINDS:
         yield f"## {kind}\n"
         for name in registry.names(kind):

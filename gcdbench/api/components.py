@@ -11,6 +11,8 @@ from gcdbench.core.files import absolute, output_file, write_text
 from gcdbench.core.plugins.loading import Plugins, load_plugins
 
 if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
+
     from gcdbench.checks.contract import CheckResult
 
 
@@ -54,16 +56,37 @@ def list_components(kind: str | None = None, *, plugins: Plugins = ()) -> list[C
     for each in registry.ALL_KINDS if kind is None else [registry.kind_named(kind)]:
         for name in registry.names(each):
             component = registry.get(each, name)
-            parameters = {
-                path: (
-                    ... if field.is_required() else field.get_default(call_default_factory=True),
-                    field.description or "",
-                )
-                for path, field in component.Params.leaves().items()
-                if path != "name"
-            }
+            parameters = _described(component.Params.leaves())
             found.append(ComponentInfo(each, name, component.description(), component.citation, parameters))
     return found
+
+
+def list_settings() -> dict[str, Mapping[str, tuple[Any, str]]]:
+    """Lists the settings that belong to no component. A method's recipe can change their defaults.
+
+    Returns:
+        For each section, such as `training`, the default and the description of each dotted key. The
+        settings of a run that are in no section are under `config`.
+
+    Examples:
+        >>> import gcdbench
+        >>> gcdbench.list_settings()["training"]["training.batch_size"][0]
+        128
+    """
+    from gcdbench.config.described import section_settings
+
+    return {section: _described(fields) for section, fields in section_settings().items()}
+
+
+def _described(fields: Mapping[str, "FieldInfo"]) -> dict[str, tuple[Any, str]]:
+    return {
+        path: (
+            ... if field.is_required() else field.get_default(call_default_factory=True),
+            field.description or "",
+        )
+        for path, field in fields.items()
+        if path != "name"
+    }
 
 
 def new_component(kind: str, name: str, folder: str | Path = ".") -> tuple[Path, Path]:

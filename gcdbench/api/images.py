@@ -19,6 +19,8 @@ from gcdbench.grid.plan import Plan
 from gcdbench.store.records import RunRecord
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from gcdbench.discovery.trained import TrainedModel
 
 
@@ -203,6 +205,24 @@ def load_model(
     predictor = Predictor(absolute(run), absolute(weights) if weights else None)
     predictor.require_backbone()
     return TrainedModel(predictor.model(), predictor.spec, predictor.record)
+
+
+def load_features(run: str | Path, output: str = "features") -> "pd.DataFrame":
+    """Reads what a finished run computed for its own images. It needs neither the dataset nor any plugin.
+
+    Args:
+        run: The folder that `discover` wrote, or a run's folder `DIR/runs/HASH`.
+        output: One of the method's outputs, such as `features`, `logits` or `projections`.
+
+    Returns:
+        A row for the centre crop of each image, indexed by its name, in the order of `assignments.csv`.
+
+    Raises:
+        InputError: If the run is incomplete, or has no such output.
+    """
+    from gcdbench.discovery.stored import stored_output
+
+    return stored_output(absolute(run), output)
 
 
 def _dataset_named(name: str | Path, root: str | Path | None, overrides: Iterable[str]) -> ComponentSpec:

@@ -327,7 +327,7 @@ _FIRST = [
     Check(
         "shapes",
         shapes,
-        "If the patches, attention or masks are None, add them to `reads`.",
+        "If the patches, attention, masks or pixels are None, add them to `reads`.",
         "NoneType",
         blocks=True,
     ),

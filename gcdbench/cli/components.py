@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,13 +49,15 @@ def show_list(components: Sequence[ComponentInfo], *, with_parameters: bool) -> 
             console.print(Text.assemble((component.name, "bold"), f": {component.description}"))
             if component.citation:
                 console.print(f"({component.citation})", style="dim")
-            _show_pairs(
-                (f"{name} = {_default(value)}", text) for name, (value, text) in component.parameters.items()
-            )
+            show_settings(component.parameters)
         return
     for kind, group in itertools.groupby(components, key=lambda component: component.kind):
         console.print(kind, style="bold")
         _show_pairs((component.name, component.description) for component in group)
+
+
+def show_settings(settings: Mapping[str, tuple[Any, str]]) -> None:
+    _show_pairs((f"{name} = {_default(value)}", text) for name, (value, text) in settings.items())
 
 
 def _show_pairs(pairs: Iterable[tuple[str, str]]) -> None:

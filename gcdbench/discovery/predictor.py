@@ -36,22 +36,11 @@ class Predictor:
     """
 
     def __init__(self, run: Path, weights: Path | None = None) -> None:
-        file, names = _find_record(run)
+        file, names = find_record(run)
         self.record = RunRecord.read(file)
-        if self.record.imported:
-            raise InputError(
-                f"{file.parent} holds another program's results, and no model. Give another run."
-            )
+        self._training = training_of(file, self.record)
         self.spec = _spec_for_this_machine(self.record, weights)
         self.evaluator: Evaluator = registry.build("evaluator", self.spec.evaluator)
-        self._training = OutputFolder(file.parents[2]).training_record(self.record.training)
-        if not self._training.exists():
-            raise InputError(
-                f"{self._training} is missing. A run needs its whole output folder, so copy that."
-            )
-        self.record.require_files(file.parent)
-        self._trained = TrainingRecord.read(self._training)
-        self._trained.require_files(self._training.parent)
         self.labels, self.clusters = _read_assignments(file.with_name("assignments.csv"))
         self.rows = self.stored("outputs")[self.evaluator.output]
         self._known_count = self.record.counts["known_classes"] or 0
@@ -133,7 +122,7 @@ class Predictor:
         return load_file(self._training.with_name(f"{name}.safetensors"))
 
 
-def _find_record(run: Path) -> tuple[Path, list[str]]:
+def find_record(run: Path) -> tuple[Path, list[str]]:
     """Returns the path of a run's record, and the known classes' names if `discover` stored them."""
     folder = OutputFolder(run)
     if folder.discovery.is_file():
@@ -152,6 +141,18 @@ def _find_record(run: Path) -> tuple[Path, list[str]]:
         state = "holds no finished run" if run.exists() else "does not exist"
         raise InputError(f"{run} {state}. Give the folder that `discover` wrote, or a run as DIR/runs/HASH.")
     return records[0], []
+
+
+def training_of(file: Path, record: RunRecord) -> Path:
+    """Verifies the files of the run at `file` and of its training, and returns the latter's record file."""
+    if record.imported:
+        raise InputError(f"{file.parent} holds another program's results, and no model. Give another run.")
+    training = OutputFolder(file.parents[2]).training_record(record.training)
+    if not training.exists():
+        raise InputError(f"{training} is missing. A run needs its whole output folder, so copy that.")
+    record.require_files(file.parent)
+    TrainingRecord.read(training, history=False).require_files(training.parent)
+    return training
 
 
 def _spec_for_this_machine(record: RunRecord, weights: Path | None) -> RunSpec:

@@ -117,14 +117,25 @@ class ProtoGCD(SimGCD):
         return torch.where(is_hard[..., None], hard, soft)
 
     def hard_share(self, epoch: int) -> float:
-        """Return the share of one-hot targets in an epoch. It changes linearly during the ramp."""
+        """Return the share of one-hot targets, which changes linearly during the ramp.
+
+        Args:
+            epoch: The current epoch, counted from 0.
+
+        Returns:
+            A number from 0 to 1.
+        """
         start, end = self.params.hard_share_start, self.params.hard_share_end
         if epoch >= self.ramp_epochs:
             return end
         return start + (end - start) * epoch / max(1, self.ramp_epochs - 1)
 
     def separation(self) -> Tensor:
-        """Return the mean over the prototypes of a soft maximum of their cosines to the others."""
+        """Compute the loss that pushes the prototypes apart.
+
+        Returns:
+            The mean over the prototypes of a soft maximum of their cosines to the others.
+        """
         temperature, cosines = self.params.student_temperature, self.prototypes(self.prototypes.weight)
         itself = torch.eye(len(cosines), dtype=torch.bool, device=cosines.device)
         log_sums = (cosines / temperature).masked_fill(itself, -torch.inf).logsumexp(dim=1)

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from timm.layers import Attention
-from torch import Tensor, nn
+from torch import Tensor
 
 from gcdbench.components.ffn.base import FFN
-from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.spectrum import eigenvalues
 from gcdbench.core import registry
-from gcdbench.core.errors import InputError
+from gcdbench.core.errors import InputError, TrainingError
 from gcdbench.data.augmentations.base import centre_crop
 from gcdbench.data.split import Split
 from gcdbench.discovery.predictor import Predictor
+from gcdbench.discovery.trained import TrainedModel
 from gcdbench.engine.stages.chain import split_of
 from gcdbench.engine.views.pixels import centre_crops
 
@@ -68,32 +67,29 @@ class Probe:
 @torch.no_grad()
 def probe(predictor: Predictor, sample: Sample) -> Probe:
     predictor.require_backbone()
-    model, backbone = predictor.model(), registry.build("backbone", predictor.spec.backbone)
-    model.set_training(False)
-    encoder, last = model.encoder, model.encoder.tail.blocks[-1]
-    side, first = backbone.params.image_size // backbone.architecture.patch_size, encoder.prefix_tokens
+    model = TrainedModel(predictor.model(), predictor.spec, predictor.record)
+    backbone = registry.build("backbone", predictor.spec.backbone)
+    encoder, last = model.encoder, model.encoder.tail.unwrapped[-1]
+    side = backbone.params.image_size // backbone.architecture.patch_size
 
     def as_maps(values: Tensor) -> Array:
         return values.unflatten(1, (side, side)).cpu().numpy()
 
     batch = centre_crops([sample.split.visible.images.pictures[row] for row in sample.rows], backbone)
-    # An add-on may wrap the attention's linear layers, which `class_attention` allows for.
-    is_wrapped = type(last.attn) is Attention and isinstance(last.attn.q_norm, nn.Identity)
-    if first and (last.has_plain_attention or is_wrapped):
-        encoder.tail.reads |= {"attention"}
     last.ffn_reads |= {"patch_inputs"}  # under `rank: within-token` training does not need them
     received: dict[str, Tensor] = {}
     for ffn in (module for module in last.modules() if isinstance(module, FFN)):
         ffn.register_forward_pre_hook(lambda ffn, given: received.update(ffn.received(*given)))
-    tokens: list[Tensor] = []
-    encoder.prefix.register_forward_hook(lambda prefix, given, output: tokens.append(output))
-    attention = model.encode(Inputs(pixels=batch)).attention
+    try:
+        found = model(batch, attention=encoder.tail.gives_attention, masks=encoder.primitives is not None)
+    except TrainingError:  # an add-on has replaced the attention
+        found = model(batch, masks=encoder.primitives is not None)
     features = predictor.stored("outputs").get("features", predictor.rows)
     return Probe(
         features.numpy(),
         eigenvalues(features).numpy(),
         predictor.clusters.numpy(),
-        None if attention is None else as_maps(attention.mean(dim=1)[:, first:]),
-        None if encoder.primitives is None else as_maps(encoder.primitives.masks(tokens[0][:, first:])),
+        as_maps(found["attention"].mean(dim=1)[:, -side * side :]) if "attention" in found else None,
+        as_maps(found["masks"]) if "masks" in found else None,
         {name: as_maps(values) for name, values in received.items()},
     )

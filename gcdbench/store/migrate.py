@@ -41,6 +41,7 @@ _LATER_SETTINGS: Sequence[tuple[str, str, _Values]] = (
         )
         for name in ("folder", "table")
     ),
+    *(("dataset", f"name={name}", {"group_column": None}) for name in ("folder", "table")),
     ("dataset", "name=folder", {"layout": "auto"}),
     ("backbone", "antialias", {"weights_prefix": None}),
     ("backbone", "name=timm", {"quick_gelu": False}),

@@ -17,8 +17,8 @@ class NewComponent(Addon):
 
     params: Params
 
-    # An add-on can also own weights, wrap modules of the trained blocks, and change the features or their
-    # gradient. See the docstring of gcdbench.extend.Addon.
+    # An add-on can also own weights, wrap the trained blocks, and change the method's terms, its features or
+    # their gradient. See help(gcdbench.extend.Addon).
     def loss(self, encoded: Encoded, outputs: Mapping[str, Tensor], batch: Batch) -> Mapping[str, Term]:
         # Rows are the first view of every image, then the second. An unlabelled row's label is -1.
         # `outputs` holds what the method predicts for them, such as SimGCD's "logits".

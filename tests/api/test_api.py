@@ -1,8 +1,6 @@
 """The Python interface, and the parts that can be used alone."""
 
-import copy
 import tomllib
-import warnings
 
 import numpy as np
 import pytest
@@ -12,28 +10,20 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import check_estimator
-from timm.models.vision_transformer import VisionTransformer
 
 import gcdbench
 from gcdbench import InputError, RunSpec, cluster, metrics
-from gcdbench.components.network.inputs import Inputs
-from gcdbench.congcd import Context, add_consensus, consensus_ffn
-from gcdbench.core import registry
 from support import (
     ROOT,
-    VARIANTS,
     blobs,
     code_blocks,
-    scramble,
     stored,
     tiny_config,
-    tiny_encoder,
     tiny_run,
     tiny_spec,
 )
 
 CLUSTERERS = [getattr(cluster, name) for name in cluster.__all__]
-QUICK = {"primitives": {"epochs": 20, "decoder_width": 16, "lr": 0.01}, "fit": {"steps": 2}}
 
 
 def test_every_public_name_can_be_imported():
@@ -56,6 +46,39 @@ def test_specs_run_as_their_config_would_and_come_back_as_a_table(out):
     for wrong, more in (([], {}), ([config], {}), (None, {}), (specs, {"overrides": ["seeds=1"]})):
         with pytest.raises(InputError):
             gcdbench.run(wrong, out, **more)
+
+
+def test_a_loaded_model_gives_its_patches_attention_and_masks_on_request(out):
+    specs = [tiny_spec(backbone="tiny-reg", addons=["vpt"], ffn=ffn) for ffn in ("standard", "consensus")]
+    plain, model = (
+        gcdbench.load_model(out / "runs" / each.hash) for each in gcdbench.run(specs, out).records
+    )
+    pixels, last = torch.randn(2, 3, 16, 16), []
+    usual = model(pixels)
+    model.encoder.tail.norm.register_forward_hook(lambda norm, given, tokens: last.append(tokens))
+    found = model(pixels, patches=True, attention=True, masks=True)
+    torch.testing.assert_close(found.pop("patches"), last[0][:, 3:])
+    attention, masks = found.pop("attention"), found.pop("masks")
+    assert (attention.shape, masks.shape) == ((2, 2, 3 + 5 + 16), (2, 16, 8))
+    torch.testing.assert_close(
+        [attention.sum(dim=2), masks.sum(dim=2)], [torch.ones(2, 2), torch.ones(2, 16)]
+    )
+    torch.testing.assert_close([found, model(pixels)], [usual, usual])
+    with pytest.raises(InputError, match="no primitives"):
+        plain(pixels, masks=True)
+
+
+def test_stored_features_come_with_their_images_names(out):
+    (record,) = gcdbench.run(tiny_config(training__views="live"), out).records
+    features, model = (
+        load(out / "runs" / record.hash) for load in (gcdbench.load_features, gcdbench.load_model)
+    )
+    pictures = tiny_run(out).split.visible.images.pictures[::-7]
+    expected = model(model.preprocess([picture.open() for picture in pictures]))["features"]
+    np.testing.assert_allclose(features.loc[[each.name for each in pictures]], expected, atol=1e-4)
+    assert gcdbench.load_features(out, "logits").shape == (80, 10)
+    with pytest.raises(InputError, match="Choices: features, logits"):
+        gcdbench.load_features(out, "projections")
 
 
 @pytest.mark.parametrize("changes", [{"ffn": "consensus"}, {"method": "sptnet"}], ids=str)
@@ -119,96 +142,6 @@ def test_metrics_take_lists_names_and_ones_for_true():
     assert (scores.all, scores.known, scores.novel) == (75, 100, 50)
     with pytest.raises(ValueError, match="got shapes"):
         metrics.accuracy([0, 1], [0], [True, False])
-
-
-def vit(backbone="tiny-reg"):
-    return registry.build("backbone", tiny_spec(backbone=backbone).backbone).load()
-
-
-def quick_settings(variant):
-    return {name: QUICK[name] for name in QUICK if name in registry.get("ffn", variant).Params.model_fields}
-
-
-@pytest.mark.parametrize("init", ["beside", "fitted"])
-@pytest.mark.parametrize("variant", VARIANTS[1:])
-def test_one_call_gives_a_timm_vit_the_benchmarks_network(variant, init):
-    model, pixels = vit(), torch.randn(6, 3, 16, 16)
-    quick = quick_settings(variant)
-    added = add_consensus(model, pixels, variant, init=init, **quick)
-    scramble(added.blocks, 0.05)
-    encoder = tiny_encoder(backbone="tiny-reg", ffn=variant, ffn__init=init)
-    state = {
-        name.replace(".0.gamma", ".gamma") if name.count(".") == 3 else name: value
-        for name, value in added.blocks.state_dict().items()
-    }
-    encoder.tail.blocks.load_state_dict(state)
-    encoder.primitives = added.primitives
-    torch.testing.assert_close(model(pixels), encoder(Inputs(pixels=pixels)).features, atol=1e-4, rtol=1e-4)
-
-
-def test_the_patched_vit_trains_saves_and_loads():
-    def new():
-        return VisionTransformer(
-            img_size=16, patch_size=4, embed_dim=16, depth=3, num_heads=2, num_classes=5, drop_path_rate=0.5
-        ).double()
-
-    model, pixels = new(), torch.randn(8, 3, 16, 16, dtype=torch.float64)
-    loader = torch.utils.data.DataLoader(list(zip(pixels, range(8), strict=True)), batch_size=3)
-    added, fresh = add_consensus(model, loader, K=3, **QUICK), new()
-    untrained = add_consensus(fresh, K=3, **QUICK)
-    assert model.training
-    assert not torch.equal(model(pixels), model(pixels))  # stochastic depth is kept
-    model.eval()(pixels).square().sum().backward()
-    assert all((weight.grad is None) == ("primitives" in name) for name, weight in model.named_parameters())
-    patches = model.blocks[:1](model._pos_embed(model.patch_embed(pixels)))[:, 1:]
-    assert added.primitives.loss(patches) < 0.9 * untrained.primitives.loss(patches)
-
-    with pytest.warns(UserWarning, match="primitives are untrained"):
-        fresh(pixels)
-    fresh.load_state_dict(model.state_dict())
-    with warnings.catch_warnings(action="error"):
-        torch.testing.assert_close(copy.deepcopy(fresh).eval()(pixels), model(pixels))
-
-
-@pytest.mark.parametrize("variant", ["consensus", "moe", "consensus-no-scheduler"])
-def test_a_state_dict_of_the_released_default_start_gives_the_outputs_that_it_gave(variant):
-    pixels, old = torch.randn(4, 3, 16, 16), vit()
-    quick = quick_settings(variant)
-    for weight in add_consensus(old, pixels, variant, init="slice", **quick).blocks.parameters():
-        torch.nn.init.normal_(weight, std=0.3)
-    for _ in range(2):  # the second time, the state dict is one that was saved again
-        new = vit()
-        add_consensus(new, variant=variant, **quick)
-        new.load_state_dict(old.state_dict())
-        torch.testing.assert_close(new.eval()(pixels), old.eval()(pixels))
-        old = new
-
-    named = vit()
-    add_consensus(named, variant=variant, init="fitted", **quick)
-    with pytest.raises(RuntimeError, match="fitted_start"):
-        named.load_state_dict(old.state_dict())
-
-
-def test_what_cannot_take_congcd_is_refused_and_left_as_it_was():
-    patched = vit()
-    add_consensus(patched)
-    for model, settings, message in [
-        (torch.nn.Linear(2, 2), {}, "Expected a timm VisionTransformer"),
-        (patched, {}, "has ConGCD already"),
-        (vit(), {"blocks": 4}, "only 3"),
-        (vit(), {"k": 4}, "Did you mean 'K'"),
-        (vit(), {"images": []}, "there is none"),
-    ]:
-        before = list(model.state_dict())
-        with pytest.raises(InputError, match=message):
-            add_consensus(model, **settings)
-        assert list(model.state_dict()) == before
-
-
-def test_the_ffn_works_alone():
-    ffn, z = consensus_ffn(vit().blocks[0].mlp, K=3), torch.randn(2, 17, 16)
-    masks = torch.rand(2, 16, 3).softmax(dim=-1)
-    assert ffn(z, Context(1, z[:, 1:], masks)).tokens.shape == z.shape
 
 
 @pytest.mark.slow

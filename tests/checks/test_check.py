@@ -100,6 +100,14 @@ def sharpen_attention(self, setup):
     setup.encoder.tail.blocks[-1].attn.scale *= 8
 
 
+def prepend_a_prompt(self, setup):
+    def prepended(block, given):
+        x, masks = given
+        return torch.cat([x[:, :1], torch.ones_like(x[:, :1]), x[:, 1:]], dim=1), masks
+
+    setup.encoder.tail.blocks[-1].register_forward_pre_hook(prepended)
+
+
 def gradient_with_memory(self, gradient, features, batch):
     self.energy = 0.9 * self.energy + 0.1 * float(size(features))
     return self.energy * gradient
@@ -241,17 +249,17 @@ FAULTS = {
     "an error": (
         with_term(lambda self, f, b: f.view(7)),
         "shapes",
-        r"RuntimeError.*test_check\.py, line \d+",
+        r"RuntimeError.*test_check\.py, line \d+\.$",
     ),
     "an undeclared output": (
         with_term(lambda self, f, b: size(f), outputs={"logits"}),
         "shapes",
         "Make them agree",
     ),
-    "reading the bank": (
-        with_term(lambda self, f, b: size(f) * size(b.inputs.tokens)),
-        "fast and full",
-        "allow both",
+    "reading pixels unasked": (
+        with_term(lambda self, f, b: size(f) * size(b.inputs.pixels)),
+        "shapes",
+        "add them to `reads`",
     ),
     "reaching into the FFN": (
         with_term(
@@ -272,10 +280,10 @@ FAULTS = {
         "Not restored: Faulty.energy",
     ),
     "an add-on that parts the paths": (addon(setup=sharpen_attention), "fast and full", "patch_outputs"),
-    "an add-on that reads the bank": (
-        addon(lambda self, f, b: size(f) * size(b.inputs.tokens)),
-        "fast and full",
-        "allow both",
+    "an add-on that reads pixels unasked": (
+        addon(lambda self, f, b: size(f) * size(b.inputs.pixels)),
+        "shapes",
+        "add them to `reads`",
     ),
     "an add-on's detached term": (addon(lambda self, f, b: size(f).detach()), "gradients", "'faulty/own'"),
     "an add-on's unused module": (
@@ -293,6 +301,22 @@ FAULTS = {
         ("addon", OnlyForSimGCD),
         "every method",
         "With the method 'gcd'.*one method",
+    ),
+    "a replaced term that is NaN": (
+        addon(change_terms=lambda self, terms, e, *_: terms | {"nce": Term(1, (-size(e.features)).log())}),
+        "finite loss",
+        r"'nce' is nan.*See .*test_check\.py, line \d+",
+    ),
+    "a term that SimGCD lacks": (
+        addon(change_terms=lambda self, terms, *_: terms["mean_shift"]),
+        "shapes",
+        r"'mean_shift'.*test_check\.py, line \d+\.$",
+    ),
+    "prompts before the patches": (addon(setup=prepend_a_prompt), "shapes", "Append them"),
+    "patches that were not asked for": (
+        addon(change_encoded=lambda self, encoded: encoded.patches.mean()),
+        "shapes",
+        "line .* add them to `reads`",
     ),
     "narrower features": (addon(change_features=lambda self, f: f[:, :4]), "shapes", "change_features"),
     "a gradient not returned": (addon(change_gradient=lambda *_: None), "shapes", "change_gradient.*None"),

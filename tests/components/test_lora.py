@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gcdbench.components.network.encoder import Inputs
+from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import TailBlock
 from gcdbench.core import registry
 from gcdbench.engine.stage import unwatched

@@ -84,7 +84,8 @@ def class_gaps(cls):
     known |= {name for base in bases for name in fields_with_docstrings(base)}
     gaps += [f"Args or Attributes: {name}" for name in names if name not in known]
 
-    for name in {name for base in bases for name in vars(base) if not name.startswith("_")} | {"__call__"}:
+    public = {name for base in bases for name in vars(base) if not name.startswith("_")}
+    for name in public - set(names) | {"__call__"}:
         members = [vars(base)[name] for base in bases if name in vars(base)]
         if members and isinstance(members[0], property | cached_property):
             gaps += [] if any(each.__doc__ for each in members) else [f"{name}: a docstring"]

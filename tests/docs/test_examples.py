@@ -13,10 +13,12 @@ import pytest
 import torch
 
 import gcdbench
+from gcdbench.checks import training
+from gcdbench.checks.recording import Recordings
 from gcdbench.core import registry
 from gcdbench.testing import assert_contract
 from pages import choices, follow, save_files
-from support import ROOT, code_blocks, stored, tiny_config, tiny_overrides
+from support import ROOT, code_blocks, stored, tiny_config, tiny_overrides, tiny_trainer
 
 TUTORIAL = "docs/tutorial.md"
 EXAMPLES = ROOT / "docs" / "examples"
@@ -201,3 +203,33 @@ def test_a_top_2_ffn_adds_its_balance_loss(out):
     (record,) = run_example("top2_ffn.py", "top2", out, kind="ffn", ffn__balance_weight=1)
     assert record.history[0]["ffn_loss"] > 1.9  # about 1 for each of the two blocks
     assert sum(record.history[0]["load[-1]"]) == pytest.approx(1)
+
+
+IDEAS = {
+    "memory_bank.py": ["memory-bank"],
+    "simplex_targets.py": ["simplex-targets"],
+    "replaced_term.py": ["sharp-targets"],
+    "pooled_parts.py": ["pooled-parts"],
+    "prompt_hooks.py": ["prompt-hooks"],
+    "token_pruning.py": ["token-pruning"],
+    "domain_means.py": ["domain-means"],
+    "second_stage.py": ["simgcd-again", "selex-then-simgcd"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", IDEAS)
+def test_each_kind_of_idea_takes_at_most_30_lines_and_passes_its_checks(file, monkeypatch):
+    monkeypatch.setattr(training, "_built_ins", {"ffn": ["consensus"], "method": ["cms"]}.get)
+    assert len((EXAMPLES / file).read_text().splitlines()) <= 30
+    for name in IDEAS[file]:
+        assert_contract(name, plugins=EXAMPLES / file)
+
+
+def test_the_add_on_guides_example_never_waits_for_the_device(out):
+    save_files("docs/guides/addon.md")
+    gcdbench.load_plugins("ours.py")
+    trainer = tiny_trainer(out, addons=["ours"])
+    batch = next(trainer.batches(0))
+    logs, _ = Recordings().capture(lambda: trainer.step(batch))  # which refuses a step that would wait
+    assert logs["ours/uniformity"] < 0

@@ -11,6 +11,7 @@ import typer.main
 
 import gcdbench
 from gcdbench.cli.commands import app
+from gcdbench.config.spec import TrainingSpec
 from pages import PAGES, commands
 from support import ROOT
 
@@ -35,9 +36,25 @@ def test_it_builds_strictly_with_every_setting_and_public_name_and_loads_nothing
     assert re.findall(r'<(?:link|script|img|iframe)\b[^>]*"(?:https?:)?//[^>]*>', pages) == []
 
 
-def test_the_readmes_links_lead_somewhere():
-    targets = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text(encoding="utf-8"))
-    assert [target for target in targets if not (ROOT / target).exists()] == []
+def test_no_link_leads_to_a_page_that_only_a_build_makes_or_fills():
+    targets = [
+        (page.parent / target).resolve()
+        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    ]
+    assert [each for each in targets if not each.exists() or each.parent == ROOT / "docs" / "api"] == []
+
+
+def test_every_section_lists_its_settings_without_the_manual(cli):
+    sections = gcdbench.list_settings()
+    assert sections.keys() >= {"config", "training", "select", "search"}
+    assert sections["training"].keys() == {f"training.{name}" for name in TrainingSpec.model_fields}
+    for section, settings in sections.items():
+        status, said = cli("list", section)
+        assert (status, [key for key in settings if f"{key} = " not in said]) == (0, [])
+        assert all(description for _, description in settings.values())
+    assert "training" in cli("list")[1].splitlines()[-1]
+    assert "Did you mean 'training'" in cli("list", "trainng")[1]
 
 
 def test_every_command_has_the_options_that_it_is_shown_with():

@@ -17,6 +17,7 @@ from support import ROOT, assert_identical, make, stored, tiny_config, tiny_run,
 
 EXAMPLES = ROOT / "docs" / "examples"
 IDEAS = ["memory_bank", "replaced_term", "pooled_parts", "prompt_hooks", "second_stage"]
+IDEAS += ["simplex_targets", "token_pruning"]
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +41,7 @@ def test_every_idea_trains_in_a_group_with_live_views_resumes_and_loads(monkeypa
     ]
     changes += [
         {"addons": ["sharp-targets"]},
+        {"addons": ["simplex-targets", "token-pruning"], "method": "selex"},
         {"addons": ["memory-bank"], "addons__memory-bank__every": 5},
         {"addons": ["lora", "pooled-parts", "vpt"], "ffn": "consensus"},
         {"method": "simgcd-again", "addons": ["vpt"]},

@@ -9,19 +9,33 @@ import typer
 import gcdbench
 from gcdbench import cli
 from gcdbench.cli.commands.app import Overrides, Plugins, app
+from gcdbench.core import registry
+from gcdbench.core.errors import InputError, suggest
 
 
 @app.command("list")
 def list_components(
-    kind: Annotated[
-        str | None, typer.Argument(help="A kind, such as ffn or addon, to list with parameters.")
+    what: Annotated[
+        str | None,
+        typer.Argument(help="A kind such as method, or a section such as training, to list its settings."),
     ] = None,
     plugins: Plugins = None,
 ) -> None:
-    """List the methods, add-ons, FFN variants, datasets and all other components."""
+    """List the methods, add-ons and all other components, or the settings of one part of a config."""
+    sections = gcdbench.list_settings()
+    if what in sections:
+        cli.components.show_settings(sections[what])
+        return
+    try:
+        kind = None if what is None else registry.kind_named(what)
+    except InputError:
+        choices = suggest(what, [*registry.ALL_KINDS, *sections])
+        raise InputError(f"There is no kind of component or section {what!r}. {choices}") from None
     cli.components.show_list(
-        gcdbench.list_components(kind, plugins=plugins or ()), with_parameters=kind is not None
+        gcdbench.list_components(kind, plugins=plugins or ()), with_parameters=what is not None
     )
+    if what is None:
+        print(f"For settings, give one of these kinds, or a section: {', '.join(sections)}.")
 
 
 @app.command()

@@ -15,6 +15,7 @@ from gcdbench.components.backbones.checkpoints import (
     fit_positions,
     to_timm_names,
 )
+from gcdbench.components.backbones.finished_run import RunWeights, weights_at
 from gcdbench.components.backbones.weights import HubWeights, LocalWeights, read_tensors
 from gcdbench.core.errors import InputError
 from gcdbench.core.settings import Location, NotInKey
@@ -28,8 +29,9 @@ PAPERS_SIZE = 224
 class PretrainedParams(BackboneParams):
     weights: Annotated[Location | None, NotInKey()] = Field(
         None,
-        description="A .safetensors, .pth or .pt file, or a folder with model.safetensors or "
-        "pytorch_model.bin. By default the published weights are downloaded.",
+        description="A .safetensors, .pth or .pt file, a folder with model.safetensors or "
+        "pytorch_model.bin, or a finished run's folder DIR/runs/HASH. By default the published weights are "
+        "downloaded.",
     )
     weights_prefix: str | None = Field(
         None,
@@ -49,8 +51,8 @@ class Pretrained(Backbone, ABC):
     params: PretrainedParams
 
     @property
-    def weights(self) -> HubWeights | LocalWeights:
-        return LocalWeights(self.params.weights) if self.params.weights else self.published
+    def weights(self) -> HubWeights | LocalWeights | RunWeights:
+        return weights_at(self.params.weights, self.published)
 
     def fingerprint(self) -> str:
         return self.weights.fingerprint()
@@ -67,7 +69,9 @@ class Pretrained(Backbone, ABC):
             self.load()
 
     def files(self) -> list[Path]:
-        return [path] if (path := self.weights.on_disk()) else []
+        weights = self.weights
+        of_a_run = [weights.file] if isinstance(weights, RunWeights) else []
+        return [path, *of_a_run] if (path := weights.on_disk()) else []
 
     def load(self) -> "VisionTransformer":
         model = self.unloaded()
@@ -76,12 +80,20 @@ class Pretrained(Backbone, ABC):
 
     def state_for(self, model: Any) -> dict[str, Tensor]:
         """Reads the weights under the model's names, and refuses them unless all of them fit."""
-        found = find_backbone(read_tensors(self.weights.path()), self.params.weights_prefix)
+        return self._state(self.weights, self.params.weights_prefix, model)
+
+    def _state(
+        self, weights: HubWeights | LocalWeights | RunWeights, prefix: str | None, model: Any
+    ) -> dict[str, Tensor]:
+        if isinstance(weights, RunWeights):
+            weights.require_backbone(self.params)
+            return weights.trained(self._state(weights.start, weights.backbone.get("weights_prefix"), model))
+        found = find_backbone(read_tensors(weights.path()), prefix)
         stored = to_timm_names({name: tensor.detach().float() for name, tensor in found.items()})
         state = fit_positions(stored, model, antialias=self.params.antialias)
         if mismatch := describe_mismatch(state, model.state_dict()):
             raise InputError(
-                f"backbone.weights: {self.weights} does not fit '{self.params.name}' ({self.timm_name}). It "
+                f"backbone.weights: {weights} does not fit '{self.params.name}' ({self.timm_name}). It "
                 "has another architecture, or other names than those of timm, transformers and Meta's code. "
                 f"Choose the backbone that it was trained as, or rename its tensors.\n{mismatch}"
             )

@@ -16,8 +16,6 @@ from gcdbench.components.network.tail import Encoded, Tail, TailBlock
 from gcdbench.core import registry
 from gcdbench.core.registry import ComponentSpec, Read
 
-__all__ = ["Encoder", "Inputs"]
-
 
 class Encoder(nn.Module):
     """The network of a run: a frozen prefix, followed by the trained blocks with their FFN variant.
@@ -31,6 +29,7 @@ class Encoder(nn.Module):
         primitives: The frozen model that makes masks from patch tokens, if the FFN reads masks.
 
     Attributes:
+        prefix_tokens: The number of tokens before the patches: the class token and any registers.
         tail: `tail.blocks` lists the trained blocks, each of which you may replace by a wrapper.
             `tail.unwrapped` lists the `TailBlock`s themselves, whatever wraps them.
     """

@@ -277,7 +277,8 @@ class Tail(nn.Module):
     ) -> None:
         """`pool` makes the features, for a backbone that does not just take its class token."""
         super().__init__()
-        if "attention" in reads and not (blocks[-1].has_plain_attention and blocks[-1].prefix_tokens):
+        self.gives_attention = blocks[-1].has_plain_attention and blocks[-1].prefix_tokens > 0
+        if "attention" in reads and not self.gives_attention:
             raise TrainingError(
                 "The method reads the class token's attention, which this backbone cannot give."
             )

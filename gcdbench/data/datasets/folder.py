@@ -52,10 +52,14 @@ class Folder(OwnImages):
             )
             raise InputError(f"dataset.root: {cause} {LAYOUT}")
         if self.params.layout == "classes":
+            if self.params.group_column:
+                raise InputError(
+                    "dataset.group_column: `layout: classes` reads no table. Remove one of the two."
+                )
             return read_class_folders(root, self.params, literal=True)
         tables, unused = self._tables()
         p = self.params
-        if p.path_column or p.label_column or p.truth_column:
+        if p.path_column or p.label_column or p.truth_column or p.group_column:
             if not tables:
                 raise InputError("\n".join([f"dataset.root: no table in {root} has those columns.", *unused]))
             return self._from_table(tables, unused)
@@ -110,6 +114,11 @@ class Folder(OwnImages):
                 f"Images that the table does not list ({len(rest):,}, such as {rest[0].name}) are {fate}."
             )
         added = [] if listing.labelled else rest
+        if added and listing.groups:
+            raise InputError(
+                f"dataset.group_column: {len(added):,} images in {root} are not in its table, such as "
+                f"{added[0].name}, so they have no group. List them, or give the table as the root."
+            )
         return replace(
             listing,
             pictures=pictures + added,

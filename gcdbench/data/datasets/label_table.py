@@ -13,6 +13,7 @@ from gcdbench.data.datasets.own import (
     OwnParams,
     by_name,
     class_name,
+    group_name,
     plain_number,
     require_distinct_names,
 )
@@ -26,7 +27,7 @@ PATH_HEADINGS = (
     "id imageid imgid imgname fname",
 )
 LABEL_HEADINGS = ("label", "class classname category labelname", "labelid classid categoryid target")
-_CONTENTS = {"path": "paths", "label": "labels", "truth": "true classes"}
+_CONTENTS = {"path": "paths", "label": "labels", "truth": "true classes", "group": "groups"}
 _ONE_HOT = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
 
 
@@ -35,6 +36,7 @@ class _Row(NamedTuple):
     path: str
     label: str
     truth: str
+    group: str
 
 
 def read_labels(file: Path, params: OwnParams, *, labelled: bool = True) -> Listing:
@@ -45,6 +47,8 @@ def read_labels(file: Path, params: OwnParams, *, labelled: bool = True) -> List
         wanted["label"] = Column("dataset.label_column", params.label_column, LABEL_HEADINGS)
     if labelled and params.truth_column:
         wanted["truth"] = Column("dataset.truth_column", [params.truth_column])
+    if labelled and params.group_column:
+        wanted["group"] = Column("dataset.group_column", [params.group_column])
     try:
         table = read_table(file, wanted, params.encoding, "dataset.encoding")
     except NoHeaderError as error:
@@ -54,6 +58,8 @@ def read_labels(file: Path, params: OwnParams, *, labelled: bool = True) -> List
     pictures, where = locate([row.path for row in rows], file, params.image_folder, table.form)
     kept = _first_mentions(file, rows, pictures, params)
     listing = _with_classes(file, list(kept), list(kept.values()), params)
+    if "group" in wanted:
+        listing = replace(listing, groups=_groups(file, table, list(kept)))
 
     columns = ", ".join(
         f"the {_CONTENTS[role]} from {', '.join(repr(table.header[place]) for place in places)}"
@@ -86,6 +92,26 @@ def _with_classes(
     return listing
 
 
+def _groups(file: Path, table: TextTable, rows: Sequence[_Row]) -> list[str]:
+    if table.places["group"] in (table.places["label"], table.places.get("truth")):
+        raise InputError(
+            "dataset.group_column: that column holds the classes, which training must not see. Each run's "
+            "classes.csv has the accuracy by class."
+        )
+    spellings: dict[str, str] = {}
+    for row in rows:
+        if not row.group or "\n" in row.group:
+            raise InputError(
+                f"{file}, line {row.line}: expected one group, got {row.group[:60]!r}. Fix the row."
+            )
+        if (first := spellings.setdefault(" ".join(row.group.casefold().split()), row.group)) != row.group:
+            raise InputError(
+                f"{file}, line {row.line}: the groups {first!r} and {row.group!r} differ only in case or "
+                "spacing. Spell them alike."
+            )
+    return [row.group for row in rows]
+
+
 def _first_mentions(
     table: Path, rows: Sequence[_Row], pictures: Sequence[Picture], params: OwnParams
 ) -> dict[_Row, Picture]:
@@ -102,6 +128,11 @@ def _first_mentions(
             for before, now in ((earlier.label, row.label), (earlier.truth, row.truth))
             if before != now and class_name(before, params) != class_name(now, params)
         ]
+        if earlier.group != row.group:
+            raise InputError(
+                f"{table}, lines {earlier.line} and {row.line}: {row.path} has the groups {earlier.group!r} "
+                f"and {row.group!r}. Keep one."
+            )
         conflicts += found
         if found or row is earlier:
             kept[row] = own
@@ -124,7 +155,8 @@ def _rows(file: Path, table: TextTable, params: OwnParams) -> Iterator[_Row]:
                 f"{file}, line {line}: the label runs over several lines, or lists several classes. Give "
                 "one class, and check the quotes."
             )
-        yield _Row(line, path, *map(plain_number if params.numeric_labels else str, (labels[0], truth)))
+        label, truth = map(plain_number if params.numeric_labels else str, (labels[0], truth))
+        yield _Row(line, path, label, truth, group_name(found.get("group", [""])[0], params))
 
 
 def _one_hot_label(names: Sequence[str], cells: Sequence[str], place: str) -> str:

@@ -20,7 +20,14 @@ _HOW = "Write it with numpy.savez(path, images=images, labels=labels)."
 
 def read_npz(path: Path, params: OwnParams, *, labelled: bool = True) -> Listing:
     """Lists the images of an .npz file. Without `labelled`, labels are neither needed nor read."""
-    for setting in ("path_column", "label_column", "truth_column", "image_folder", "encoding"):
+    for setting in (
+        "path_column",
+        "label_column",
+        "truth_column",
+        "group_column",
+        "image_folder",
+        "encoding",
+    ):
         if getattr(params, setting):
             raise InputError(
                 f"dataset.{setting}: {path} holds arrays, and is not a table. Remove the setting."

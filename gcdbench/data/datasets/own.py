@@ -88,6 +88,11 @@ class OwnParams(DatasetParams):
         description="The heading of a column with the true class of every image. The labels then fix the "
         "split, and the images without one are scored.",
     )
+    group_column: _Column = Field(
+        None,
+        description="The heading of a column with each image's group, such as its domain. Runs then also "
+        "score each group.",
+    )
     image_folder: Annotated[Location | None, NotInKey()] = Field(
         None, description="The folder that holds a table's images. By default the table's own."
     )
@@ -148,6 +153,11 @@ def class_name(text: str, params: OwnParams) -> str:
         return "" if _NO_LABEL.fullmatch(letters_of(name)) else name
     markers = {_as_marker(_tidy(each)) for each in (*params.unlabelled, *_ALWAYS_NO_LABEL)}
     return "" if _as_marker(name) in markers else name
+
+
+def group_name(text: str, params: OwnParams) -> str:
+    """Returns the group that a cell stands for."""
+    return plain_number(_tidy(text)) if params.numeric_labels else _tidy(text)
 
 
 def by_name(pictures: Sequence[Picture], labels: Sequence[str], params: OwnParams, place: Place) -> Listing:

@@ -107,7 +107,14 @@ class HypSimGCD(SimGCD):
         )
 
     def points(self, features: Tensor) -> Tensor:
-        """Map features of shape `(V·B, D)` to the points of the ball that the contrastive losses compare."""
+        """Map features to the ball.
+
+        Args:
+            features: The backbone's features, of shape `(V·B, D)`.
+
+        Returns:
+            The points that the contrastive losses compare, in the same shape.
+        """
         return self.ball.embed(features)
 
     def predict(self, encoded: Encoded, inputs: Inputs) -> Mapping[str, Tensor]:

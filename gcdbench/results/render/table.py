@@ -75,7 +75,7 @@ class DisplayTable:
         """The columns that every format shows."""
         self.further = self._filled(*self._further_columns())
         """The columns that are needed to read these rows fairly, such as the class count."""
-        self.details = self._filled(*_detail_columns())
+        self.details = self._filled(*self._group_columns("known", "novel"), *_detail_columns())
         """The columns that the terminal leaves out."""
         self.warning_column = Column("Warnings", self._own_warnings, is_number=False)
 
@@ -112,9 +112,16 @@ class DisplayTable:
         if any(line["num_classes"] != "given" for line in self.measured):
             yield from (_score("Classes", "class_count"), _score("Error %", "class_count_error"))
         yield from (_score(f"Held-out {subset.title()}", f"held_out_{subset}") for subset in SUBSETS)
+        yield from self._group_columns("all")
         unequal = {path for line in self.measured for path in line["unequal"].split()}
         yield from (_plain(heading, path, "{}") for path, heading in BUDGET.items() if path in unequal)
         yield Column("Chosen", lambda line: Cell(_chosen_values(line)), is_number=False)
+
+    def _group_columns(self, *subsets: str) -> Iterator[Column]:
+        for name in self.lines[0]:
+            group, _, subset = name.removeprefix("group/").rpartition("/")
+            if name.startswith("group/") and subset in subsets:
+                yield _score(f"{subset.title()} ({group})", name)
 
     def _difference_notes(self) -> Iterator[str]:
         searches = dict.fromkeys(line["select_over"] for line in self.measured if _chosen_values(line))
