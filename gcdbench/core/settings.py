@@ -40,13 +40,6 @@ class _PathNotInKey:
     """Marks a `Location`: the path stays out of the hash, although the file's content enters it."""
 
 
-@dataclass(frozen=True)
-class AddedLater:
-    """Has no effect. `store/migrate.py` has the values that later settings had."""
-
-    old_value: Any
-
-
 def problem(message: str, field: str = "") -> PydanticCustomError:
     """Makes an error for a validator to raise. `field` is the wrong setting's path below the value."""
     return PydanticCustomError("setting", "{message}", {"message": message, "field": field})

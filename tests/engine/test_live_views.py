@@ -79,6 +79,11 @@ def test_a_grid_decodes_each_image_once(out, monkeypatch):
     assert len(opened) == len(set(opened)) == 80
 
 
+def test_a_run_that_reads_each_image_once_keeps_none(out, monkeypatch):
+    monkeypatch.setattr(resident, "keep", lambda *_, **__: pytest.fail("it kept the images"))
+    assert len(gcdbench.run(tiny_config(method="frozen"), out).records) == 1
+
+
 def test_images_that_fit_neither_in_memory_nor_on_the_disk_are_refused_at_the_start(out, monkeypatch):
     monkeypatch.setattr(memory, "expected_bytes", lambda *_: 10**15)
     with pytest.raises(InputError, match="GCDBENCH_CACHE: the resized images"):

@@ -1,5 +1,7 @@
 """Replayed and compiled steps against eager ones. On a CPU, a recording stands in for a CUDA graph."""
 
+from functools import cache, partial
+
 import pytest
 import torch
 
@@ -157,19 +159,24 @@ def first_step(trainer):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_compiled_blocks_equal_eager_ones_and_are_one_graph_each(device, out, monkeypatch):
-    functions = []
-    backend = "aot_eager" if device == "cpu" else "inductor"  # a CPU would take minutes to build kernels
+    graphs, counts = [], []
+    # A CPU would take minutes to build kernels.
+    build = torch._dynamo.lookup_backend("aot_eager" if device == "cpu" else "inductor")
 
-    def whole_graph(function):
-        functions.append(function.__name__)
-        return torch.compile(function, dynamic=False, fullgraph=True, backend=backend)
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return build(graph, inputs)
 
-    monkeypatch.setattr(compiling, "_compile", whole_graph)
+    options = {"dynamic": False, "fullgraph": True, "backend": backend}
+    monkeypatch.setattr(compiling, "_compile", cache(partial(torch.compile, **options)))
     monkeypatch.setattr(compiling, "failure", "")
-    changes = {"ffn": "consensus", "ffn__init": "slice"}
-    eager = first_step(tiny_trainer(out, training__views="live", **changes))
-    torch.testing.assert_close(first_step(compiled_trainer(out, **changes)), eager, atol=1e-4, rtol=1e-3)
-    assert (compiling.failure, len(set(functions))) == ("", 3)
+    for changes in ({}, {"ffn__r": 0.25, "training__lr": 0.01}):
+        changes |= {"ffn": "consensus", "ffn__init": "slice"}
+        eager = first_step(tiny_trainer(out, training__views="live", **changes))
+        torch.testing.assert_close(first_step(compiled_trainer(out, **changes)), eager, atol=1e-4, rtol=1e-3)
+        counts.append(len(graphs))
+    # A frozen block, a whole trained one, and the last one's patches. The second run compiles nothing.
+    assert (compiling.failure, compiling._compile.cache_info().currsize, counts[1]) == ("", 3, counts[0])
 
 
 @pytest.mark.slow

@@ -66,7 +66,10 @@ class Pixels:
 
     @property
     def resized_key(self) -> str:
-        return key_of([self.images.fingerprint, self.size, self.crop_fraction or STANDARD_CROP_FRACTION])
+        return self._key(self.crop_fraction or STANDARD_CROP_FRACTION)
+
+    def _key(self, crop_fraction: float) -> str:
+        return key_of([self.images.fingerprint, self.size, crop_fraction])
 
     def read(self, picks: Sequence[Pick]) -> Iterator[Tensor]:
         """Yields each batch as (V·B, 3, H, W), with all first views first. All must have the same views."""
@@ -80,10 +83,9 @@ class Pixels:
             yield (batch / 255).sub_(mean).div_(std).permute(0, 3, 1, 2)
 
     def _resized(self, *, for_centre_crops: bool) -> ResizedImages | None:
+        if for_centre_crops:  # one pass is not worth keeping the images, but training may have kept them
+            return resident.get(self._key(STANDARD_CROP_FRACTION)) if self.images.digests else None
         if self.crop_fraction is None:
-            # Images that are read only once are not worth keeping, but another run may have kept them.
-            return resident.get(self.resized_key) if for_centre_crops and self.images.digests else None
-        if for_centre_crops and self.crop_fraction != STANDARD_CROP_FRACTION:
             return None
         if (resized := resident.get(self.resized_key)) is None:
             resized = ResizedImages(self.images, self.size, self.crop_fraction)
