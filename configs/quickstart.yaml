@@ -6,7 +6,7 @@ backbone: {name: dinov2-vits14, image_size: 42, trained_blocks: 2}
 method: {name: simgcd, entropy_weight: 2, hidden_width: 512}
 ffn:
   name: consensus
-  primitives: {epochs: 5, batch_size: 16, lr: 0.002}
+  primitives: {epochs: 15, batch_size: 16, lr: 0.002}
 training: {epochs: 3, batch_size: 32, views: 2, lr: 0.005, backbone_lr_scale: 0.1}
 seeds: [0]
 grid:

@@ -209,6 +209,7 @@ def test_the_bank_of_cms_is_two_fresh_views_of_every_image_fixed_for_the_epoch(v
     assert (bank.shape, bank.requires_grad) == ((160, 64), False)
     assert (bank[:80] != bank[80:]).any(dim=1).float().mean() > 0.95
 
+    trainer.feed.read = read
     method.before_epoch(trainer.epoch(1))
     later = method.bank.clone()
     assert not torch.equal(later, bank)

@@ -33,6 +33,9 @@ _NOISE = 40.0
 """Over the root of the number of images, this is about two standard errors of a change in that precision."""
 _TOLERATED_NARROWING = math.log(3)
 """Where the precision has fallen at all, the features must keep a third of their effective rank."""
+_LEAST_ENTROPY = 0.05
+"""Features in one direction have collapsed below this share of the pretrained entropy. That of images which
+look alike, such as digits, is low from the start."""
 _pretrained: dict[str, dict[str, float]] = {}
 """The measures of each backbone on each split, which the runs of a grid have in common."""
 
@@ -60,7 +63,7 @@ def pretrained_diagnostics(
             # A copy, since a view of the class token would keep every patch alive.
             parts = [encoder(centre_crops(each)).features.to("cpu", copy=True) for each in batches]
         _pretrained[key] = _measure(torch.cat(parts), data.labels[rows])
-    return {f"pretrained_{name}": value for name, value in _pretrained[key].items()}
+    return {f"pretrained_{name}": _pretrained[key][name] for name in ("neighbour_precision", "entropy")}
 
 
 def check(
@@ -79,7 +82,7 @@ def check(
     # A low entropy alone is no collapse: SelEx and Hyp-SimGCD narrow the features while they improve them.
     is_narrow = trained["entropy"] < diagnostics["pretrained_entropy"] - _TOLERATED_NARROWING
     margin = 0 if is_narrow else max(_TOLERATED_LOSS * before, _NOISE / math.sqrt(len(rows)))
-    if trained["log_rank"] == 0 < diagnostics["pretrained_log_rank"]:
+    if trained["log_rank"] == 0 and trained["entropy"] < _LEAST_ENTROPY * diagnostics["pretrained_entropy"]:
         sign = "Training has pressed the features into one direction."
     elif after < before - margin:
         sign = (
