@@ -20,7 +20,7 @@ from gcdbench.discovery.findings import category_names
 from support import METHODS, Tiny, build, stored, tiny_config
 from trees import encoded, write
 
-KNOWN = ["007", "=1+1", "NA", "<b>é"]
+KNOWN = ["007", "=1+1", "owl", "<b>é"]
 COLOURS = [(255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0), (0, 0, 0), (255, 255, 255)]
 TINY = [
     "backbone=tiny",
@@ -57,7 +57,7 @@ def test_discover_then_predict(cli, truth, tmp_path):
     assert status == 0
     assert "32 images in 4 known categories\n16 images in 2 novel categories" in printed
     assert "ccuracy" not in printed
-    understood = "007 (4), <b>é (4), =1+1 (4), NA (4).\n32 of 48 images have no label. No label is hidden"
+    understood = "007 (4), <b>é (4), =1+1 (4), owl (4).\n32 of 48 images have no label. No label is hidden"
     assert printed.index(understood) < printed.index("1 run")
     assert "evened out" not in printed
     assert "Unlabeled/broken.jpg: not a readable image" in printed
@@ -69,7 +69,7 @@ def test_discover_then_predict(cli, truth, tmp_path):
     assert sorted(pairs)[:4] == [
         (0, "007", "false"),
         (1, "'=1+1", "false"),
-        (2, "NA", "false"),
+        (2, "owl", "false"),
         (3, "<b>é", "false"),
     ]
     assert sorted(pair[1:] for pair in sorted(pairs)[4:]) == [("novel-1", "true"), ("novel-2", "true")]
@@ -107,9 +107,9 @@ def test_a_table_gives_its_folders_result_and_renamed_classes_need_no_new_run(tr
         assert second.record.training == first.record.training
         assert second.record.known_names == [name + suffix for name in sorted(KNOWN)]
     assert list(second.assignments.category.str.removesuffix(" bird")) == list(first.assignments.category)
-    write("photos/paths.csv", "path\nNA/2 é.png\n")
-    for images in ("photos/paths.csv", "photos/NA/2 é.png"):
-        assert list(gcdbench.predict("found", images).assignments.category) == ["NA bird"]
+    write("photos/paths.csv", "path\nowl/2 é.png\n")
+    for images in ("photos/paths.csv", "photos/owl/2 é.png"):
+        assert list(gcdbench.predict("found", images).assignments.category) == ["owl bird"]
 
 
 def test_with_every_image_labelled_some_labels_are_hidden_and_scored(cli, truth):
@@ -163,8 +163,8 @@ def test_predict_replaces_its_own_output_and_reads_a_table_as_it_is_told(truth):
     with pytest.raises(InputError, match="would be overwritten"):
         gcdbench.predict("found", "photos", "found/assignments.csv")
     write("t.csv", "фото\n2 é.png\n".encode("utf-16-le"))
-    settings = ["dataset.encoding=utf-16-le", "path_column=фото", "image_folder=photos/NA"]
-    assert list(gcdbench.predict("found", "t.csv", overrides=settings).assignments.category) == ["NA"]
+    settings = ["dataset.encoding=utf-16-le", "path_column=фото", "image_folder=photos/owl"]
+    assert list(gcdbench.predict("found", "t.csv", overrides=settings).assignments.category) == ["owl"]
     # Predictions in the folder are not taken for its labels.
     assert gcdbench.prepare_data("folder", "photos").labelled == 16
 
@@ -277,12 +277,12 @@ def test_predict_refuses_another_backbone(truth, monkeypatch):
         ("discover photos --set search.samples=2", "--set search=none"),
         ("discover photos --set select=validation", "--set select=none"),
         ("discover photos --set baseline.method=frozen", "--set baseline=none"),
-        ("discover photos/NA", "images in no class folder"),
+        ("discover photos/owl", "images in no class folder"),
         ("predict photos photos", "holds no finished run"),
         ("predict photos mine/assignments.csv --out mine/assignments.csv", "is the input"),
         ("predict photos photos --out mine", "is a folder"),
         ("predict mine photos --out mine/assignments.csv", "belongs to the input"),
-        ("predict mine photos/NA --out new.xlsx", "cannot write a .xlsx file"),
+        ("predict mine photos/owl --out new.xlsx", "cannot write a .xlsx file"),
         ("predict mine photos --out photos/no-suffix", "belongs to the input"),
         ("predict mine photos --set encoding=gbk", "is not one"),
         ("discover tables/leaderboard.csv --out tables", "is the input"),
