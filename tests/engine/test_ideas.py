@@ -1,6 +1,7 @@
 """The kinds of idea that papers have: memories, replaced terms, parts, prompts and second stages."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 
 import gcdbench
 from gcdbench import InputError, TrainingError, extend
+from gcdbench.components import compiling
 from gcdbench.core import registry
 from gcdbench.engine import checkpoints
 from gcdbench.engine.train.loop import Trainer
@@ -79,6 +81,22 @@ def test_every_idea_trains_in_a_group_with_live_views_resumes_and_loads(monkeypa
         found = model(model.preprocess([picture.open() for picture in images.pictures[:3]]))
         expected = {name: rows[:3] for name, rows in stored(Path("grouped"), record, "outputs").items()}
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_wrapped_blocks_with_prompts_are_compiled_whole_and_give_the_same_step(out, monkeypatch):
+    plain, trainer = (tiny_trainer(out, addons=["vpt"]) for _ in range(2))
+    sizes = []
+
+    def counting(graph, inputs):
+        sizes.extend(each.shape[1] for each in inputs if each.ndim == 3)
+        return graph
+
+    monkeypatch.setattr(
+        compiling, "_compile", partial(torch.compile, backend=counting, fullgraph=True, dynamic=False)
+    )
+    trainer.compile()
+    torch.testing.assert_close(first_step(trainer), first_step(plain))
+    assert set(sizes) == {1 + 5 + 16}
 
 
 def test_every_built_in_method_can_be_extended():
