@@ -35,7 +35,11 @@ AT_BOTH_PRECISIONS = {
     "sptnet": {"method.name": "sptnet", "training.views": "live"},
 }
 STEPS: dict[str, dict[str, Any]] = {
-    **{name: {"method.name": name} for name in registry.names("method") if name not in ("frozen", "sptnet")},
+    **{
+        name: {"method.name": name}
+        for name in registry.names("method")
+        if name not in ("frozen", "sptnet", "happy")
+    },
     **{f"simgcd + {name}": {"addons": [name]} for name in registry.names("addon")},
     **AT_BOTH_PRECISIONS,
     **{

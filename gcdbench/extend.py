@@ -4,6 +4,7 @@ from pydantic import Field
 
 from gcdbench.components.addons.base import Addon
 from gcdbench.components.backbones.base import Architecture, Backbone, BackboneParams
+from gcdbench.components.clustering.kmeans import kmeans
 from gcdbench.components.estimators.base import Estimator, EstimatorParams
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput, FFNParams, MaskParams
@@ -27,6 +28,7 @@ from gcdbench.methods.cms import CMS
 from gcdbench.methods.debgcd import DebGCD
 from gcdbench.methods.frozen import Frozen
 from gcdbench.methods.gcd import GCD
+from gcdbench.methods.happy import Happy
 from gcdbench.methods.hypcd.gcd import HypGCD
 from gcdbench.methods.hypcd.selex import HypSelEx
 from gcdbench.methods.hypcd.simgcd import HypSimGCD
@@ -66,6 +68,7 @@ __all__ = [
     "FFNParams",
     "Field",
     "Frozen",
+    "Happy",
     "HypGCD",
     "HypSelEx",
     "HypSimGCD",
@@ -89,6 +92,7 @@ __all__ = [
     "Upstream",
     "UpstreamData",
     "full_precision",
+    "kmeans",
     "projection_mlp",
     "register",
 ]

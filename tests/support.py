@@ -34,7 +34,8 @@ VARIANTS = [
     "consensus-no-contextual",
     "consensus-no-scheduler",
 ]
-METHODS = [name for name in registry.names("method") if registry.get("method", name).trains]
+STATIC = [name for name in registry.names("method") if "static" in registry.get("method", name).protocols]
+METHODS = [name for name in STATIC if registry.get("method", name).trains]
 WIDTH, PATCHES, HIDDEN = 16, 16, 64
 
 needs_shared_data = pytest.mark.skipif(
@@ -124,6 +125,13 @@ def tiny_config(**changes):
     if "fit" in registry.get("ffn", config.get("ffn.name", "standard")).Params.model_fields:
         config = {"ffn.fit.steps": 4} | config
     return config
+
+
+def continual_config(**changes):
+    """Happy on four known digits, and then on three more in each of two stages."""
+    stages = {"continual__stages": 2, "continual__epochs": 2, "continual__earlier_images": 2}
+    sizes = {"dataset__images_per_class": 15, "dataset__known_classes": 4, "training__batch_size": 12}
+    return tiny_config(**{"method": "happy"} | stages | sizes | changes)
 
 
 def tiny_spec(**changes):

@@ -59,6 +59,7 @@ def leaderboard(
     differences: bool = False,
     ticks: bool = False,
     deviations: bool = True,
+    stages: bool = False,
 ) -> "pd.DataFrame":
     """Builds a leaderboard from the runs in some output folders.
 
@@ -74,6 +75,7 @@ def leaderboard(
         differences: Whether LaTeX shows each row's difference from its baseline, with a significance mark.
         ticks: Whether LaTeX shows the components of an ablation as columns of ticks and crosses.
         deviations: Whether LaTeX shows the standard deviations.
+        stages: Whether Markdown and LaTeX show every stage of the continual rows, as the CSV always does.
 
     Returns:
         One row for each configuration, with the columns of `leaderboard.csv`. Damaged records are left out,
@@ -88,6 +90,7 @@ def leaderboard(
     from gcdbench.results.published_rows import with_published
     from gcdbench.results.render.latex import Style, as_latex
     from gcdbench.results.render.markdown import as_markdown
+    from gcdbench.results.render.stages import stages_as_latex
     from gcdbench.results.render.table import DisplayTable
 
     stored = [part for folder in folders for part in OutputFolder(absolute(folder)).stored_results()]
@@ -97,7 +100,14 @@ def leaderboard(
         raise InputError("--differences, --ticks and --no-deviations are for LaTeX. Add --out table.tex.")
     board = Leaderboard(_runs(folders), baseline, where=where, pool=pool, include_replaced=include_replaced)
     table = with_published(board) if published else board.table
-    if file and suffix == ".tex":
+    if stages and not any(row.records and row.records[0].stages for row in filter(board.counts, board.rows)):
+        raise InputError("--stages: none of these rows is a finished continual run. Leave it out.")
+    table.attrs["stages"] = stages
+    if file and suffix == ".tex" and stages:
+        if style != Style():
+            raise InputError("--stages: its LaTeX has no differences, ticks or deviations. Leave those out.")
+        write_text(file, stages_as_latex(board, published=published))
+    elif file and suffix == ".tex":
         if not any(map(board.counts, board.rows)):
             raise InputError(
                 "Newer work has replaced all of these rows. Add --include-replaced to show them."

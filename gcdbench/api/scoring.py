@@ -69,7 +69,7 @@ def score(
     require_no_overwrite(folder.leaderboard, inputs)
     if isinstance(config, str | Path | Mapping):
         grid = GridSpec.load(config, overrides, plugins)
-        refuse_sections(grid, "score", "search", "select", "held_out")
+        refuse_sections(grid, "score", "search", "select", "held_out", "continual")
         specs = grid.runs()
     else:
         specs = make_specs(config, overrides=overrides, plugins=plugins)

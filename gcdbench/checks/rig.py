@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from gcdbench.config.paths import nest, section_of
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.engine.stage import unwatched
-from gcdbench.engine.stages.chain import bind
+from gcdbench.engine.stages.chain import Splits, bind
 from gcdbench.engine.stages.evaluation import Evaluation
 from gcdbench.engine.train.loop import Trainer
 from gcdbench.methods.base import Batch, Term
@@ -43,6 +44,18 @@ _SMALLER = {
     "addons.eagc.reference_epochs": 1,
 }
 """These settings are used only for a component that has them."""
+CONTINUAL = {
+    "continual.stages": 2,
+    "continual.epochs": 3,
+    "continual.earlier_images": 2,
+    "dataset.known_classes": 2,
+    "training.batch_size": 14,
+}
+"""With these, the checks observe the last of three stages, each of which brings two classes."""
+
+
+def is_continual_only(method: Any) -> bool:
+    return "static" not in getattr(method, "protocols", ["static"])
 
 
 def spec_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> RunSpec:
@@ -57,6 +70,7 @@ def spec_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> RunSp
     values |= changes
 
     method = registry.get("method", values["method.name"])
+    values |= (CONTINUAL | typed | changes) if is_continual_only(method) else {}
     learners = [method, *(registry.get("addon", name) for name in values.get("addons", ()))]
     reads_pixels = any("pixels" in learner.reads for learner in learners)
     views = {"training.views": "live" if reads_pixels else max(2, len(method.views))}
@@ -83,6 +97,19 @@ def spec_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> RunSp
 
 def run_of(subject: Subject, changes: Mapping[str, Any] | None = None, out: str = "out") -> Evaluation:
     return bind([spec_of(subject, changes)], OutputFolder(subject.folder / out), subject.folder / "cache")[0]
+
+
+def scrambled_run(subject: Subject) -> Evaluation:
+    """Returns the run with other true classes for its unlabelled images."""
+    if not (spec := spec_of(subject)).continual:
+        return run_of(subject, {"dataset.scrambled": True}, "scrambled")
+    # The stages are drawn by class, so their classes can be scrambled only afterwards.
+    split: Any = (splits := Splits()).of(spec)
+    for hidden in (*split.stages[1:], split.held_out):
+        np.random.default_rng(0).shuffle(hidden.truth)
+    return bind([spec], OutputFolder(subject.folder / "scrambled"), subject.folder / "cache", splits=splits)[
+        0
+    ]
 
 
 def trainer_of(subject: Subject, changes: Mapping[str, Any] | None = None) -> Trainer:

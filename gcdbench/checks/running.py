@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from gcdbench.checks import backbones, data, evaluators, rig, training
+from gcdbench.checks import backbones, continual, data, evaluators, rig, training
 from gcdbench.checks.contract import (
     ON_THE_GPU,
     Check,
@@ -29,12 +29,12 @@ from gcdbench.engine import hardware
 _CONTRACTS = {
     "dataset": data.DATASET,
     "backbone": backbones.BACKBONE,
-    "method": training.METHOD,
+    "method": [*training.METHOD, continual.STAGES],
     "ffn": training.FFN,
     "evaluator": evaluators.EVALUATOR,
     "estimator": evaluators.ESTIMATOR,
     "augmentation": data.AUGMENTATION,
-    "addon": training.ADDON,
+    "addon": [*training.ADDON, continual.STAGES],
 }
 
 

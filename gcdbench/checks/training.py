@@ -120,11 +120,11 @@ def resuming(subject: Subject) -> None:
     def save_before_the_last_epoch() -> None:
         if len(whole.history) == max(1, whole.settings.epochs - 1):
             checkpoints.save(whole.state())
-            at_checkpoint.update(_plain_attributes(whole))
+            at_checkpoint.update(plain_attributes(whole))
 
     expected, resumed = rig.finish(whole, save_before_the_last_epoch), rig.trainer_of(subject)
     resumed.restore(checkpoints.load(unwatched) or {})
-    restored = _plain_attributes(resumed)
+    restored = plain_attributes(resumed)
     lost = [name for name, value in at_checkpoint.items() if restored.get(name) != value]
     advice = f"Not restored: {', '.join(lost)}. {_KEEP_STATE}" if lost else _KEEP_STATE
     require(
@@ -166,7 +166,7 @@ def every_method(subject: Subject) -> None:
     trainer = rig.trainer_or_skip(subject)
     needed, unsuitable = _outputs_read(trainer, subject.name), []
     for name in _built_ins("method"):
-        if not (method := registry.get("method", name)).trains:
+        if not (method := registry.get("method", name)).trains or rig.is_continual_only(method):
             continue
         if missing := needed - method.outputs:
             unsuitable.append(f"{name}, which has no output '{min(missing)}'")
@@ -225,8 +225,7 @@ def replay(subject: Subject) -> None:
 
 def hidden_labels(subject: Subject) -> None:
     results = []
-    for scrambled in (False, True):
-        run = rig.run_of(subject, {"dataset.scrambled": scrambled}, out=f"scrambled-{scrambled}")
+    for run in (rig.run_of(subject, out="unscrambled"), rig.scrambled_run(subject)):
         run.ensure(unwatched)
         results.append(run.training.outputs())
     require(
@@ -311,7 +310,7 @@ def _values(terms: Mapping[str, Term], encoded: Encoded) -> dict[str, Tensor]:
     return {name: term.value for name, term in terms.items()} | of_the_ffn
 
 
-def _plain_attributes(trainer: Trainer) -> dict[str, str]:
+def plain_attributes(trainer: Trainer) -> dict[str, str]:
     """Describes the attributes that are neither parameters nor buffers, and so are in no checkpoint."""
     built_in = vars(nn.Module())
     return {

@@ -21,6 +21,14 @@ Outputs = dict[str, Tensor]
 _T = TypeVar("_T")
 
 
+class ContinualStage(NamedTuple):
+    """Where a model stands in a continual run. Components read this through `Setup`."""
+
+    number: int
+    num_earlier: int
+    previous: Callable[[Inputs], Outputs] | None = None
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a method or an add-on is told when it is built.
@@ -50,6 +58,7 @@ class Setup:
     _upstream: Mapping[str, Callable[[], nn.Module]] = field(default_factory=dict)
     num_images: int = field(default=0, kw_only=True)
     _num_groups: int | None = field(default=None, kw_only=True)
+    _stage: ContinualStage = field(default=ContinualStage(0, 0), kw_only=True)
 
     @property
     def num_classes(self) -> int:
@@ -75,6 +84,29 @@ class Setup:
     def num_groups(self) -> int:
         """The number of groups of images, such as domains. `Batch.groups` counts them from 0."""
         return _declared(self._num_groups)
+
+    @property
+    def stage(self) -> int:
+        """The stage of a continual run, from 0. It is 0 in a static run."""
+        return self._stage.number
+
+    @property
+    def num_earlier(self) -> int:
+        """The number of classes before this stage, which come first among `num_classes`. In stage 0, none."""
+        return self._stage.num_earlier
+
+    def previous(self, inputs: Inputs) -> Outputs:
+        """Runs the model that the previous stage left, without gradient. You may keep this function.
+
+        Args:
+            inputs: A batch's `inputs`. Their pass through the frozen blocks serves both models.
+
+        Returns:
+            What that model's `predict` gives, such as `features` of shape `(rows, D)`.
+        """
+        if self._stage.previous is None:
+            raise TrainingError("`setup.previous` can be called only in training, and only after stage 0.")
+        return self._stage.previous(inputs)
 
     def upstream(self, kind: str) -> nn.Module:
         """Builds a frozen copy of an upstream model.
@@ -238,6 +270,28 @@ class Learner(Component, nn.Module):
 
         Args:
             epoch: The labels of all images, and functions that embed them.
+        """
+
+    def start_stage(self, epoch: Epoch) -> None:
+        """Prepares a stage after stage 0 of a continual run. It is called once, without gradient.
+
+        Each stage builds the model anew, with `setup.num_classes` as the number of classes so far, and copies
+        the previous stage's weights and buffers into it. Where one has grown by an entry for each new class,
+        those last entries keep their fresh values, which this hook may replace. A buffer with a row for each
+        image starts afresh.
+
+        Args:
+            epoch: The stage's first epoch, with functions that embed its images.
+        """
+
+    def end_stage(self, outputs: Mapping[str, Tensor], labels: Tensor) -> None:
+        """Stores in buffers what later stages may know of this stage's images, such as class means.
+
+        It is called without gradient, on the trained model of each stage that another follows.
+
+        Args:
+            outputs: The method's outputs for the centre crops of the stage's images, `(N, ...)`.
+            labels: Their classes in stage 0, and -1 in any later stage, `(N,)`.
         """
 
     def after_step(self, encoder: Encoder) -> None:

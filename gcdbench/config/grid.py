@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from gcdbench.config.axes import Product, as_list, paths_in, read_product, read_products
 from gcdbench.config.baseline import Conditions, as_options, check_baseline, read_baseline
+from gcdbench.config.continual import Continual
 from gcdbench.config.departures import note_on_departures
 from gcdbench.config.expansion import Expansion, Point, expand
 from gcdbench.config.layers import FORMAT, StoredRun, as_setting, read_layers, with_line_numbers
@@ -160,6 +161,11 @@ class GridSpec:
         with with_line_numbers(self.places):
             points, notes = expand(self.settings, self.products, self.seeds, self.inherited)
             missing = check_baseline(self.baseline_conditions, [point.runs[0] for point in points])
+        if (self.select or self.search is not None) and any(point.runs[0].continual for point in points):
+            raise InputError(
+                f"{'select' if self.search is None else 'search'}: its validation problem is static, so it "
+                "cannot choose the settings of a continual run. Remove it, or `continual`."
+            )
         return Expansion(points, [*notes, *missing])
 
     @classmethod
@@ -211,6 +217,8 @@ class GridSpec:
         if key == "seeds":
             return replace(self._without({"seeds"}), seeds=as_list(key, value))
         assigned = assignments({key: value})
+        if key == "continual" and not assigned:  # which is how it is switched off
+            return self._without({f"continual.{name}" for name in Continual.model_fields})
         if key == "addons" and isinstance(value, Mapping) and value and self._addon_names() >= set(value):
             del assigned["addons"]  # the nested form of `addons.NAME.KEY`, which leaves the list as it is
         grid = self._without({*assigned, *self._made_unused_by(assigned)})

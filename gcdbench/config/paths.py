@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gcdbench.config.continual import Continual
 from gcdbench.config.recipes import addons_by_name
 from gcdbench.config.spec import TrainingSpec
 from gcdbench.core import registry
@@ -13,7 +14,7 @@ from gcdbench.core.settings import flatten
 Assignments = dict[str, Any]
 """Values by dotted path. `addons` holds the sorted add-on names, and `addons.NAME.KEY` their settings."""
 
-SECTIONS = (*KINDS, "addons", "training", "num_classes", "held_out", "recipe")
+SECTIONS = (*KINDS, "addons", "training", "num_classes", "held_out", "continual", "recipe")
 """The keys of a config that describe a run."""
 TOP_KEYS = ("seeds", "grid", "select", "search", "baseline", "plugins", "extends", "format")
 """The other keys of a config."""
@@ -24,6 +25,8 @@ def assignments(values: Mapping[Any, Any]) -> Assignments:
     assigned: Assignments = {}
     for key, section in values.items():
         check_path(str(key))
+        if key == "continual" and section in ({}, True, "none", False):
+            section = {"stages": Continual().stages} if section in ({}, True) else None
         try:
             flat = _addon_assignments(section) if key == "addons" else flatten({key: section})
         except RecursionError:

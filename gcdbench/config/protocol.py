@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from gcdbench.config.continual import Continual
 from gcdbench.core.settings import within
 
 
@@ -13,8 +14,9 @@ class _Part(NamedTuple):
     """The settings and fingerprints of a record that identify it. Files are identified by their content."""
 
 
+STAGE_DRAWS = [f"continual.{name}" for name in Continual().draw()]
 _PARTS = {
-    "split": _Part(("dataset",), ("dataset.name", "fingerprint.data", "fingerprint.split")),
+    "split": _Part(("dataset", *STAGE_DRAWS), ("dataset.name", "fingerprint.data", "fingerprint.split")),
     "backbone": _Part(
         ("backbone.name", "backbone.model", "backbone.weights"), ("backbone.name", "fingerprint.weights")
     ),
@@ -28,6 +30,7 @@ _OF_THE_PAPERS: Mapping[str, Mapping[str, Any]] = {
         "dataset.labelled_fraction": 0.5,
         "dataset.split_seed": 0,
         "dataset.max_classes": None,
+        **{f"continual.{name}": value for name, value in Continual().draw().items() if name != "stages"},
     },
     "image_size": {"backbone.image_size": 224},
     "views": {"training.views": "live"},

@@ -25,7 +25,7 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
     2. The backbone's recipe, and an FFN variant in at most two of the trained blocks. The papers' learning
        rate replaces the backbone's where the run's authors trained that backbone, or `recipe` asks for it.
     3. The dataset's recipe.
-    4. The method's recipe for the dataset, and then its `defaults` for the dataset and the backbone. An
+    4. The method's recipe for the dataset, its continual recipe in such a run, and then its `defaults`. An
        evaluator that the user names takes nothing from either recipe.
     5. The FFN's `defaults`, and each add-on's `defaults_at_rate` and then its `defaults`.
     6. Under `recipe: paper` or `closest`, the components' published settings.
@@ -81,7 +81,8 @@ def with_recipes(given: Mapping[str, Any]) -> dict[str, Any]:
     method = registry.get("method", given["method"]["name"])
     readers = {"evaluator": method.default_evaluator, "estimator": _DEFAULT_ESTIMATOR}
     values, run = as_mappings(DEFAULT_COMPONENTS | readers), run_of(given)
-    for layer in (dataset.recipe, method.recipe(run[0]), {"method": method.defaults(*run)}):
+    continual = {} if given.get("continual") is None else method.continual_recipe(run[0])
+    for layer in (dataset.recipe, method.recipe(run[0]), continual, {"method": method.defaults(*run)}):
         values = overlay(values, as_mappings(layer))
     if "name" in given.get("evaluator", {}):
         del values["evaluator"]  # It is then the same for every method.

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from gcdbench.config.axes import DISTRIBUTIONS
+from gcdbench.config.continual import Continual
 from gcdbench.config.layers import FORMAT
 from gcdbench.config.search import Search
 from gcdbench.config.selection import Select
@@ -29,7 +30,9 @@ def make_schema() -> Schema:
     definitions: Leaves = {}
     leaves = _prefixed("training", _leaves(TrainingSpec))
     leaves |= {name: _of_field(RunSpec.model_fields[name]) for name in ("num_classes", "held_out", "recipe")}
+    leaves |= _prefixed("continual", _leaves(Continual))
     sections, exact = {"training": _mapping(_leaves(TrainingSpec))}, {}
+    sections["continual"] = {"anyOf": [{"enum": [True, False, "none"]}, _mapping(_leaves(Continual))]}
     for kind in registry.KINDS:
         components = {name: registry.get(kind, name) for name in registry.names(kind)}
         names = _names(kind)

@@ -10,12 +10,13 @@ def refuse_sections(config: GridSpec, command: str, *sections: str) -> None:
     Args:
         config: The config, with its overrides.
         command: The command's name.
-        *sections: Any of `search`, `select`, `baseline` and `held_out`.
+        *sections: Any of `search`, `select`, `baseline`, `continual` and `held_out`.
     """
     used = {
         "search": config.search is not None,
         "select": config.select,
         "baseline": config.baseline_conditions,
+        "continual": any(spec.continual for spec in config.runs()),
         "held_out": any(spec.held_out for spec in config.runs()),
     }
     if refused := [section for section in sections if used[section]]:

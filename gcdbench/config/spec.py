@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from gcdbench.config.continual import Continual, require_fitting, require_protocol
 from gcdbench.config.parents import INHERITED, ChildParams, Parent, require_possible_parents
 from gcdbench.config.recipes import (
     ADAMW_LEARNING_RATE,
@@ -134,7 +135,7 @@ class RunSpec(Settings):
     """All the settings of one run. Unset values come from the recipes of its dataset, method and backbone.
 
     Its fields are the keys of a config: `dataset`, `backbone`, `method`, `ffn`, `addons`, `evaluator`,
-    `augmentation`, `training`, `num_classes`, `estimator`, `held_out`, `recipe` and `seed`.
+    `augmentation`, `training`, `num_classes`, `estimator`, `held_out`, `continual`, `recipe` and `seed`.
 
     Examples:
         >>> spec = RunSpec.parse({"dataset": "digits", "backbone": "dinov2-vits14", "method": "simgcd"})
@@ -167,6 +168,9 @@ class RunSpec(Settings):
     )
     held_out: bool = Field(
         False, description="Whether to also score the test split, which training never sees."
+    )
+    continual: Continual | None = Field(
+        None, exclude_if=_is_unset, description="Makes the run continual: further classes arrive in stages."
     )
     recipe: Annotated[Literal["default", "paper", "closest"], NotInKey()] = Field(
         "default",
@@ -304,6 +308,7 @@ class RunSpec(Settings):
         if not self.trains:
             values["training"] = {"precision": self.training.precision}
             del values["augmentation"]
+            values |= {"continual": self.continual.draw()} if self.continual else {}
         return values
 
     def _training_identity(self) -> dict[str, Any]:
@@ -388,6 +393,7 @@ class RunSpec(Settings):
                     "`recipe: closest` to take gcdbench's defaults."
                 )
         method = registry.get("method", values["method"]["name"])
+        require_protocol(values["method"]["name"], is_continual=values.get("continual") is not None)
         if method.parent_method:
             require_possible_parents(values["method"]["name"])
             return _with_parent(values, typed, method.parent_method)
@@ -409,6 +415,7 @@ class RunSpec(Settings):
     @model_validator(mode="after")
     def _refuse_unserved_pairings(self) -> Self:
         method = self.component("method")
+        require_fitting(self)
         _require_output("evaluator", self.evaluator, self.method.name)
         if self.num_classes == "estimate":
             source = _BASELINE["method"] if method.uses_class_count else self.method.name

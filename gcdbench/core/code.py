@@ -34,7 +34,7 @@ COMPUTING_NOTHING = tuple(
     for name in (
         *("engine.host", "engine.nvidia", "engine.provenance", "engine.resources"),
         *("engine.train.size", "engine.train.tensorboard", "data.download"),
-        "data.split",  # what it gives enters the keys by its content
+        *("data.split", "data.continual"),  # what they give enters the keys by its content
     )
 )
 """The exceptions within those packages."""

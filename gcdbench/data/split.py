@@ -52,6 +52,9 @@ class Images:
     def first(self, count: int) -> "Images":
         return self if count >= len(self) else Images(self.pictures[:count], self.digests[:count])
 
+    def only(self, rows: NDArray[np.int64]) -> "Images":
+        return Images([self.pictures[row] for row in rows], [self.digests[row] for row in rows])
+
 
 @dataclass(frozen=True, eq=False)
 class Visible:
@@ -108,6 +111,8 @@ class Split:
     """The names of the classes in `truth`, the known ones first."""
     is_reference: bool = False
     """Whether this is a benchmark's official split."""
+    positions: NDArray[np.int64] | None = None
+    """Each image's place in the dataset's own order, by which the papers draw."""
 
     @cached_property
     def scored(self) -> NDArray[np.bool_]:
@@ -138,7 +143,7 @@ class Split:
         return found
 
 
-def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
+def load_split(dataset: Dataset, *, held_out: bool = False, describes_labels: bool = True) -> Split:
     """Lists and hashes a dataset's images, and hides the labels of the unlabelled ones."""
     listing, params = dataset.listing(), dataset.params
     own = params if isinstance(params, OwnParams) else None
@@ -169,11 +174,12 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
     copies = [order[rows].tolist() for rows in duplicates.identical_groups(images.digests)]
     summary = duplicates.describe_copies(listing, copies)
     if own:
-        summary = [*_describe(listing, visible, is_drawn=is_drawn), *summary]
+        classes, hidden = _describe(listing, visible, is_drawn=is_drawn)
+        summary = [classes, *[hidden] * describes_labels, *summary]
     if images.bit_depth:
         summary.append(f"All 16-bit images are read at a depth of {images.bit_depth} bits.")
     is_reference = isinstance(dataset, Benchmark) and not (listing.departure or params.changes_to_the_draw())
-    if has_truth and not is_reference:
+    if has_truth and describes_labels and not is_reference:
         summary += _describe_twins(visible)
     return Split(
         visible,
@@ -186,6 +192,7 @@ def load_split(dataset: Dataset, *, held_out: bool = False) -> Split:
         other_warnings=listing.warnings,
         class_names=[listing.name_of(original) for original in targets],
         is_reference=is_reference,
+        positions=order,
     )
 
 

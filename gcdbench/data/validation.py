@@ -8,12 +8,12 @@ from gcdbench.config.validation import Validation
 from gcdbench.core.errors import InputError
 from gcdbench.core.keys import stream
 from gcdbench.data.datasets.base import UNLABELLED
-from gcdbench.data.split import Images, Split, Visible
+from gcdbench.data.split import Split, Visible
 
 
 def validation_split(visible: Visible, known_names: Sequence[str], settings: Validation) -> Split:
     """Hides all labels of some known classes and some labels of the others. The hidden ones are scored."""
-    rows, random = np.flatnonzero(visible.labels >= 0).tolist(), stream(settings.split_seed, "validation")
+    rows, random = np.flatnonzero(visible.labels >= 0), stream(settings.split_seed, "validation")
     classes = random.permutation(np.unique(visible.labels[rows]))
     if len(classes) < 2:
         raise InputError(
@@ -29,10 +29,7 @@ def validation_split(visible: Visible, known_names: Sequence[str], settings: Val
     for number in range(known):
         members = random.permutation(np.flatnonzero(truth == number))
         labels[members[int(settings.hidden_labels * len(members)) :]] = number
-    images = Images(
-        [visible.images.pictures[row] for row in rows], [visible.images.digests[row] for row in rows]
-    )
     names = [known_names[each] for each in classes]
     groups = None if visible.groups is None else visible.groups[rows]
-    smaller = Visible(images, labels, known, len(classes), groups, visible.group_names)
+    smaller = Visible(visible.images.only(rows), labels, known, len(classes), groups, visible.group_names)
     return Split(smaller, truth, names[:known], class_names=names)

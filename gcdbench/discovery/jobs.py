@@ -100,7 +100,7 @@ def predict(
 
 def _single_run(config: Mapping[str, Any], overrides: Sequence[str]) -> RunSpec:
     grid = GridSpec.load(config, overrides)
-    refuse_sections(grid, "discover", "search", "select", "baseline")
+    refuse_sections(grid, "discover", "search", "select", "baseline", "continual")
     spec, *others = grid.runs()
     if others:
         raise InputError(

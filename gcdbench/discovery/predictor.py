@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gcdbench.components.clustering.matching import best_classes
 from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.components.hooks import ContinualStage
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, PluginWarning, first_few
@@ -67,7 +68,9 @@ class Predictor:
         self._require_trained_weights()
         classes = self.record.class_count.value
         sizes, groups = (len(self.rows), self._known_count, classes), self.record.counts.get("groups") or 0
-        model = new_model(self.spec, *sizes, self._known_names, groups=groups)
+        stages = self.record.stages
+        stage = ContinualStage(len(stages) - 1, stages[-2].classes) if stages else None
+        model = new_model(self.spec, *sizes, self._known_names, groups=groups, stage=stage)
         model.load(self.stored("weights"))
         return model
 

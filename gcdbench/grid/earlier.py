@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,12 +52,18 @@ class EarlierRuns:
         """Returns the key of a stored training that can stand in for a missing one, if there is one."""
         if training.result.exists():
             return None
-        content = [split.visible.images.fingerprint, training.backbone.fingerprint()]
+        # The identity of a continual run's stage covers its images and their labels.
+        images = None if training.stage else split.visible.images.fingerprint
+        content = [images, training.backbone.fingerprint()]
         for record in self._trainings.find(training.spec, training.identity, content):
-            files = [self._folder.training(record.training) / file.name for file in training.files]
-            if self._saw_the_same_labels(record, training, split) and all(map(Path.exists, files)):
-                self.kept_trainings[training.key] = record.training
-                return record.training
+            if training.stage:
+                key = record.stages[training.stage.number].training
+                is_same = _has_the_names(record, training.spec, split)
+            else:
+                key, is_same = record.training, self._saw_the_same_labels(record, training, split)
+            if is_same and all((self._folder.training(key) / file.name).exists() for file in training.files):
+                self.kept_trainings[training.key] = key
+                return key
         return None
 
     def _saw_the_same_labels(self, record: RunRecord, training: Training, split: Split) -> bool:
@@ -93,11 +98,16 @@ class EarlierRuns:
     def _trainings(self) -> "_Index":
         """One run of each intact training."""
         index = _Index()
-        for record in {record.training: record for record in self._records}.values():
+        runs = {
+            key: run for run in self._records for key in (run.training, *(own.training for own in run.stages))
+        }
+        for key, record in runs.items():
             with suppress(DamagedError, FileNotFoundError):
-                path, prints = self._folder.training_record(record.training), record.fingerprints
+                path, prints = self._folder.training_record(key), record.fingerprints
                 (stored := TrainingRecord.read(path, history=False)).require_files(path.parent)
-                index.add(record, stored.identity, [prints["data"], prints["weights"]])
+                index.add(
+                    record, stored.identity, [None if record.stages else prints["data"], prints["weights"]]
+                )
         return index
 
 

@@ -51,7 +51,7 @@ def resized_bytes(training: Training) -> int:
         and source.pixels.crop_fraction
         and training.spec.trains
     ):
-        return expected_bytes(len(training.data.images), source.pixels.size, source.pixels.crop_fraction)
+        return expected_bytes(len(source.pixels.images), source.pixels.size, source.pixels.crop_fraction)
     return 0
 
 

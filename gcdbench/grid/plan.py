@@ -27,6 +27,7 @@ class PlannedRun:
         training: The key of its training.
         settings: A hash of its settings and its data, without its code.
         kept: Whether `--keep-results` has taken it, or its training, from a run that other code made.
+        stages: The keys of a continual run's trainings, from stage 0.
     """
 
     spec: RunSpec
@@ -37,6 +38,7 @@ class PlannedRun:
     training: str
     settings: str = ""
     kept: bool = False
+    stages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

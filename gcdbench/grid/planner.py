@@ -131,11 +131,8 @@ def make_plan(
                 rows[run.key],
                 kept[run.key].training if run.key in kept else run.training.key,
                 settings_key(run.identity, run.fingerprints),
-                run.key in kept
-                or (
-                    any(each and each.is_kept for each in (run.training, run.training.parent))
-                    and keep_results
-                ),
+                run.key in kept or (any(each.is_kept for each in run.training.lineage()) and keep_results),
+                tuple(each.key for each in _stages_of(run)),
             )
             for run in runs
         ],
@@ -276,8 +273,20 @@ def _labels(runs: Sequence[Evaluation], dumps: Mapping[str, Mapping[str, Any]]) 
     trainings = {
         run.training.key: ({"dataset": run.identity["dataset"]} | run.training.identity, dumps[run.key])
         for run in runs
+        if not run.spec.continual
     }
-    return label_runs({run.key: (run.identity, dumps[run.key]) for run in runs}) | label_runs(trainings)
+    labels = label_runs({run.key: (run.identity, dumps[run.key]) for run in runs})
+    of_stages = {
+        each.key: f"{labels[run.key]}, stage {number}"
+        for run in reversed(runs)  # a shared stage is named after the first run that needs it
+        for number, each in enumerate(_stages_of(run))
+    }
+    return labels | label_runs(trainings) | of_stages
+
+
+def _stages_of(run: Evaluation) -> list[Training]:
+    """Returns the trainings of a continual run's stages, in order."""
+    return [each for each in run.needs if isinstance(each, Training) and each.stage]
 
 
 def _memory_warnings(runs: Sequence[Evaluation], main_bytes: int, resources: Resources) -> Iterator[str]:

@@ -47,7 +47,14 @@ class RunTracker:
             with suppress(DamagedError, FileNotFoundError):
                 RunRecord.read(path, history=False)
         asked = [
-            AskedRun(hash=run.hash, label=run.label, row=run.row, training=run.training, kept=run.kept)
+            AskedRun(
+                hash=run.hash,
+                label=run.label,
+                row=run.row,
+                training=run.training,
+                stages=list(run.stages),
+                kept=run.kept,
+            )
             for run in plan.runs
         ]
         write_plan(self.folder, asked, plan.rows, plan.baseline)

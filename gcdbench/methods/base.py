@@ -46,6 +46,9 @@ class Method(Learner):
             training, and an estimate of it is made from the trained model.
         parent_method: The method whose finished run gives the starting weights: the trained blocks, and each
             head that has the same name and shapes here. `Params` must then extend `ChildParams`.
+        protocols: The kinds of run that it can serve: `static`, `continual` or both.
+        first_stage: Another method that trains stage 0 of a continual run, with the parameters that the two
+            have in common. All runs that agree in those then share that stage.
         views: The views of a batch by name, in order. Each has the settings of its own augmentation, or None
             to use the run's.
         outputs: The names that `predict` returns. They decide which evaluators fit the method.
@@ -56,6 +59,8 @@ class Method(Learner):
     trains: ClassVar[bool] = True
     uses_class_count: ClassVar[bool] = True
     parent_method: ClassVar[str | None] = None
+    protocols: ClassVar[frozenset[str]] = frozenset({"static"})
+    first_stage: ClassVar[str | None] = None
     views: ClassVar[Mapping[str, Mapping[str, Any] | None]] = {"first": None, "second": None}
     outputs: ClassVar[frozenset[str]] = frozenset({"features"})
     default_evaluator: ClassVar[str] = "kmeans"
@@ -71,6 +76,18 @@ class Method(Learner):
             Defaults for any part of a config, such as `{"training": {"epochs": 50}}`.
         """
         return {}
+
+    @classmethod
+    def continual_recipe(cls, dataset: str) -> Mapping[str, Any]:
+        """Gives the defaults that override `recipe` in a continual run. By default they are Happy's epochs.
+
+        Args:
+            dataset: The benchmark's name, such as `cub`.
+
+        Returns:
+            Defaults for any part of a config, such as `{"continual": {"epochs": 20}}`.
+        """
+        return {"training": {"epochs": 100}, "continual": {"epochs": 20} if dataset == "cub" else {}}
 
     @classmethod
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
@@ -122,6 +139,8 @@ class Method(Learner):
 
     def sampling_weights(self, labelled: Tensor) -> Tensor:
         """Weights the draw of a batch's images. By default half of a batch is labelled, on average.
+
+        A continual run shuffles each stage's images instead.
 
         Args:
             labelled: Whether each of the N images has a label, `(N,)`.

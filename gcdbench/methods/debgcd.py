@@ -55,6 +55,7 @@ class DebGCD(SimGCD):
     """
 
     title = "DebGCD"
+    protocols = frozenset({"static"})
     allows_replay = True
     citation = (
         "Liu and Han, DebGCD: Debiased Learning with Distribution Guidance for Generalized Category "

@@ -16,3 +16,4 @@ class Frozen(Method):
     citation = "the k-means baseline of Vaze et al., Generalized Category Discovery, CVPR 2022"
     trains = False
     uses_class_count = False
+    protocols = frozenset({"static", "continual"})

@@ -46,6 +46,7 @@ class LegoGCD(SimGCD):
     """
 
     title = "LegoGCD"
+    protocols = frozenset({"static"})
     allows_replay = True
     citation = (
         "Cao et al., Solving the Catastrophic Forgetting Problem in Generalized Category Discovery, CVPR 2024"

@@ -33,6 +33,7 @@ class ProtoGCD(SimGCD):
     """
 
     title = "ProtoGCD"
+    protocols = frozenset({"static"})
     allows_replay = True
     citation = (
         "Ma et al., ProtoGCD: Unified and Unbiased Prototype Learning for Generalized Category Discovery, "

@@ -43,6 +43,7 @@ class SimGCD(Method):
     citation = "Wen et al., Parametric Classification for Generalized Category Discovery, ICCV 2023"
     outputs = frozenset({"features", "logits"})
     default_evaluator = "classifier"
+    protocols = frozenset({"static", "continual"})
 
     class Params(ContrastiveParams):
         entropy_weight: float = Field(
@@ -80,6 +81,12 @@ class SimGCD(Method):
     def recipe(cls, dataset: str) -> Mapping[str, Any]:
         """Return the authors' entropy weight for the dataset."""
         return {"method": {"entropy_weight": _PUBLISHED_ENTROPY_WEIGHTS.get(dataset, 1.0)}}
+
+    @classmethod
+    def continual_recipe(cls, dataset: str) -> Mapping[str, Any]:
+        """Return the settings of Happy's stage 0, which is SimGCD. Its teacher warms up for 30 epochs too."""
+        own = {"entropy_weight": 2.0 if dataset == "cub" else 1.0, "teacher_warmup": 0.3}
+        return {**super().continual_recipe(dataset), "method": own}
 
     @classmethod
     def paper(cls, dataset: str, backbone: str, method: str) -> Paper:

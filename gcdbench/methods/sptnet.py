@@ -58,6 +58,7 @@ class SPTNet(SimGCD):
     """
 
     title = "SPTNet"
+    protocols = frozenset({"static"})
     citation = (
         "Wang et al., SPTNet: An Efficient Alternative Framework for Generalized Category Discovery with "
         "Spatial Prompt Tuning, ICLR 2024"

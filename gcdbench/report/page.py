@@ -12,6 +12,7 @@ import jinja2
 from gcdbench.core.errors import DamagedError, InputError, TrainingError, did_you_mean
 from gcdbench.core.files import printable, write_text
 from gcdbench.report.classes import ClassResults
+from gcdbench.report.continual import stage_plots
 from gcdbench.report.figures import Plot, drawing
 from gcdbench.report.findings import findings
 from gcdbench.report.plots import Plots
@@ -44,6 +45,7 @@ def write_report(
 
     with drawing():
         overview = saved(
+            stage_plots(plots),
             plots.differences(),
             sweeps.axes(),
             sweeps.heat_maps(),

@@ -62,7 +62,7 @@ class Plots:
                     markerfacecolor="C0" if is_significant(line, subset) else "white",
                 )
             ax.axvline(0, color="grey", linewidth=0.6)
-            ax.set(title=subset.title())
+            ax.set(title=self.board.titles[subset])
             ax.xaxis.set_major_locator(MaxNLocator(2))
         axes[1].set_xlabel("Δ accuracy (points)")
         caption = (

@@ -13,6 +13,7 @@ from gcdbench.components.spectrum import eigenvalues
 from gcdbench.core import registry
 from gcdbench.core.errors import InputError, TrainingError
 from gcdbench.data.augmentations.base import centre_crop
+from gcdbench.data.continual import ContinualSplit
 from gcdbench.data.split import Split
 from gcdbench.discovery.predictor import Predictor
 from gcdbench.discovery.trained import TrainedModel
@@ -40,6 +41,7 @@ class Sample:
             or split.visible.images.fingerprint != predictor.record.fingerprints["data"]
         ):
             raise InputError("The dataset has changed since the run. Run the grid again.")
+        split = split.stages[-1] if isinstance(split, ContinualSplit) else split
         return cls(split, np.flatnonzero(split.visible.labels < 0)[:IMAGES])
 
     @property

@@ -114,7 +114,7 @@ class Sweeps:
                     elif not may_be_best(row.warnings):
                         ax.annotate(FLAG, (places[row], mean), (3, 0), textcoords="offset points")
                 self._draw_baseline(ax, rows, subset, colour, horizontal=True)
-            ax.set(ylabel=f"{subset.title()} (%)")
+            ax.set(ylabel=f"{self.board.titles[subset]} (%)")
         ticks, last = sorted(set(places.values())), grid[-1, 0]
         if ticks[0] > 0 and ticks[-1] / ticks[0] >= _LOG_SCALE_RATIO:
             last.set_xscale("log")
@@ -154,7 +154,7 @@ class Sweeps:
                 style: dict[str, Any] = {"color": colour, "fmt": "o", "capsize": 1.5, "label": wrapped(label)}
                 ax.errorbar(means, [places[row] for row in rows], xerr=deviations, **style)
                 self._draw_baseline(ax, rows, subset, colour, horizontal=False)
-            ax.set(title=subset.title())
+            ax.set(title=self.board.titles[subset])
             ax.xaxis.set_major_locator(MaxNLocator(2))
         axes[1].set_xlabel("accuracy (%)")
         mark_choices(axes[0], {row: (self.board.lines[row]["all"], y) for row, y in places.items()})

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gcdbench.config.protocol import Protocol
 from gcdbench.core.settings import varying
+from gcdbench.results.continual import is_continual, protocol_details
 from gcdbench.results.labels import natural_order, owner_of, short_name
 from gcdbench.results.rows import Row
 
@@ -83,6 +84,7 @@ def _data_name(rows: Sequence[Row], telling: set[str]) -> tuple[str, ...]:
     if name in _GENERIC_DATASETS and "dataset.root" in settings:
         name = shown.pop("dataset.root", settings["dataset.root"])
     details = [f"{short_name(key)}={value}" for key, value in shown.items() if value is not None]
+    details += protocol_details(settings)
     details += ["validation"] * ("validation.split_seed" in settings)
     return name, *details, *["old data"] * all("old-data" in row.replaced for row in rows)
 
@@ -110,6 +112,8 @@ def _scored(rows: Sequence[Row]) -> str:
 
     if any(row.records for row in rows) and not any(row.scores("all") for row in rows):
         return "no images, as the unlabelled ones have no true class"
+    if is_continual(rows[0].settings):
+        return "the test images of the classes so far, averaged over the stages after stage 0"
     is_validation = "validation.split_seed" in rows[0].settings
     images = "labelled images whose labels were hidden" if is_validation else "unlabelled training images"
     held_out = f" (held-out scores: {count('held_out')} test images)" if count("held_out") else ""

@@ -18,6 +18,7 @@ from gcdbench.core.files import write_table
 from gcdbench.core.settings import varying
 from gcdbench.results.baselines import Baseline, Unpaired, find_baselines
 from gcdbench.results.conditions import as_text, listed, read_conditions, satisfies, setting_named
+from gcdbench.results.continual import FORGETTING, is_continual, stage_measures, subset_titles
 from gcdbench.results.headings import headings_of
 from gcdbench.results.labels import Label, label_rows, natural_order
 from gcdbench.results.pooling import pool_rows
@@ -33,6 +34,7 @@ DIAGNOSTICS = ("entropy", "log_rank")
 _DIFFERENCE = ("delta", "delta_low", "delta_high", "p_holm")
 BUDGET = {
     "training.epochs": "Epochs",
+    "continual.epochs": "Later epochs",
     "backbone.trained_blocks": "Blocks",
     "training.precision": "Precision",
     "training.lr": "LR",
@@ -82,6 +84,11 @@ class Leaderboard:
         self.rows = [row for protocol in self.groups for row in self._in_order(protocol)]
         self.reproduces = any(row.settings.get("recipe", "default") != "default" for row in self.rows)
         """Whether some row asked for a paper's settings. Every row then has its published score beside it."""
+        kinds = {is_continual(row.settings) for row in self.rows}
+        self.titles = subset_titles(kinds)
+        """The heading of each of the three scores."""
+        self.compared = [*SUBSETS, *[FORGETTING] * (True in kinds)]
+        """The scores that have paired differences."""
         self.unequal = self._unequal()
         """The settings of `BUDGET` that a row does not share with all that it is compared with."""
 
@@ -114,7 +121,7 @@ class Leaderboard:
         # Its default depends on the backbone, so a reader could not otherwise tell how the units started.
         others |= {"ffn.init" for row in self.rows if "ffn.init" in row.settings}
         columns = sorted(others - _HAVE_OTHER_COLUMNS)
-        ranks, differences = self._ranks(), self._differences()
+        ranks, differences, stages = self._ranks(), self._differences(), stage_measures(self.rows)
         return {
             row: {column: row.settings.get(path) for column, path in SHORT_NAMES.items()}
             | {"select": _how_chosen(row.settings)}
@@ -125,6 +132,11 @@ class Leaderboard:
             | (_beside_published(row) if self.reproduces else {})
             | differences[row]
             | _summary(row, metrics)
+            | {
+                column: value
+                for name, own in stages.items()
+                for column, value in _spread(name, row, own).items()
+            }
             | self._description(row)
             for row in self.rows
         }
@@ -138,7 +150,7 @@ class Leaderboard:
             name.removesuffix("_sd") for name in table.columns if name.endswith("_sd") and "." not in name
         ]
         floats = [*means, *(f"{name}_sd" for name in means), "seconds"]
-        floats += [difference_column(name, subset) for name in _DIFFERENCE for subset in SUBSETS]
+        floats += [difference_column(name, subset) for name in _DIFFERENCE for subset in self.compared]
         floats += ["published_all", "gap"] * self.reproduces
         whole = [
             name
@@ -146,7 +158,7 @@ class Leaderboard:
             if table[name].notna().all()
         ]
         table = table.astype(dict.fromkeys(floats, float) | dict.fromkeys(whole, int))
-        table.attrs["damaged"] = self.runs.damaged
+        table.attrs |= {"damaged": self.runs.damaged, "titles": self.titles}
         return table
 
     def _names(self, rows: Sequence[Row]) -> dict[Row, Label]:
@@ -217,10 +229,10 @@ class Leaderboard:
         return unequal
 
     def _differences(self) -> dict[Row, dict[str, Any]]:
-        columns = [difference_column(name, subset) for subset in SUBSETS for name in _DIFFERENCE]
+        columns = [difference_column(name, subset) for subset in self.compared for name in _DIFFERENCE]
         empty = dict.fromkeys(["baseline", "paired_seeds", *columns, "seeds_needed", "unit", "paired_units"])
         cells: dict[Row, dict[str, Any]] = {row: dict(empty) for row in self.rows}
-        for subset in SUBSETS:
+        for subset in self.compared:
             pairs = {
                 row: paired(row.scores(subset), own.row.scores(subset)) for row, own in self.baselines.items()
             }

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from gcdbench.config.protocol import STAGE_DRAWS
 from gcdbench.core.settings import within
 from gcdbench.results.described import Flat, tuned_settings
 from gcdbench.store.migrate import RELEASE
@@ -105,7 +106,7 @@ def _data(origin: Origin) -> Iterator[tuple[Hashable, Hashable]]:
         own = {key: value for key, value in {**stored, **files}.items() if key.startswith(sections)}
         return repr(sorted(pair for pair in own.items() if not is_version(pair[0])))
 
-    data = named("dataset.", "validation.")
+    data = named("dataset.", "validation.", *STAGE_DRAWS)
     yield data, (stored.get("fingerprint.data"), stored.get("fingerprint.split"))
     if "fingerprint.held_out" in stored:
         yield (data, "held out"), stored["fingerprint.held_out"]

@@ -66,10 +66,11 @@ class Row(Described):
         return sorted({*of_runs, *self.replaced, *(name for name, applies in own.items() if applies)})
 
     def scores(self, subset: str) -> dict[RunKey, float]:
+        """Each run's value of one of the three scores, or of a metric."""
         return {
             (self.pooled_values.get(record.hash, ()), record.identity["seed"]): score
             for record in self.records
-            if (score := getattr(record.scores, subset, None)) is not None
+            if (score := getattr(record.scores, subset, record.metrics.get(subset))) is not None
         }
 
     def mean(self, subset: str) -> float | None:

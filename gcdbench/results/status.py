@@ -58,13 +58,15 @@ def _status(folder: OutputFolder, key: str, run: AskedRun | None) -> RunStatus:
         detail = "its record is damaged"
     except FileNotFoundError:
         pass
-    training = folder.training_record(run.training) if run else path
-    if is_locked(path) or is_locked(training):
-        return RunStatus(key, label, "running")
+    trainings = [folder.training_record(each) for each in run.stages or [run.training]] if run else [path]
+    left = [each for each in trainings if not each.exists()]
+    so_far = f"at stage {len(trainings) - len(left)}" if 0 < len(left) < len(trainings) else ""
+    if any(map(is_locked, [path, *trainings])):
+        return RunStatus(key, label, "running", so_far)
     with suppress(FileNotFoundError, DamagedError):
         failure = FailureRecord.read(folder.failure(key))
         log = folder.log(failure.log)
         return RunStatus(key, label, "failed", failure.cause, log if log.exists() else None)
-    if checkpoint_of(training).exists():
+    if any(checkpoint_of(each).exists() for each in trainings):
         detail = "will resume from a checkpoint"
-    return RunStatus(key, label, "missing", detail)
+    return RunStatus(key, label, "missing", f"{detail or 'will resume'} {so_far}" if so_far else detail)

@@ -225,6 +225,33 @@ class Scores(BaseModel):
     novel: float | None
 
 
+class StageResult(BaseModel):
+    """One stage of a continual run. Its accuracies are in percent, under one matching of its test images.
+
+    Attributes:
+        all: The accuracy on all classes so far.
+        old: The accuracy on the classes of earlier stages. None in stage 0.
+        new: The accuracy on the classes that arrived in this stage. None in stage 0.
+        initial: The accuracy on the classes of stage 0.
+        initial_unmatched: The same without a matching, which would hide that a class has moved to another
+            output. None for an evaluator whose clusters do not stand for the known classes.
+        classes: The number of classes so far.
+        images: The number of the stage's training images.
+        test_images: The number of scored images.
+        training: The key of the stage's training.
+    """
+
+    all: float
+    old: float | None
+    new: float | None
+    initial: float
+    initial_unmatched: float | None
+    classes: int
+    images: int
+    test_images: int
+    training: str
+
+
 class ClassCount(BaseModel):
     """The number of classes that a run worked with."""
 
@@ -277,6 +304,8 @@ class RunRecord(TrainingRecord):
         bit_depth: The depth at which 16-bit images were read, or None if the run had none.
         class_count: The number of classes that the run used, and where that number came from.
         scores: The standard ("v2") accuracies, or None if the unlabelled images have no true class.
+        stages: The stages of a continual run, from stage 0. Its `scores` are the means of All, Old (as
+            `known`) and New (as `novel`) over the later stages.
         metrics: The other measures, in percent. A group's accuracies are named `group/NAME/all` and so on.
         history: The learning rate and the mean of each loss term, for each epoch.
         diagnostics: Measures that need no labels, such as the entropy of the features.
@@ -301,6 +330,7 @@ class RunRecord(TrainingRecord):
     bit_depth: int | None = None
     class_count: ClassCount
     scores: Scores | None
+    stages: list[StageResult] = []
     metrics: dict[str, float | None]
 
 
@@ -320,6 +350,8 @@ class AskedRun(BaseModel):
     row: str
     """Its entry in the plan's `rows`."""
     training: str
+    stages: list[str] = []
+    """The training of each stage of a continual run."""
     kept: bool = False
     """Whether a finished run of other code was taken as done. `hash` is then that run's."""
 

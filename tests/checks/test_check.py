@@ -42,7 +42,10 @@ def test_every_built_in_keeps_its_contract_with_no_download(kind, name, monkeypa
     if kind == "dataset" and name != "digits":
         overrides = [f"root={small_copy(name)}", "known_classes=2"]
     results = gcdbench.check(name, kind=kind, overrides=overrides)
-    assert {each.state for each in results} == {"passed", *(["skipped"] if name == "frozen" else [])}, results
+    assert {each.state for each in results} == {
+        "passed",
+        *(["skipped"] if name in ("frozen", "happy") else []),
+    }, results
     assert not Path("cache").exists()
     assert "stand-in" not in registry.names("dataset")
 

@@ -181,5 +181,9 @@ def test_the_plan_is_silent_where_no_default_departs(values):
 def test_reproduce_runs_on_any_benchmark_and_backbone(dataset, backbone):
     runs = GridSpec.load("reproduce", [f"dataset.name={dataset}", f"backbone={backbone}"]).runs()
     trained = [run for run in runs if run.trains]
-    assert {run.method.name for run in runs} == set(registry.names("method")) - {"hyp-selex", "sptnet"}
+    assert {run.method.name for run in runs} == set(registry.names("method")) - {
+        "hyp-selex",
+        "sptnet",
+        "happy",
+    }
     assert {(run.training.backbone_lr_scale, run.training.views) for run in trained} == {(1, "live")}

@@ -123,6 +123,7 @@ CASES = [
     {"method": "cms", "num_classes": "estimate", "training__views": "live", "augmentation": "color-jitter"},
     {"ffn": "consensus", "ffn__init": "fitted", "num_classes": "estimate", "estimator__max_classes": 7},
     {"ffn": "moe", "addons": ["bia", "eagc", "lora"], "addons__eagc__reference_epochs": 1},
+    {"method": "happy", "continual__stages": 1, "continual__epochs": 1, "training__batch_size": 8},
 ]
 STORING_AND_READING_SETTINGS = ["gcdbench.core", "gcdbench.config", "gcdbench.store"]
 

@@ -51,6 +51,7 @@ def leaderboard(
         bool, typer.Option("--ticks", help="In LaTeX, show an ablation's components as ticks and crosses.")
     ] = False,
     deviations: Annotated[bool, typer.Option(help="In LaTeX, show the standard deviations.")] = True,
+    stages: Annotated[bool, typer.Option("--stages", help="Show every stage of the continual rows.")] = False,
 ) -> None:
     """Rank the configurations in some output folders, and compare each with its baseline."""
     table = gcdbench.leaderboard(
@@ -64,6 +65,7 @@ def leaderboard(
         differences=differences,
         ticks=ticks,
         deviations=deviations,
+        stages=stages,
     )
     cli.leaderboard.show_leaderboard(table)
     if out:

@@ -24,6 +24,8 @@ class Evaluator(Reader, ABC):
     kind = "evaluator"
     names_known_classes: ClassVar[bool] = False
     """Whether cluster `c` always stands for known class `c`, so that it can be scored without a matching."""
+    needs_labels: ClassVar[bool] = False
+    """Whether it cannot work without labelled images, as in the later stages of a continual run."""
 
     @abstractmethod
     def assign(self, rows: Tensor, labels: Tensor, clusters: int, random: np.random.Generator) -> Tensor:

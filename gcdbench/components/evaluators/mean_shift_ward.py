@@ -29,6 +29,7 @@ class MeanShiftWard(Evaluator):
     """Runs Ward's clustering after each step of mean shift, and keeps the best on the labelled images."""
 
     citation = "Choi et al., Contrastive Mean-Shift Learning for Generalized Category Discovery, CVPR 2024"
+    needs_labels = True
 
     class Params(EmbeddingParams):
         neighbours: int = Field(8, ge=1, description="Number k of neighbours that a point moves towards.")

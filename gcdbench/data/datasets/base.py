@@ -17,6 +17,10 @@ _APPLIED_BY_GCDBENCH = object()
 """Marks a setting that gcdbench applies. A plugin that declares its own loses the mark, and applies it."""
 
 
+class NoHeldOutError(InputError):
+    """Raised for the test images of a dataset, or of a copy, that has none."""
+
+
 @dataclass(frozen=True)
 class Listing:
     """The images of a dataset with their classes, before any label is hidden.
@@ -174,7 +178,7 @@ class Dataset(Component, ABC):
         """
 
     def held_out_listing(self) -> Listing:
-        """Lists the test images, which training never sees. They are read only under `held_out: true`.
+        """Lists the test images, which training never sees. `held_out` and `continual` score them.
 
         Returns:
             Every test image with its true class, numbered as in `listing`.
@@ -182,6 +186,6 @@ class Dataset(Component, ABC):
         Raises:
             InputError: If the dataset has no test split, which is the default.
         """
-        raise InputError(
+        raise NoHeldOutError(
             f"held_out: the dataset '{self.params.name}' has no held-out split. Set it to false."
         )

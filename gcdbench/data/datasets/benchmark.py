@@ -14,7 +14,7 @@ from pydantic import Field
 
 from gcdbench.core.errors import InputError
 from gcdbench.core.settings import Location
-from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing
+from gcdbench.data.datasets.base import Dataset, DatasetParams, Listing, NoHeldOutError
 from gcdbench.data.folders import absence, find_folder
 
 SSB_SPLIT = "split by Vaze et al., ICLR 2022"
@@ -154,7 +154,7 @@ class Benchmark(Dataset, ABC):
             raise self.wrong_layout(f"{self.folder} has no {', '.join(missing)}.")
 
     def no_held_out(self, cause: str) -> InputError:
-        return InputError(f"held_out: {cause} Training and the standard scores do not need it.")
+        return NoHeldOutError(f"held_out: {cause} Training and the standard scores do not need it.")
 
 
 def read_pairs(path: Path) -> dict[str, str]:

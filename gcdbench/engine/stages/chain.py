@@ -11,10 +11,12 @@ from gcdbench.config.spec import Precision, RunSpec
 from gcdbench.config.validation import Validation
 from gcdbench.core import registry
 from gcdbench.core.errors import DamagedError, InputError
+from gcdbench.data.continual import ContinualSplit, load_stages
 from gcdbench.data.split import Split, load_split
 from gcdbench.data.validation import validation_split
 from gcdbench.engine.stages import scoring
 from gcdbench.engine.stages.class_count import Count, FixedCount
+from gcdbench.engine.stages.continual.chain import continual_run
 from gcdbench.engine.stages.estimate import Estimate
 from gcdbench.engine.stages.evaluation import Evaluation
 from gcdbench.engine.stages.shared import SharedStages
@@ -37,14 +39,19 @@ class Splits:
 
     def __init__(self, *, latest_only: bool = False) -> None:
         self._latest_only = latest_only
-        self._loaded: dict[tuple[str, bool], dict[Validation | None, Split]] = {}
+        self._loaded: dict[tuple[str, bool, str], dict[Validation | None, Split]] = {}
 
     def of(self, spec: RunSpec) -> Split:
-        if (dataset := (spec.dataset.model_dump_json(), spec.held_out)) not in self._loaded:
+        stages = repr(spec.continual and spec.continual.draw())
+        if (dataset := (spec.dataset.model_dump_json(), spec.held_out, stages)) not in self._loaded:
             if self._latest_only:
                 self._loaded.clear()
-            whole = load_split(registry.build("dataset", spec.dataset), held_out=spec.held_out)
-            self._loaded[dataset] = {None: whole}
+            built = registry.build("dataset", spec.dataset)
+            self._loaded[dataset] = {
+                None: load_stages(built, spec.continual)
+                if spec.continual
+                else load_split(built, held_out=spec.held_out)
+            }
         splits = self._loaded[dataset]
         if spec.validation and spec.validation not in splits:
             whole = splits[None]
@@ -114,17 +121,22 @@ class _Chain:
     keeping: Keeping
 
     def evaluation(self, spec: RunSpec) -> Evaluation:
+        if isinstance(self.split, ContinualSplit):
+            return continual_run(self.completed(spec), self.split, self.out, self.shared, self.keeping)
         training = self.training(spec)
         return Evaluation(
             training, training.count or self.count(training.spec, training), self.split, self.out
         )
 
-    def training(self, spec: RunSpec) -> Training:
+    def completed(self, spec: RunSpec) -> RunSpec:
         if spec.training.precision == "auto":
             spec = _with_training(spec, precision=self.auto)
-        if spec.held_out:  # those images are embedded afterwards, by the stored model
+        if spec.held_out or spec.continual:  # the test images are embedded afterwards, by the stored model
             spec = _with_training(spec, keep_weights=True)
-        parent = None
+        return spec
+
+    def training(self, spec: RunSpec) -> Training:
+        spec, parent = self.completed(spec), None
         if isinstance(spec.method, ChildParams):
             named = spec.method.parent.run
             parent = self.named_parent(spec, named) if named else self.training(spec.parent())

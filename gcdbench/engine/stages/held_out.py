@@ -1,5 +1,7 @@
 """The stage that runs a trained model on the images that training never saw."""
 
+from collections.abc import Sequence
+
 from safetensors.torch import load_file
 
 from gcdbench.data.split import Images
@@ -17,9 +19,9 @@ class HeldOutOutputs(Stage):
     kind = "held-out"
     effort = 5.0
 
-    def __init__(self, training: Training, images: Images) -> None:
+    def __init__(self, training: Training, images: Images, needs: Sequence[Stage] = ()) -> None:
         self.training, self.images = training, images
-        self.needs = [training]
+        self.needs = [training, *needs]
         self.set_key(images.fingerprint)
         self.result = training.result.with_name(f"outputs-{self.key}.json")
         self.files = [self.result.with_suffix(".safetensors")]
@@ -32,9 +34,11 @@ class HeldOutOutputs(Stage):
         return self.training.outputs_digest()
 
     def make(self, progress: Progress) -> None:
-        model = self.training.trained_model()
-        save_tensors(self.files[0], model.embed_images(self.images, self.training.backbone, progress))
+        save_tensors(self.files[0], self._embed(progress))
         StageRecord(files=digests(self.files), made_from=self.made_from()).write(self.result)
+
+    def _embed(self, progress: Progress) -> Outputs:
+        return self.training.trained_model().embed_images(self.images, self.training.backbone, progress)
 
     def outputs(self) -> Outputs:
         return load_file(self.files[0])

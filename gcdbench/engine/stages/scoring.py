@@ -98,7 +98,7 @@ def _by_group(truth: Labels, clusters: Labels, is_known: Mask, split: Split) -> 
     class_of, groups = best_classes(truth, clusters), split.visible.groups[split.scored]
     correct = np.array([class_of.get(cluster, -1) for cluster in clusters.tolist()]) == truth
     return {
-        f"group/{split.visible.group_names[group]}/{subset}": _percent(correct[(groups == group) & part])
+        f"group/{split.visible.group_names[group]}/{subset}": percent(correct[(groups == group) & part])
         for group in np.unique(groups)
         for subset, part in zip(SUBSETS, (True, is_known, ~is_known), strict=True)
     }
@@ -118,7 +118,7 @@ def other_metrics(
     return {
         **prefixed("balanced", balanced_accuracy(truth, clusters, is_known)),
         **prefixed("v1", v1_accuracy(truth, clusters, is_known)),
-        "known_unmatched": _percent((clusters == truth)[is_known]) if names_known_classes else None,
+        "known_unmatched": percent((clusters == truth)[is_known]) if names_known_classes else None,
         "nmi": 100 * normalized_mutual_info_score(truth, clusters),
         "ari": 100 * adjusted_rand_score(truth, clusters),
     }
@@ -183,5 +183,5 @@ def prefixed(name: str, scores: Scores) -> dict[str, float | None]:
     return {f"{name}_{subset}": score for subset, score in scores}
 
 
-def _percent(correct: NDArray[Any]) -> float | None:
+def percent(correct: NDArray[Any]) -> float | None:
     return 100 * float(correct.mean()) if len(correct) else None

@@ -56,6 +56,11 @@ def _require_unseen_labels(weights: Path | None, dataset: str, split: Split) -> 
         )
         if not has_same_images and record.spec["dataset"]["name"] != dataset:
             continue
+        if record.stages:  # its assignments are those of its last stage, in which no image had a label
+            raise InputError(
+                f"backbone.weights: the continual run {file.parent} trained on the labels of images that may "
+                "be scored here. Use a static run on this split, or a run on another dataset."
+            )
         record.require_files(file.parent)
         names = [picture.name for picture in images.pictures]
         with file.with_name(ASSIGNMENTS).open(encoding="utf-8", newline="") as table:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from safetensors.torch import load_file
 
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.ffn.base import FFNParams
+from gcdbench.components.hooks import ContinualStage
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
 from gcdbench.core.errors import DamagedError, InputError, TrainingError
@@ -48,11 +49,14 @@ class Training(Stage):
         out: The output folder.
         shared: Builds the token banks and the upstream stages.
         known_names: The names of the known classes.
+        **more_identity: Further entries of its identity.
     """
 
     kind = "training"
     effort = 50.0
     stored_as = TrainingRecord
+    stage: ContinualStage | None = None
+    """Its place in a continual run."""
 
     def __init__(
         self,
@@ -64,6 +68,7 @@ class Training(Stage):
         out: OutputFolder,
         shared: SharedStages,
         known_names: Sequence[str] = (),
+        **more_identity: Any,
     ) -> None:
         self.spec, self.data, self.count, self.parent, self.monitor = spec, data, count, parent, monitor
         self.known_names = known_names
@@ -88,6 +93,7 @@ class Training(Stage):
         if not spec.trains:
             unused |= {"seed"}
         self.identity = {name: value for name, value in spec.identity().items() if name not in unused}
+        self.identity |= more_identity
         content = [data.images.fingerprint, data.fingerprint, self.backbone.fingerprint()]
         content += known_names if spec.uses_class_names else []
         if spec.uses_groups:
@@ -155,10 +161,14 @@ class Training(Stage):
 
     def trainer(self) -> Trainer:
         """Builds the model at its starting weights, with its optimisers. The needed stages must be done."""
-        spec, upstream = self.spec, {stage.kind: stage.weights() for stage in self.upstream}
-        model = self._new_model(upstream, load_file(self.parent._weights) if self.parent else None)
-        groups = torch.tensor(self.data.groups) if spec.uses_groups else None
-        return Trainer(model, self.source, torch.tensor(self.data.labels), spec.training, spec.seed, groups)
+        model, seed = self._start({stage.kind: stage.weights() for stage in self.upstream})
+        groups = torch.tensor(self.data.groups) if self.spec.uses_groups else None
+        return Trainer(model, self.source, torch.tensor(self.data.labels), self.spec.training, seed, groups)
+
+    def _start(self, upstream: dict[str, Weights]) -> tuple[Model, int]:
+        """Returns the model at its starting weights, and the seed of its batches."""
+        parent = load_file(self.parent._weights) if self.parent else None
+        return self._new_model(upstream, parent), self.spec.seed
 
     def lineage(self) -> "list[Training]":
         """This training, its parent, and so on."""
@@ -181,7 +191,7 @@ class Training(Stage):
         if self.is_kept:  # today's code must not write under another code's key
             raise TrainingError(f"{self.result.parent} was to be kept, and has gone. Call the command again.")
         checkpoints, trainer = Checkpoints(self.checkpoint, self.key), self.trainer()
-        if self.parent:
+        if trainer.model.inherited:
             progress(0, note=inheritance.describe(trainer.model.inherited))
         if self.spec.trains:
             self._train(trainer, checkpoints, progress)
@@ -198,6 +208,7 @@ class Training(Stage):
             warnings |= stage.declared.warnings(record.diagnostics)
         TrainingRecord(
             files=digests(self.files),
+            made_from=self.made_from(),
             identity=self.identity,
             code=dict(self.code),
             trained_parameters=trainer.model.trained_parameters(),
@@ -236,10 +247,15 @@ class Training(Stage):
         return load_file(self._outputs)
 
     def _new_model(
-        self, upstream: Mapping[str, Weights], parent: Weights | None = None, classes: int | None = None
+        self,
+        upstream: Mapping[str, Weights],
+        parent: Weights | None = None,
+        classes: int | None = None,
+        *,
+        spec: RunSpec | None = None,
+        stage: ContinualStage | None = None,
     ) -> Model:
         data = self.data
         sizes = len(data.images), data.num_known, classes or (self.count.value() if self.count else None)
-        return new_model(
-            self.spec, *sizes, self.known_names, upstream, groups=len(data.group_names), parent=parent
-        )
+        options: dict[str, Any] = {"groups": len(data.group_names), "stage": stage or self.stage}
+        return new_model(spec or self.spec, *sizes, self.known_names, upstream, parent=parent, **options)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gcdbench.components import compiling
 from gcdbench.components.addons.base import Addon
+from gcdbench.components.hooks import Learner
 from gcdbench.components.losses import batch_layout
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
@@ -134,11 +135,18 @@ class Trainer:
         return {name: mean.tolist() for name, mean in means.items()}
 
     def before_epoch(self, index: int) -> None:
-        """Calls that hook of the method and of every add-on."""
-        self.model.method.before_epoch(self.epoch(index))
+        """Calls that hook of the method and of every add-on, after `start_stage` where that is due."""
+
+        def prepare(learner: Learner, epoch: Epoch) -> None:
+            if index == 0 and self.model.stage:
+                with torch.no_grad():
+                    learner.start_stage(epoch)
+            learner.before_epoch(epoch)
+
+        prepare(self.model.method, self.epoch(index))
         for name, addon in self.model.addons.items():
             with hardware.torch_stream(self.seed, "addon", name, "before epoch", index):
-                addon.before_epoch(self.epoch(index, "addon", name))
+                prepare(addon, self.epoch(index, "addon", name))
 
     def epoch(self, index: int, *owner: str) -> Epoch:
         """What a `before_epoch` hook is given. `owner` keeps an add-on's draws apart from the method's."""
@@ -153,11 +161,15 @@ class Trainer:
         return Epoch(index, labels, own, partial(self._embed, when, Pick), embed_views, self.groups)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        """Draws an epoch's batches, with replacement and by the method's sampling weights."""
+        """Draws an epoch's batches by the method's sampling weights, or in a continual run by shuffling."""
         method = self.model.method
         sampler, views = stream(self.seed, "sampler", epoch), stream(self.seed, "views", epoch)
-        weights = method.sampling_weights(self.labels >= 0).double().numpy()
-        rows = sampler.choice(len(weights), (self.steps, self.settings.batch_size), p=weights / weights.sum())
+        shape = self.steps, self.settings.batch_size
+        if self.model.stage is None:
+            weights = method.sampling_weights(self.labels >= 0).double().numpy()
+            rows = sampler.choice(len(weights), shape, p=weights / weights.sum())
+        else:
+            rows = sampler.choice(len(self.labels), shape, replace=False)
         picks = [self.source.draw(each, views, len(method.views)) for each in rows]
         numbers = torch.from_numpy(rows).repeat(1, len(method.views))
         images, labels = hardware.upload(numbers), hardware.upload(self.labels[numbers])

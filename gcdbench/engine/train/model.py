@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gcdbench.components.addons.base import Addon
 from gcdbench.components.backbones.base import Backbone
 from gcdbench.components.ffn.base import FFN
+from gcdbench.components.hooks import ContinualStage, Learner
 from gcdbench.components.network.encoder import Encoder
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
@@ -39,6 +40,8 @@ class Model:
     precision: Precision
     addons: Mapping[str, Addon]
     inherited: Mapping[str, bool] = field(default_factory=dict)
+    stage: int | None = None
+    """Its stage in a continual run."""
 
     @property
     def reads_pixels(self) -> bool:
@@ -101,9 +104,9 @@ class Model:
         source = LiveSource(images, backbone, augmentations=[])
         return self.embed(len(images), lambda batches: source.read(list(map(Pick, batches))), progress)
 
-    def heads(self) -> dict[str, nn.Module]:
+    def heads(self) -> dict[str, Learner]:
         """The method and the add-ons, by the prefix that their weights have in `state`."""
-        return {"method": self.method} | {f"addons.{name}": addon for name, addon in self.addons.items()}
+        return {"method": self.method, **{f"addons.{name}": addon for name, addon in self.addons.items()}}
 
     def set_training(self, mode: bool) -> None:
         for part in (self.encoder.tail, *self.heads().values()):
@@ -162,6 +165,7 @@ def new_model(
     *,
     groups: int = 0,
     parent: Weights | None = None,
+    stage: ContinualStage | None = None,
 ) -> Model:
     """Builds a run's model. Each part draws from its own random stream, so variants start from equal heads.
 
@@ -175,17 +179,18 @@ def new_model(
             weights will be loaded next.
         groups: The number of groups of images.
         parent: The weights of the run that this one starts from. It takes those parts that fit.
+        stage: Its place in a continual run.
     """
     backbone: Backbone = registry.build("backbone", spec.backbone)
-    stages, trained = [stage for *_, stage in declared_upstream(spec, known)], upstream or {}
+    stages, trained = [each for *_, each in declared_upstream(spec, known)], upstream or {}
     mask_model = next(
         (new_upstream_model(each, backbone) for each in stages if isinstance(each, MaskStage)), None
     )
     with hardware.torch_stream(spec.seed, "ffn"):
         encoder = Encoder(backbone, spec.ffn, spec.reads, mask_model).to(hardware.device())
-    for stage in stages:
-        if stage.kind in trained:
-            stage.initialise(encoder, trained[stage.kind])
+    for each in stages:
+        if each.kind in trained:
+            each.initialise(encoder, trained[each.kind])
     setup = Setup(
         encoder,
         backbone.architecture.width,
@@ -199,6 +204,7 @@ def new_model(
         {each.kind: partial(new_upstream_model, each, backbone, trained.get(each.kind)) for each in stages},
         num_images=images,
         _num_groups=groups if spec.uses_groups else None,
+        _stage=stage or ContinualStage(0, 0),
     )
     # Add-ons come first, so that a method's teacher is a copy of the network with their modules in it.
     addons = {}
@@ -212,7 +218,7 @@ def new_model(
         method = registry.build("method", spec.method, setup)
     for part in (encoder, method, *addons.values()):
         part.to(hardware.device())
-    model = Model(encoder, method, spec.training.precision, addons)
+    model = Model(encoder, method, spec.training.precision, addons, stage=stage.number if stage else None)
     if parent:
         inheritance.copy_into(model.state())
         inheritance.require_blocks(model.state())

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from itertools import repeat
+from typing import Self
 
 import numpy as np
 
@@ -23,6 +25,16 @@ class Source(ABC):
     """Gives the encoder's inputs for images by number. `needs` lists the stages that it reads."""
 
     needs: Sequence[Stage] = ()
+    _rows: Rows | None = None
+
+    def only(self, rows: Rows) -> Self:
+        """Returns a source of some of the images, numbered from 0. It reads the same stored views."""
+        part = copy(self)
+        part._rows = rows
+        return part
+
+    def _among_all(self, picks: Sequence[Pick]) -> Sequence[Pick]:
+        return picks if self._rows is None else [Pick(self._rows[rows], draws) for rows, draws in picks]
 
     @abstractmethod
     def draw(self, rows: Rows, random: np.random.Generator, count: int) -> Pick:
@@ -48,13 +60,14 @@ class LiveSource(Source):
     def key(self) -> str:
         """Sources with the same key give the same tokens for a pick, after any number of frozen blocks."""
         augmentations = [registry.identity("augmentation", each) for each in self._augmentations]
-        return key_of([self.pixels.images.fingerprint, frozen_blocks(self.pixels.backbone), augmentations])
+        images = [self.pixels.images.fingerprint, None if self._rows is None else self._rows.tolist()]
+        return key_of([images, frozen_blocks(self.pixels.backbone), augmentations])
 
     def draw(self, rows: Rows, random: np.random.Generator, count: int) -> Pick:
         return Pick(rows, random.integers(2**63, size=(len(rows), min(count, len(self._augmentations)))))
 
     def read(self, picks: Sequence[Pick]) -> Iterator[Inputs]:
-        return (Inputs(pixels=pixels) for pixels in self.pixels.read(picks))
+        return (Inputs(pixels=pixels) for pixels in self.pixels.read(self._among_all(picks)))
 
 
 class BankSource(Source):
@@ -79,7 +92,7 @@ class BankSource(Source):
         return Pick(rows, draws[:, : min(count, len(self.banks))])
 
     def read(self, picks: Sequence[Pick]) -> Iterator[Inputs]:
-        batches = [self._parts(pick) for pick in picks]
+        batches = [self._parts(pick) for pick in self._among_all(picks)]
         of_masks = [
             [part._replace(array=self._masks[part.array.key]) for part in each]
             for each in batches

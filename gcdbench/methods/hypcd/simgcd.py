@@ -44,6 +44,7 @@ class HypSimGCD(SimGCD):
     """
 
     title = "Hyp-SimGCD"
+    protocols = frozenset({"static"})
     allows_replay = True
     citation = CITATION
 

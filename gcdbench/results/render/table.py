@@ -1,13 +1,15 @@
 """A leaderboard as people read it: a few columns of plain text, which each format escapes for itself."""
 
 import itertools
+import re
 import string
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
+from gcdbench.results.continual import FORGETTING, subset_titles
 from gcdbench.results.labels import short_name
 from gcdbench.results.leaderboard import BUDGET, difference_column
 from gcdbench.results.marks import meaning
@@ -37,7 +39,10 @@ class Block(NamedTuple):
 
 
 class DisplayTable:
-    """Chooses the columns and writes the notes, for the table that `gcdbench.leaderboard` returns."""
+    """Chooses the columns and writes the notes, for the table that `gcdbench.leaderboard` returns.
+
+    It shows every stage of the continual rows if the table's `attrs` have a true `stages`.
+    """
 
     def __init__(self, table: pd.DataFrame) -> None:
         self.lines: list[Line] = list(_with_short_names(table.to_dict("records")))
@@ -61,21 +66,22 @@ class DisplayTable:
         self.marked = [name for name in self.warnings if counts[name] < len(self.measured)]
         """The warnings that only some rows have, and that are therefore marked on those rows."""
 
+        titles = table.attrs.get("titles") or subset_titles([False])
         seeds = {_seeds(line) for line in self.measured}
         self.name = Column("Method", lambda line: Cell(line["short_name"]), is_number=False)
         self.main = self._filled(
             _plain("Rank", "rank", "{}"),
             self.name,
             *[Column("Seeds", lambda line: Cell(_seeds(line), line["seeds"]))] * (len(seeds) > 1),
-            *(_score(subset.title(), subset) for subset in SUBSETS),
+            *(_score(titles[subset], subset) for subset in SUBSETS),
             _difference("all"),
             _p_value("all"),
             *[Column("vs", self._letter, is_number=False)] * (len(against) > 1),
         )
         """The columns that every format shows."""
-        self.further = self._filled(*self._further_columns())
+        self.further = self._filled(*self._further_columns(), *_continual_columns(table))
         """The columns that are needed to read these rows fairly, such as the class count."""
-        self.details = self._filled(*self._group_columns("known", "novel"), *_detail_columns())
+        self.details = self._filled(*self._group_columns("known", "novel"), *_detail_columns(titles))
         """The columns that the terminal leaves out."""
         self.warning_column = Column("Warnings", self._own_warnings, is_number=False)
 
@@ -214,8 +220,16 @@ def _chosen_values(line: Line) -> str:
     return values[0] if len(set(values)) == 1 else " / ".join(values)
 
 
-def _detail_columns() -> Iterator[Column]:
-    yield from (make(subset) for subset in SUBSETS[1:] for make in (_difference, _p_value))
+def _continual_columns(table: pd.DataFrame) -> Iterator[Column]:
+    if FORGETTING in table:
+        yield from (_score("Forgetting", FORGETTING), _difference(FORGETTING), _p_value(FORGETTING))
+    for name in table.columns if table.attrs.get("stages") else ():
+        if found := re.fullmatch(r"stage_(\d+)_(all|old|new)", name):
+            yield _score(f"{found[2].title()} {found[1]}", name)
+
+
+def _detail_columns(titles: Mapping[str, str]) -> Iterator[Column]:
+    yield from (make(subset, titles[subset]) for subset in SUBSETS[1:] for make in (_difference, _p_value))
     yield _plain("Seeds needed", "seeds_needed", "{}")
     yield from (_plain("Entropy", "entropy", "{:.2f}"), _plain("Log rank", "log_rank", "{:.2f}"))
     yield from (_plain("Parameters", "trained_parameters", "{:,}"), _plain("Seconds", "seconds", "{:,.0f}"))
@@ -242,15 +256,15 @@ def _score(heading: str, name: str) -> Column:
     return Column(heading, cell)
 
 
-def _difference(subset: str) -> Column:
+def _difference(subset: str, title: str = "") -> Column:
     def cell(line: Line) -> Cell:
         text = difference_text(line, subset)
         return Cell(text, line[difference_column("delta", subset)]) if text else Cell()
 
-    return Column(f"Δ {subset.title()}", cell)
+    return Column(f"Δ {title or subset.title()}", cell)
 
 
-def _p_value(subset: str) -> Column:
+def _p_value(subset: str, title: str = "") -> Column:
     def cell(line: Line) -> Cell:
         return (
             Cell(text, line[difference_column("p_holm", subset)])
@@ -258,4 +272,4 @@ def _p_value(subset: str) -> Column:
             else Cell()
         )
 
-    return Column("p" if subset == "all" else f"p {subset.title()}", cell)
+    return Column("p" if subset == "all" else f"p {title or subset.title()}", cell)
