@@ -60,7 +60,12 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
 
     if isinstance(training := values.get("training", {}), Mapping):
         addons = values.get("addons") or {}
-        if not has_adapters(addons):  # This rate is then in no key, so it must have no effect.
+        # A plugin may add weights without saying so. Otherwise this rate would only change the run's key.
+        learners = {("method", values["method"]["name"]), *(("addon", name) for name in addons)}
+        is_for_a_plugin = (
+            "adapter_lr_scale" in given.get("training", {}) and learners & registry.plugins().keys()
+        )
+        if not (has_adapters(addons) or is_for_a_plugin):
             values["training"] = {key: value for key, value in training.items() if key != "adapter_lr_scale"}
         scale = training.get("backbone_lr_scale", 1.0)
         if addons and type(scale) in (int, float) and scale >= 0:  # Validation refuses any other value.

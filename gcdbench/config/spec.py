@@ -314,7 +314,7 @@ class RunSpec(Settings):
     def _training_identity(self) -> dict[str, Any]:
         """Leaves out the learning rates that no weight has, so that an axis over one makes a single run."""
         values = self.training.identity()
-        if not has_adapters(self.addons):
+        if not has_adapters(self.addons) and self.training.adapter_lr_scale == 1:
             del values["adapter_lr_scale"]
         if self.ffn.name == DEFAULT_COMPONENTS["ffn"]:
             del values["ffn_lr_scale"]

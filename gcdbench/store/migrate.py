@@ -207,7 +207,8 @@ def _drop_idle_rates(training: _Values, run: Mapping[str, Any]) -> None:
         training.pop("ffn_lr_scale", None)
     # Whether a plugin had adapters was not stored. If it had, the backbone or the user set their rate.
     addons = set(run.get("addons", ())) - {"eagc", "bia"}
-    if "lora" not in addons and not (addons and training.get("adapter_lr_scale", 1) != 1):
+    has_a_plugin = addons or f"method {run.get('method', {}).get('name')}" not in _TITLES
+    if "lora" not in addons and not (has_a_plugin and training.get("adapter_lr_scale", 1) != 1):
         training.pop("adapter_lr_scale", None)
 
 

@@ -11,7 +11,8 @@ import gcdbench
 from gcdbench import InputError
 from gcdbench.config.grid import GridSpec
 from gcdbench.core.registry import ComponentSpec
-from gcdbench.extend import Addon
+from gcdbench.extend import Addon, SimGCD
+from support import tiny_spec
 
 BASE = "dataset: digits\nbackbone: dinov2-vits14\nmethod: simgcd\n"
 AXIS = "grid: {addons: [[], [mine]]}\n"
@@ -113,3 +114,14 @@ def test_each_list_of_add_ons_selects_its_own_settings_unless_the_lists_are_to_c
 def test_the_command_lists_them(cli):
     assert "mine" in cli("list")[1].partition("addon\n")[2]
     assert "weight = 1.0" in cli("list", "add-ons")[1]
+
+
+@pytest.mark.parametrize("kind", ["addon", "method"])
+def test_a_plugin_that_does_not_declare_its_adapters_still_gets_their_given_rate(kind, register):
+    register(kind, "quiet")(type("Quiet", (Addon if kind == "addon" else SimGCD,), {}))
+    plugin = {"addons": ["quiet"]} if kind == "addon" else {"method": "quiet"}
+    rates = [
+        tiny_spec(**own, training__adapter_lr_scale=0.3).identity()["training"].get("adapter_lr_scale")
+        for own in (plugin, {})
+    ]
+    assert rates == [0.3, None]
