@@ -51,6 +51,7 @@ nav:
       - Add a method: tutorial.md
       - Make a leaderboard: guides/leaderboard.md
       - Add your idea to any method: guides/addon.md
+      - Add a continual method: guides/continual.md
       - Tune with Optuna and ASHA: guides/search.md
   - Reference:
       - Running:
@@ -66,6 +67,7 @@ nav:
           - datasets.md
           - own-images.md
           - protocol.md
+          - continual.md
       - Methods:
           - methods/README.md
           - methods/gcd.md
@@ -77,6 +79,7 @@ nav:
           - methods/hypcd.md
           - methods/debgcd.md
           - methods/protogcd.md
+          - methods/happy.md
           - methods/eagc.md
           - methods/bia.md
           - congcd.md

@@ -127,3 +127,14 @@ def smaller_grid(config, *options):
         "training.epochs=1",
         *(f"{name}={size}" for name, size in sizes.items() if name in settings),
     ]
+
+
+@pytest.mark.slow
+def test_a_continual_method_is_checked_and_paired_with_the_baselines(cli):
+    save_files(page := "docs/guides/continual.md")
+    shorter = ["dataset.images_per_class=30", "training.epochs=1", "continual.epochs=1", "seeds=[0, 1]"]
+    follow(page, cli, [*TINY, *shorter])
+    table = pd.read_csv("results/keeper/leaderboard.csv").set_index("method")
+    assert table["forgetting_delta"].count() == table["stage_3_new"].count() - 2 == 2
+    assert table["stage_0_all"]["keeper"] == table["stage_0_all"]["happy"]
+    assert Path("results/keeper/figures/stages.png").exists()
