@@ -22,8 +22,8 @@ from gcdbench.data.continual import load_stages
 from gcdbench.engine.stages import chain
 from gcdbench.engine.stages.training import Training
 from gcdbench.extend import Addon, Happy, SimGCD, Term
-from support import ROOT, VARIANTS, assert_identical, continual_config, tiny_run
-from trees import write
+from support import ROOT, VARIANTS, assert_identical, continual_config, tiny_config, tiny_run
+from trees import encoded, noise, write
 
 
 def records(config, out="out", **options):
@@ -290,6 +290,29 @@ def test_an_edit_repeats_the_later_stages_alone_and_keep_results_none(trained, m
     assert made == [("simgcd", 1), ("simgcd", 2)]
     longer = continual_config(training__epochs=3)
     assert len(after_an_edit("methods/happy.py", longer, keep_results=True)) == 3
+
+
+def test_a_stage_that_is_made_again_with_other_weights_outdates_the_later_ones(trained, monkeypatch):
+    (before,) = records(continual_config())
+    shutil.rmtree(Path("out", "trainings", before.stages[1].training))
+    shutil.rmtree(Path("out", "runs", before.hash))
+    monkeypatch.setattr(Happy, "start_stage", lambda *_: None)  # as a GPU does not repeat a training exactly
+    trained.clear()
+    (after,) = records(continual_config())
+    assert trained == [("happy", 1), ("happy", 2)]
+    assert after.history[-1] != before.history[-1]
+
+
+def test_renamed_classes_repeat_no_stage_and_reach_every_stages_files(trained):
+    for seed in range(40):
+        write(f"photos/{'abcd'[seed % 4]}/{seed}.png", encoded(noise(seed)))
+    photos = {"dataset": "folder", "dataset__root": "photos", "dataset__known_classes": 2}
+    config = tiny_config(**photos, continual__stages=1, continual__epochs=1, training__batch_size=8)
+    (before,) = records(config)
+    Path("photos/d").rename("photos/e")
+    (after,) = records(config)
+    assert (len(trained), after.stages) == (2, before.stages)
+    assert set(pd.read_csv(f"out/runs/{after.hash}/stage-1/classes.csv")["class"]) == set("abce")
 
 
 def failed_checks(name):
