@@ -138,6 +138,7 @@ def _as_one(records: Sequence[TrainingRecord]) -> TrainingRecord:
     """Joins the stages' records. Epochs count on from stage to stage, and stage 0 is timed as a parent."""
     first, *later = records
     entries = [entry | {"stage": index} for index, record in enumerate(records) for entry in record.history]
+    entries = [entry | {"epoch": epoch} for epoch, entry in enumerate(entries)]
     warnings = {name: text for record in reversed(records) for name, text in record.warnings.items()}
     # A term that needs labels is idle after stage 0, and one that needs unlabelled images is idle in it.
     idle = {name for entry in entries for name in entry} - {
@@ -151,7 +152,7 @@ def _as_one(records: Sequence[TrainingRecord]) -> TrainingRecord:
     }
     return later[-1].model_copy(
         update={
-            "history": [entry | {"epoch": epoch} for epoch, entry in enumerate(entries)],
+            "history": entries,
             "warnings": warnings,
             "timings": later[-1].timings | seconds,
             "peak_memory": {

@@ -5,6 +5,7 @@ from gcdbench.engine.stage import Progress
 from gcdbench.engine.stages.held_out import HeldOutOutputs
 from gcdbench.engine.stages.training import Training
 from gcdbench.engine.train.feed import Feed
+from gcdbench.engine.train.size import stored_numbers
 from gcdbench.engine.views.pixels import Pick
 from gcdbench.engine.views.sources import Source
 from gcdbench.methods.base import Outputs
@@ -19,6 +20,12 @@ class StageOutputs(HeldOutOutputs):
     def __init__(self, training: Training, images: Images, source: Source) -> None:
         super().__init__(training, images, source.needs)
         self.source = source
+
+    @property
+    def output_bytes(self) -> int:  # type: ignore[override]
+        training = self.training
+        _, outputs = stored_numbers(training.spec, training.backbone, training.data)
+        return 4 * outputs * len(self.images) // len(training.data.images)
 
     def _embed(self, progress: Progress) -> Outputs:
         model, when = self.training.trained_model(), (self.training.spec.training.epochs + 1, 0)
