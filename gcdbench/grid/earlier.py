@@ -13,7 +13,7 @@ from gcdbench.core.errors import DamagedError
 from gcdbench.core.keys import key_of
 from gcdbench.core.settings import flatten
 from gcdbench.data.split import Split
-from gcdbench.engine.stages.evaluation import Evaluation
+from gcdbench.engine.stages.evaluation import Evaluation, fingerprints
 from gcdbench.engine.stages.training import Training
 from gcdbench.store.migrate import RELEASE
 from gcdbench.store.records import ASSIGNMENTS, OutputFolder, RunRecord, TrainingRecord
@@ -61,6 +61,8 @@ class EarlierRuns:
                 is_same = _has_the_names(record, training.spec, split)
             else:
                 key, is_same = record.training, self._saw_the_same_labels(record, training, split)
+            if training.spec.uses_groups:
+                is_same &= record.fingerprints.get("groups") == fingerprints(split, "").get("groups")
             if is_same and all((self._folder.training(key) / file.name).exists() for file in training.files):
                 self.kept_trainings[training.key] = key
                 return key

@@ -43,7 +43,10 @@ def _exit_unless_guarded(status: int) -> None:
 def is_out_of_memory(error: Exception) -> bool:
     import torch
 
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    # cuBLAS, CUDA's driver and torch's allocator for the CPU raise errors of no special kind.
+    signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    is_told = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or is_told
 
 
 def explain(error: Exception) -> tuple[str, str]:

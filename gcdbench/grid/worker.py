@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from gcdbench.config.spec import RunSpec
 from gcdbench.core.errors import TrainingError
 from gcdbench.engine import group, hardware, host
@@ -145,8 +143,8 @@ class _Attempt:
         try:
             with host.measuring_memory():
                 return stage.ensure(progress)
-        except torch.OutOfMemoryError:
-            if not resident.release():
+        except RuntimeError as error:
+            if not (is_out_of_memory(error) and resident.release()):
                 raise
         # The room left for the step was only an estimate, and the result is the same from anywhere.
         progress(0, note="the GPU ran out of memory, so its token bank or images are now kept outside it")

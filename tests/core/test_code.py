@@ -15,9 +15,10 @@ from gcdbench.core.code import COMPUTING, COMPUTING_NOTHING, PackageCode
 from gcdbench.core.settings import within
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.stages.training import Training
+from gcdbench.extend import SimGCD
 from gcdbench.store.records import OutputFolder, TrainingRecord
 from support import METHODS, ROOT, last_event, tiny_config, tiny_run
-from trees import write
+from trees import encoded, noise, write
 
 FEW = {"frozen", "gcd", "simgcd", "legogcd"}
 RUNS = FEW | {"consensus", "lora"}
@@ -214,6 +215,17 @@ def test_a_new_parameter_keeps_the_runs_that_have_its_default(trainings, out):
     outcome = gcdbench.run(tiny_config(method="mine", grid=grid), out, keep_results=True)
     assert [record.training == first.training for record in outcome.records] == [True, False, False, True]
     assert (outcome.records[0], len(trainings), len(outcome.leaderboard)) == (first, 3, 4)
+
+
+def test_a_training_that_read_other_groups_is_not_kept(register, trainings, out):
+    register("method", "grouped")(type("Grouped", (SimGCD,), {"uses_groups": True}))
+    for n in range(16):
+        write(f"{n}.png", encoded(noise(n)))
+    write("all.csv", "path,label,a,b\n" + "".join(f"{n}.png,c{n % 4},{n % 2},{n // 8}\n" for n in range(16)))
+    for column in "ab":
+        data = {"dataset": "table", "dataset__root": "all.csv", "dataset__group_column": column}
+        assert not gcdbench.run(tiny_config(method="grouped", **data), out, keep_results=True).failures
+    assert len(trainings) == 2
 
 
 def test_a_named_parent_serves_whichever_code_made_it(edit, trainings, out):

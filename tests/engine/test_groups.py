@@ -193,8 +193,12 @@ def test_a_member_that_fails_takes_no_other_with_it(fault, cause, meddler):
             lambda self, batch: None,
             lambda setup: setup.encoder.prefix.register_forward_hook(lambda _, given, tokens: -tokens),
         ],
+        [
+            lambda self, batch: None,
+            lambda setup: setup.encoder.prefix.model.blocks[0].mlp.fc1.weight.data.mul_(2),
+        ],
     ],
-    ids=["changes its inputs", "embeds within a step", "hooks the frozen blocks"],
+    ids=["changes its inputs", "embeds within a step", "hooks the frozen blocks", "changes their weights"],
 )
 def test_what_a_plugin_does_reaches_no_other_member(meddling, meddler):
     runs = specs(meddler(*meddling), {})
@@ -228,7 +232,7 @@ def test_a_group_that_runs_out_of_memory_goes_on_in_smaller_ones(monkeypatch):
 
     def greedy(self, batch):
         if sizes[-1] > 2:
-            raise torch.OutOfMemoryError
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
         return step(self, batch)
 
     monkeypatch.setattr(group, "together", lambda jobs: sizes.append(len(jobs)) or together(jobs))

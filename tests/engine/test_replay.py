@@ -4,11 +4,14 @@ from functools import cache, partial
 
 import pytest
 import torch
+from functorch.compile import nop
+from torch._dynamo.backends.common import aot_autograd
 
 import gcdbench
 from gcdbench.api.watcher import Watcher
 from gcdbench.checks.recording import Recordings
 from gcdbench.components import compiling
+from gcdbench.components.ffn.units import Gate
 from gcdbench.engine import replay
 from gcdbench.engine.stage import unwatched
 from gcdbench.engine.train import loop
@@ -169,28 +172,51 @@ def test_compiled_blocks_equal_eager_ones_and_are_one_graph_each(device, out, mo
 
     options = {"dynamic": False, "fullgraph": True, "backend": backend}
     monkeypatch.setattr(compiling, "_compile", cache(partial(torch.compile, **options)))
-    monkeypatch.setattr(compiling, "failure", "")
     for changes in ({}, {"ffn__r": 0.25, "training__lr": 0.01}):
         changes |= {"ffn": "consensus", "ffn__init": "slice"}
         eager = first_step(tiny_trainer(out, training__views="live", **changes))
-        torch.testing.assert_close(first_step(compiled_trainer(out, **changes)), eager, atol=1e-4, rtol=1e-3)
+        trainer = compiled_trainer(out, **changes)
+        torch.testing.assert_close(first_step(trainer), eager, atol=1e-4, rtol=1e-3)
         counts.append(len(graphs))
     # A frozen block, a whole trained one, and the last one's patches. The second run compiles nothing.
-    assert (compiling.failure, compiling._compile.cache_info().currsize, counts[1]) == ("", 3, counts[0])
+    assert (trainer.feed.compiling_failure(), compiling._compile.cache_info().currsize, counts[1]) == (
+        "",
+        3,
+        counts[0],
+    )
 
 
 @pytest.mark.slow
-def test_a_missing_compiler_falls_back_and_says_so_once(out, monkeypatch):
+@pytest.mark.parametrize("failing", ["fw_compiler", "bw_compiler"])
+def test_a_missing_compiler_falls_back_and_says_so_once(failing, out, monkeypatch):
     def no_compiler(graph, inputs):
         raise FileNotFoundError("no C compiler was found")
 
-    monkeypatch.setattr(compiling, "_compile", lambda function: torch.compile(function, backend=no_compiler))
-    monkeypatch.setattr(compiling, "failure", "")
+    backend = aot_autograd(**{"fw_compiler": nop, "bw_compiler": nop, failing: no_compiler})
+    monkeypatch.setattr(compiling, "_compile", lambda function: torch.compile(function, backend=backend))
     notes, eager, trainer = [], tiny_trainer(out, training__views="live"), compiled_trainer(out)
     trainer.train(None, lambda share, note="", metrics=None: notes.extend([note] * bool(note)))
     eager.train(None, unwatched)
     torch.testing.assert_close(trainer.model.state(), eager.model.state(), atol=1e-4, rtol=1e-4)
     assert ["no C compiler" in note for note in notes] == [True]
+
+
+@pytest.mark.slow
+def test_a_compiled_float32_part_gets_float32_gradients(monkeypatch):
+    monkeypatch.setattr(compiling, "_compile", partial(torch.compile, backend="aot_eager"))
+    gate, z, gradients = Gate(16, 4, random_start=True), torch.randn(8, 16), []
+    for call in (gate, partial(compiling.compiled, Gate.forward, gate)):
+        with torch.autocast("cpu", torch.bfloat16):
+            first_unit = call(z)[:, 0].sum()
+        gradients += torch.autograd.grad(first_unit, gate.weight)
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_plugin_gets_compiled_frozen_blocks_and_eager_trained_ones(register, out):
+    register("method", "heir")(type("Heir", (SimGCD,), {}))
+    for method, compiles in (("simgcd", True), ("heir", False)):
+        trainer = compiled_trainer(out, method=method)
+        assert (trainer.feed.compiles, trainer.model.encoder.tail.blocks[0].compiles) == (True, compiles)
 
 
 @pytest.mark.parametrize(("epochs", "is_long"), [(3, False), (1000, True)])

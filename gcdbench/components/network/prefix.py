@@ -23,13 +23,19 @@ class Prefix(nn.Module):
         super().__init__()
         self.model, self.cut = model.requires_grad_(False).eval(), cut
         model.blocks = model.blocks[:cut]
-        self._known_layers = layer_types(self)
+        self._known_layers, self._known_checksum = layer_types(self), self._checksum()
 
     @property
     def is_as_pretrained(self) -> bool:
-        """Whether no component has wrapped, hooked or unfrozen any of it, so that a copy can stand in."""
+        """Whether no component has changed, hooked or unfrozen any of it, so that a copy can stand in."""
         unchanged = layer_types(self) == self._known_layers and not any(map(has_hooks, self.modules()))
-        return unchanged and not any(weight.requires_grad for weight in self.parameters())
+        is_frozen = not any(weight.requires_grad for weight in self.parameters())
+        return unchanged and is_frozen and self._checksum() == self._known_checksum
+
+    def _checksum(self) -> int:
+        """Adds up the weights' bytes as whole numbers, which gives the same sum on any device."""
+        words = (weight.detach().flatten().view(torch.int16) for weight in self.parameters())
+        return int(sum(each.sum(dtype=torch.int32).long() for each in words))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.tokens_at(pixels, [self.cut])[self.cut]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 
+from gcdbench.components.compiling import failure_in
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.prefix import Prefix
 from gcdbench.engine import group, hardware
@@ -23,16 +24,21 @@ class Feed:
     def read(self, picks: Sequence[Pick], when: group.When) -> Iterator[Inputs]:
         """Yields the inputs of each batch. `when` says how far the run has come."""
         source, model = self.source, self.model
-        if (
-            not isinstance(source, LiveSource)
-            or model.reads_pixels
-            or not model.encoder.prefix.is_as_pretrained
-        ):
+        if not isinstance(source, LiveSource) or not self._shares_the_frozen_blocks:
             return source.read(picks)
         # The key is the batches' own content, so runs share only what each would have computed alone.
         views = tuple((rows.tobytes(), draws is None or draws.tobytes()) for rows, draws in picks)
         key = (self._source_key, model.precision, self.compiles, views)
         return group.share(when, key, self, lambda feeds: _through_the_frozen_blocks(feeds, picks))
+
+    def compiling_failure(self) -> str:
+        """Returns a message if a frozen or a trained block could not be compiled."""
+        frozen = self._prefix.modules() if "_prefix" in vars(self) else ()
+        return failure_in([*frozen, *self.model.encoder.tail.modules()]) if self.compiles else ""
+
+    @cached_property
+    def _shares_the_frozen_blocks(self) -> bool:
+        return not self.model.reads_pixels and self.model.encoder.prefix.is_as_pretrained
 
     @cached_property
     def _source_key(self) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcdbench.components import compiling
 from gcdbench.components.addons.base import Addon
 from gcdbench.components.hooks import Learner
 from gcdbench.components.losses import batch_layout
@@ -85,7 +84,8 @@ class Trainer:
         """Makes the frozen and the trained blocks take their compiled paths."""
         self.feed.compiles = True
         for block in self.model.encoder.tail.unwrapped:
-            block.compiles = True
+            # A plugin may do with their gradient what compiled code cannot, such as differentiate it.
+            block.compiles = self.model.is_built_in or self.model.allows_replay
 
     @cached_property
     def optimisers(self) -> Optimisers:
@@ -108,7 +108,7 @@ class Trainer:
             after_epoch()
             notes = [
                 self.activity.missing_gradients() if epoch == 0 else "",
-                compiling.failure if self.feed.compiles else "",
+                self.feed.compiling_failure(),
                 self.replay.failure if self.replay else "",
             ]
             note = " ".join(each for each in notes if each not in told)
