@@ -202,6 +202,16 @@ def test_a_missing_compiler_falls_back_and_says_so_once(failing, out, monkeypatc
 
 
 @pytest.mark.slow
+def test_sptnets_prompts_get_the_same_gradient_through_compiled_blocks(out, monkeypatch):
+    monkeypatch.setattr(compiling, "_compile", cache(partial(torch.compile, backend="aot_eager")))
+    changes = {"method": "sptnet", "training__batch_size": 16}
+    eager = first_step(tiny_trainer(out, **changes))
+    torch.testing.assert_close(first_step(compiled_trainer(out, **changes)), eager, atol=1e-4, rtol=1e-3)
+    assert eager[1]["method.prompt.0.values"].any()
+    assert compiling._compile.cache_info().currsize == 2
+
+
+@pytest.mark.slow
 def test_a_compiled_float32_part_gets_float32_gradients(monkeypatch):
     monkeypatch.setattr(compiling, "_compile", partial(torch.compile, backend="aot_eager"))
     gate, z, gradients = Gate(16, 4, random_start=True), torch.randn(8, 16), []

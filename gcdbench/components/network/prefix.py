@@ -23,6 +23,8 @@ class Prefix(nn.Module):
         super().__init__()
         self.model, self.cut = model.requires_grad_(False).eval(), cut
         model.blocks = model.blocks[:cut]
+        self.compiles = False
+        """Whether the steps of a method that changes pixels, such as SPTNet, take a compiled path."""
         self._known_layers, self._known_checksum = layer_types(self), self._checksum()
 
     @property
@@ -38,7 +40,9 @@ class Prefix(nn.Module):
         return int(sum(each.sum(dtype=torch.int32).long() for each in words))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.tokens_at(pixels, [self.cut])[self.cut]
+        return self.tokens_at(pixels, [self.cut], compiles=self.compiles and torch.is_grad_enabled())[
+            self.cut
+        ]
 
     def tokens_at(
         self, pixels: Tensor, cuts: Collection[int], *, compiles: bool = False

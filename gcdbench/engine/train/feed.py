@@ -34,7 +34,7 @@ class Feed:
     def compiling_failure(self) -> str:
         """Returns a message if a frozen or a trained block could not be compiled."""
         frozen = self._prefix.modules() if "_prefix" in vars(self) else ()
-        return failure_in([*frozen, *self.model.encoder.tail.modules()]) if self.compiles else ""
+        return failure_in([*frozen, *self.model.encoder.modules()]) if self.compiles else ""
 
     @cached_property
     def _shares_the_frozen_blocks(self) -> bool:

@@ -83,6 +83,7 @@ class Trainer:
     def compile(self) -> None:
         """Makes the frozen and the trained blocks take their compiled paths."""
         self.feed.compiles = True
+        self.model.encoder.prefix.compiles = self.model.is_built_in
         for block in self.model.encoder.tail.unwrapped:
             # A plugin may do with their gradient what compiled code cannot, such as differentiate it.
             block.compiles = self.model.is_built_in or self.model.allows_replay

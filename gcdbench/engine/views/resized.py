@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gcdbench.core.files import cache_folder
+from gcdbench.core.files import cache_folder, existing_ancestor
 from gcdbench.data.augmentations.base import Place, resize_for_crop
 from gcdbench.data.split import Images
 from gcdbench.engine import hardware
@@ -45,7 +45,7 @@ class ResizedImages:
                 return [np.asarray(resize_for_crop(image, size, crop_fraction)) for image in opened]
 
         resident.make_room_on_the_host()
-        (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
+        folder = existing_ancestor(cache_folder())
         # It stays in main memory up to the given size. Beyond that it is a file that no folder lists.
         self._file = SpooledTemporaryFile(max(1, hardware.room_in_main_memory()), dir=str(folder))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
