@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gcdbench.config.recipes import run_of, unknown_in_papers, with_defaults
+from gcdbench.config.recipes import RATE, overlay, run_of, unknown_in_papers, with_defaults
 from gcdbench.config.spec import RunSpec
 from gcdbench.core.papers import BENCHMARKS
 from gcdbench.core.settings import flatten
@@ -35,7 +35,10 @@ def note_on_departures(runs: Iterable[tuple[Mapping[str, Any], RunSpec]]) -> lis
 
 
 def _departures(given: Mapping[str, Any], spec: RunSpec) -> Iterator[str]:
-    published = with_defaults({**given, "recipe": "closest"})
+    # Whatever the backbone, the papers have one learning rate for all weights.
+    published = with_defaults(
+        overlay({"training": {"backbone_lr_scale": 1.0}}, given) | {"recipe": "closest"}
+    )
     if spec.recipe == "default" and run_of(published)[0] not in BENCHMARKS:
         return  # Nothing is published for this dataset.
     own = flatten(spec.identity())
@@ -43,4 +46,4 @@ def _departures(given: Mapping[str, Any], spec: RunSpec) -> Iterator[str]:
     for key, value in flatten(published).items():
         if key not in spec.given and own.get(key, value) != value:
             yield f"{key.removesuffix('.name')} is {own[key]}, not {value}"
-    yield from unknown_in_papers(published, spec.given)
+    yield from unknown_in_papers(published, [*spec.given, RATE])

@@ -13,7 +13,8 @@ DEFAULT_COMPONENTS = {"ffn": "standard", "augmentation": "crop"}
 ADAMW_LEARNING_RATE = 1e-3
 _DEFAULT_ESTIMATOR = "silhouette"
 _DEFAULT_FFN_BLOCKS = 2
-_PAPERS_TRAINING = {"backbone_lr_scale": 1.0, "ffn_lr_scale": 1.0, "precision": "float32"}
+_PAPERS_TRAINING = {"ffn_lr_scale": 1.0, "precision": "float32"}
+RATE = "training.backbone_lr_scale"
 BLOCKS_FOR_MASKS = 2
 """Masks weight the patch tokens, which reach the class token only through a later trained block."""
 
@@ -23,7 +24,7 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
 
     1. The defaults of each component's `Params`, which validation adds afterwards.
     2. The backbone's recipe, and an FFN variant in at most two of the trained blocks. The papers' learning
-       rate replaces the backbone's where the run's authors trained that backbone, or `recipe` asks for it.
+       rate replaces the backbone's where the run's authors trained that backbone.
     3. The dataset's recipe.
     4. The method's recipe for the dataset, its continual recipe in such a run, and then its `defaults`. An
        evaluator that the user names takes nothing from either recipe.
@@ -54,7 +55,7 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
         weakest["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, backbone.trained_blocks))}
     if as_published:
         weakest = overlay(weakest, {"training": _PAPERS_TRAINING})
-    elif _authors_trained(values, backbone.trained_blocks):
+    if _authors_trained(values, backbone.trained_blocks):
         weakest = overlay(weakest, {"training": {"backbone_lr_scale": 1.0}})
     values = overlay(weakest, values)
 
@@ -131,8 +132,12 @@ def unknown_in_papers(values: Mapping[str, Any], given: Collection[str]) -> list
         values: The result of `with_recipes` or `with_defaults`.
         given: The dotted keys that the user gave. A setting that is given is no longer unknown.
     """
-    reasons, (dataset, *_) = [], run_of(values)
-    for name, paper in _papers(values).items():
+    reasons, (dataset, network, method), papers = [], run_of(values), _papers(values)
+    # Every paper's learning rate was made for DINO.
+    has_rate = network.startswith("dino-") or any(paper.covers_backbone for paper in papers.values())
+    if papers and not has_rate and RATE not in given:
+        reasons.append(f"the authors of '{method}' give no {RATE} for {network} on {dataset}")
+    for name, paper in papers.items():
         if paper.obstacle:
             reasons.append(f"the published run of '{name}' cannot be repeated, as {paper.obstacle}")
         elif keys := [key for key in paper.unknown if not any(within(own, [key]) for own in given)]:

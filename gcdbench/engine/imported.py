@@ -188,7 +188,7 @@ def _store(
 ) -> RunRecord:
     scores, metrics = scoring.measure(assignments, split, names_known_classes=names_known_classes)
     filled = scoring.effective_clusters(assignments, split)
-    warnings = split.warnings() | scoring.collapse_warning(filled, split.visible.num_classes or 0, split)
+    warnings = split.warnings() | scoring.collapse_warning(assignments, split.visible.num_classes or 0, split)
     if unknown := predictions.unknown:
         warnings["unknown-images"] = (
             f"{len(unknown):,} names in the file are not in the split and were ignored:\n{first_few(unknown)}"

@@ -35,7 +35,9 @@ def notes(*names, **more):
         ("selex", "cub", "dinov2-vits14", {}, 0.01),
         ("selex", "folder", "dinov2-vitb14", {}, 0.01),
         ("hyp-simgcd", "cub", {"name": "dinov2-vitb14", "trained_blocks": 2}, {}, 0.01),
-        ("simgcd", "cub", "dinov2-vitb14", {"recipe": "paper"}, 1),
+        ("simgcd", "cub", "dinov2-vitb14", {"recipe": "closest"}, 0.1),
+        ("selex", "cub", "dinov2-vits14", {"recipe": "closest"}, 0.01),
+        ("selex", "cub", "dinov2-vitb14", {"recipe": "paper"}, 1),
         ("simgcd", "cub", "dinov2-vitb14", {"recipe": "paper", "training": {"backbone_lr_scale": 0.3}}, 0.3),
     ],
 )
@@ -131,6 +133,8 @@ def test_another_rows_masks_do_not_change_a_published_run():
         (("hyp-simgcd", "cifar100"), {}, "method.angle_temperature_scale"),
         (("hyp-gcd", "cub", "tiny"), {}, "method.clip_radius"),
         (("simgcd", "folder"), {}, "method.entropy_weight"),
+        (("selex", "cub", "dinov2-vits14"), {}, "training.backbone_lr_scale"),
+        (("simgcd", "cub", "dinov2-vitb14"), {}, "training.backbone_lr_scale"),
         (("hyp-selex",), {}, "leaked"),
         (("selex",), {"addons": ["eagc"]}, "leaked"),
         (("cms",), {"addons": ["eagc"]}, "addons.eagc.projection_weight"),
@@ -168,7 +172,7 @@ def test_the_plan_says_in_one_line_how_the_defaults_depart():
         config(training={"epochs": 3}),
         config("selex", "cars", "dinov2-vitb14-reg"),
         config("simgcd", "folder", "dinov2-vitb14"),
-        config("simgcd", "cub", "dinov2-vitb14", recipe="paper"),
+        config("hyp-gcd", "cub", "dinov2-vitb14", recipe="paper"),
         config("simgcd", "cub", "dinov2-vitb14", training={"backbone_lr_scale": 0.1}),
     ],
 )
@@ -180,10 +184,9 @@ def test_the_plan_is_silent_where_no_default_departs(values):
 @pytest.mark.parametrize("backbone", ["dino-vitb16", "dinov2-vitb14-reg"])
 def test_reproduce_runs_on_any_benchmark_and_backbone(dataset, backbone):
     runs = GridSpec.load("reproduce", [f"dataset.name={dataset}", f"backbone={backbone}"]).runs()
-    trained = [run for run in runs if run.trains]
     assert {run.method.name for run in runs} == set(registry.names("method")) - {
         "hyp-selex",
         "sptnet",
         "happy",
     }
-    assert {(run.training.backbone_lr_scale, run.training.views) for run in trained} == {(1, "live")}
+    assert {(run.training.precision, run.training.views) for run in runs} == {("float32", "live")}

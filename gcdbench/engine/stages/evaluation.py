@@ -150,7 +150,8 @@ class Evaluation(Stage):
             "scores": scores,
             "metrics": metrics,
             "diagnostics": trained.diagnostics | {"effective_clusters": filled} | measures,
-            "warnings": scoring.collapse_warning(filled, count, split, collapse.advice(self.spec)) | ruined,
+            "warnings": scoring.collapse_warning(assignments, count, split, collapse.advice(self.spec))
+            | ruined,
         }
 
     def _check_features(

@@ -24,6 +24,8 @@ Mask = NDArray[np.bool_]
 
 _COLLAPSE_SHARE = 0.4
 """A run has collapsed if it fills less than this share of the clusters that it should."""
+_USED_SHARE = 0.9
+"""It has not if this share of them has any image at all."""
 
 
 def assign(evaluator: Evaluator, outputs: Outputs, visible: Visible, clusters: int, seed: int) -> Labels:
@@ -167,16 +169,25 @@ def class_count(value: int, origin: str, split: Split) -> ClassCount:
 
 def effective_clusters(assignments: Labels, split: Split) -> float:
     """The number of equally large clusters that would have the entropy of the unlabelled images' clusters."""
-    sizes = np.unique(assignments[split.visible.labels < 0], return_counts=True)[1]
-    shares = sizes / sizes.sum()
-    return float(np.exp(-(shares * np.log(shares)).sum()))
+    return _effective_count(assignments[split.visible.labels < 0])
 
 
-def collapse_warning(filled: float, count: int, split: Split, advice: str = "") -> dict[str, str]:
-    """Returns the warning `collapsed` if the effective number of clusters is far too small."""
-    if filled >= _COLLAPSE_SHARE * min(count, split.visible.num_classes or count):
+def collapse_warning(assignments: Labels, count: int, split: Split, advice: str = "") -> dict[str, str]:
+    """Returns the warning `collapsed` if the predictions crowd into a few clusters, and leave others empty.
+
+    Right predictions of unequal classes crowd too, but as the labels do, or without leaving clusters empty.
+    """
+    labels, expected = split.visible.labels, min(count, split.visible.num_classes or count)
+    evenness = _effective_count(labels[labels >= 0]) / max(1, len(np.unique(labels[labels >= 0])))
+    filled, used = effective_clusters(assignments, split), len(np.unique(assignments[labels < 0]))
+    if filled >= _COLLAPSE_SHARE * expected * evenness or used >= _USED_SHARE * expected:
         return {}
     return {"collapsed": f"The predictions fill about {filled:.0f} of {count} clusters. {advice}".strip()}
+
+
+def _effective_count(groups: Labels) -> float:
+    shares = np.unique(groups, return_counts=True)[1] / len(groups)
+    return float(np.exp(-(shares * np.log(shares)).sum()))
 
 
 def prefixed(name: str, scores: Scores) -> dict[str, float | None]:
