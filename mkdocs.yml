@@ -49,7 +49,8 @@ nav:
   - Guides:
       - Run an ablation: guides/ablation.md
       - Add a method: tutorial.md
-      - Make a leaderboard: guides/leaderboard.md
+      - Make a paper's tables: guides/leaderboard.md
+      - Merge a co-author's runs: guides/co-authors.md
       - Add your idea to any method: guides/addon.md
       - Add a continual method: guides/continual.md
       - Tune with Optuna and ASHA: guides/search.md

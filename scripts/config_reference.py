@@ -16,7 +16,7 @@ _INTRODUCTION = """# Config reference
 
 This page lists the settings of a run and of each built-in component. A method's
 [recipe](methods/README.md#recipes) can change the defaults. [Configs](grids.md) describes the keys that
-shape a grid: `grid`, `seeds`, `baseline`, `plugins` and `extends`.
+shape a grid: `grid`, `seeds`, `baseline`, `table`, `published`, `plugins` and `extends`.
 """
 
 

@@ -1,5 +1,6 @@
 """Run records with chosen scores, for tests of what is made from records."""
 
+import re
 from functools import reduce
 
 from gcdbench import RunRecord
@@ -13,9 +14,9 @@ NASTY = ["<script>x</script>", "=cmd", "a_b% & $c$ #{d} ^~", r"\input{x} | *e* [
 CUB = {"dataset.name": "cub", "backbone.name": "dino-vitb16"}
 
 
-def store(folder, score, split="a", edit=None, seconds=None, fields=None, **changes):
+def store(folder, score, split="a", edit=None, seconds=None, fields=None, novel=None, spec=None, **changes):
     """`edit` sets dotted keys of the identity, to values that no spec would allow, and `fields` the rest."""
-    resolved = tiny_spec(**changes)
+    resolved = spec or tiny_spec(**changes)
     identity, spec = resolved.identity(), resolved.model_dump(mode="json")
     for path, value in (edit or {}).items():
         *sections, key = path.split(".")
@@ -31,7 +32,7 @@ def store(folder, score, split="a", edit=None, seconds=None, fields=None, **chan
         identity=identity,
         fingerprints={"data": "d", "split": split},
         counts={"unlabelled": 1200},
-        scores=Scores(all=score, known=score + 10, novel=None),
+        scores=Scores(all=score, known=score + 10, novel=novel),
         class_count=ClassCount(value=10, origin="given", error=0),
         metrics={"nmi": score / 2},
         trained_parameters=7,
@@ -52,7 +53,7 @@ def store_seeds(folder, scores, **changes):
     ]
 
 
-def ask(folder, records, *, failed=(), kept=(), baseline=()):
+def ask(folder, records, *, failed=(), kept=(), baseline=(), layout=None):
     """Stores a plan for some records. Those in `failed` are deleted, as if they had never finished.
 
     Those in `kept` are taken as done, for the code of the others.
@@ -66,7 +67,15 @@ def ask(folder, records, *, failed=(), kept=(), baseline=()):
         rows[row] = AskedRow(**{name: getattr(record, name) for name in AskedRow.model_fields})
     for record in failed:
         out.record(record.hash).unlink()
-    write_plan(out, runs, rows, baseline)
+    write_plan(out, runs, rows, baseline, layout)
+
+
+def latex_lines(text):
+    return [
+        [cell.strip() for cell in re.split(r"(?<!\\)&", line.removesuffix(r"\\"))]
+        for line in text.splitlines()
+        if " & " in line
+    ]
 
 
 def addon(name, **params):

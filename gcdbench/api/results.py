@@ -1,9 +1,9 @@
 """Reads output folders into tables and reports, and manages the cache."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gcdbench.core.errors import InputError
 from gcdbench.core.files import absolute, output_file, require_writable, write_text
@@ -11,7 +11,7 @@ from gcdbench.core.plugins.loading import Plugins, load_plugins
 from gcdbench.results.status import RunStatus, read_status
 from gcdbench.store import cache as caches
 from gcdbench.store.cache import CacheEntry
-from gcdbench.store.records import OutputFolder
+from gcdbench.store.records import OutputFolder, TableLayout
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,11 +29,13 @@ class Report:
         page: The HTML file.
         figures: The folder with a file for each figure.
         omitted: The reason why the run's network could not be analysed. Empty if it was.
+        advice: Which plugins to give, if their runs had to be passed over for the analyses.
     """
 
     page: Path
     figures: Path
     omitted: str
+    advice: str = ""
 
 
 def status(out: str | Path) -> list[RunStatus]:
@@ -59,6 +61,7 @@ def leaderboard(
     differences: bool = False,
     ticks: bool = False,
     deviations: bool = True,
+    config: str | Path | Mapping[str, Any] | None = None,
     stages: bool = False,
 ) -> "pd.DataFrame":
     """Builds a leaderboard from the runs in some output folders.
@@ -68,13 +71,15 @@ def leaderboard(
         out: A file to write the leaderboard to, as `.csv`, `.md` or `.tex`.
         baseline: `KEY=VALUE` conditions that choose the row that each row is compared with. If a key is
             repeated, each row is compared with the value that fits it.
-        published: Whether to add published scores below the measured ones.
+        published: Whether to add a paper's table with published scores. The returned table then has each
+            row's published scores below it.
         where: `KEY=VALUE` conditions that the rows must meet. Repeat a key to allow several values.
         pool: The settings to average over, such as `dataset.split_seed`.
         include_replaced: Whether rows that newer work replaced are still ranked, compared and put into LaTeX.
-        differences: Whether LaTeX shows each row's difference from its baseline, with a significance mark.
-        ticks: Whether LaTeX shows the components of an ablation as columns of ticks and crosses.
-        deviations: Whether LaTeX shows the standard deviations.
+        differences: Whether a paper's table has the differences from the baselines, with significance marks.
+        ticks: Whether it shows the components of an ablation as columns of ticks and crosses.
+        deviations: Whether it shows the standard deviations.
+        config: A config whose `table` and `published` shape it, in place of those that were run last.
         stages: Whether Markdown and LaTeX show every stage of the continual rows, as the CSV always does.
 
     Returns:
@@ -87,34 +92,37 @@ def leaderboard(
         >>> table[["name", "all", "delta", "p_holm"]]  # doctest: +SKIP
     """
     from gcdbench.results.leaderboard import Leaderboard, write_csv
+    from gcdbench.results.paper.cells import Style, paper_table
+    from gcdbench.results.paper.stages import stages_table
+    from gcdbench.results.paper.table import PaperTable
     from gcdbench.results.published_rows import with_published
-    from gcdbench.results.render.latex import Style, as_latex
-    from gcdbench.results.render.markdown import as_markdown
-    from gcdbench.results.render.stages import stages_as_latex
+    from gcdbench.results.render.latex import as_latex
+    from gcdbench.results.render.markdown import as_markdown, paper_as_markdown
     from gcdbench.results.render.table import DisplayTable
 
+    runs = _runs(folders, config)
     stored = [part for folder in folders for part in OutputFolder(absolute(folder)).stored_results()]
+    stored += [Path(name) for name, _ in runs.layout.published]
     file = None if out is None else output_file(out, "leaderboard.csv", suffixes=_FORMATS, inputs=stored)
     suffix, style = file.suffix.lower() if file else "", Style(differences, ticks, deviations)
-    if style != Style() and suffix != ".tex":
-        raise InputError("--differences, --ticks and --no-deviations are for LaTeX. Add --out table.tex.")
-    board = Leaderboard(_runs(folders), baseline, where=where, pool=pool, include_replaced=include_replaced)
+    board = Leaderboard(runs, baseline, where=where, pool=pool, include_replaced=include_replaced)
     table = with_published(board) if published else board.table
     if stages and not any(row.records and row.records[0].stages for row in filter(board.counts, board.rows)):
         raise InputError("--stages: none of these rows is a finished continual run. Leave it out.")
-    table.attrs["stages"] = stages
-    if file and suffix == ".tex" and stages:
-        if style != Style():
-            raise InputError("--stages: its LaTeX has no differences, ticks or deviations. Leave those out.")
-        write_text(file, stages_as_latex(board, published=published))
-    elif file and suffix == ".tex":
-        if not any(map(board.counts, board.rows)):
-            raise InputError(
-                "Newer work has replaced all of these rows. Add --include-replaced to show them."
-            )
-        write_text(file, as_latex(board, style, published=published))
+    if stages and style != Style():
+        raise InputError("--stages: its table has no differences, ticks or deviations. Leave those out.")
+    paper: PaperTable | None
+    if stages and (published or suffix == ".tex"):
+        paper = stages_table(board, published=published)
+    else:
+        paper = paper_table(board, style, published=published, always=suffix == ".tex")
+    table.attrs |= {"stages": stages, "paper": paper}
+    if file and paper and suffix == ".tex":
+        write_text(file, as_latex(paper))
     elif file and suffix in _FORMATS:
-        write_text(file, as_markdown(DisplayTable(table)))
+        write_text(
+            file, (f"{paper_as_markdown(paper)}\n" if paper else "") + as_markdown(DisplayTable(table))
+        )
     elif file:
         write_csv(table, file)
     return table
@@ -142,7 +150,7 @@ def write_report(
         where: As for `leaderboard`.
         pool: As for `leaderboard`.
         include_replaced: As for `leaderboard`.
-        run: The hash of the run to show in detail. The default is the first seed of a ConGCD row, if any.
+        run: The hash of the run to show in detail. By default it is one of a plugin, or else of a variant.
         analyses: Whether to run that run's network on a few images, which needs its weights and the dataset.
         figures: The format of the figures' files: `png` or `pdf`.
         plugins: Python files or modules that register the run's components.
@@ -160,7 +168,7 @@ def write_report(
     load_plugins(plugins)
     from gcdbench.report import page
 
-    omitted = page.write_report(
+    omitted, advice = page.write_report(
         out,
         board,
         published=published,
@@ -168,7 +176,7 @@ def write_report(
         analyses=analyses,
         suffix=suffix,
     )
-    return Report(out.report, out.figures, omitted)
+    return Report(out.report, out.figures, omitted, advice)
 
 
 def load_results(*folders: str | Path) -> "pd.DataFrame":
@@ -211,11 +219,17 @@ def prune_cache(*keys: str, older_than: float | None = None) -> int:
     return caches.prune(keys, older_than)
 
 
-def _runs(folders: Sequence[str | Path]) -> "Runs":
+def _runs(folders: Sequence[str | Path], config: str | Path | Mapping[str, Any] | None = None) -> "Runs":
+    from gcdbench.config.layers import read_layers
+    from gcdbench.config.table import read_table_keys
+    from gcdbench.results.published_lists import layout_of
     from gcdbench.results.runs import Runs
 
     if not (runs := Runs.read(_with_records(folders))).records:
         raise InputError("Every record is damaged. Call the grid again, which will rebuild them.")
+    if config is not None:
+        values = (pair for layer in read_layers(config) for pair in layer.values.items())
+        runs.layout = layout_of(*read_table_keys(values)) or TableLayout()
     return runs
 
 

@@ -17,9 +17,11 @@ _LEAST_WIDTH = 100
 
 def show_leaderboard(leaderboard: "pd.DataFrame") -> None:
     from gcdbench.results.render.table import DisplayTable
-    from gcdbench.results.render.terminal import as_lines
+    from gcdbench.results.render.terminal import as_lines, paper_as_lines
 
-    lines = as_lines(DisplayTable(leaderboard), max(_LEAST_WIDTH, console.width))
+    width = max(_LEAST_WIDTH, console.width)
+    lines = [*as_lines(DisplayTable(leaderboard), width)]
+    lines += paper_as_lines(paper, width) if (paper := leaderboard.attrs.get("paper")) else ()
     say("")
     for is_heading, group in itertools.groupby(lines, key=lambda line: line[1]):
         text = "\n".join(line for line, _ in group)

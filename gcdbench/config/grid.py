@@ -26,6 +26,7 @@ from gcdbench.config.reading import parse_overrides
 from gcdbench.config.search import RowSearch, Search, flat_space, row_searches
 from gcdbench.config.selection import CandidateGroup, Select, candidate_groups
 from gcdbench.config.spec import RunSpec, distinct
+from gcdbench.config.table import TABLE_KEYS, Table, read_table_keys
 from gcdbench.core.errors import InputError
 from gcdbench.core.plugins import loading as plugins
 from gcdbench.core.plugins.loading import Plugins
@@ -51,6 +52,8 @@ class GridSpec:
     """If the config was a run's record, that run's hash and spec."""
     search: Mapping[str, Any] | None = None
     """The values under `search`, with the space by dotted path."""
+    table_keys: tuple[tuple[str, Any], ...] = ()
+    """The keys `table` and `published` with their values, in the order in which they were set."""
 
     @classmethod
     def load(
@@ -140,6 +143,12 @@ class GridSpec:
         """The config's `baseline`, as the `KEY=VALUE` texts that `--baseline` takes."""
         return as_options(self.baseline_conditions)
 
+    @property
+    def table(self) -> tuple[Table, list[str]]:
+        """The config's `table`, and its `published` files."""
+        with with_line_numbers(self.places):
+            return read_table_keys(self.table_keys)
+
     def notes(self, hashes: Iterable[str] | None = None) -> list[str]:
         """Returns what a plan should tell the user about this config.
 
@@ -174,7 +183,7 @@ class GridSpec:
         options = {
             key: values.pop(key)
             for key in list(values)
-            if section_of(key) in ("select", "search", "baseline")
+            if section_of(key) in ("select", "search", "baseline", *TABLE_KEYS)
         }
         return cls(assignments(values), seeds, products)._with(options.items())
 
@@ -212,6 +221,8 @@ class GridSpec:
             new = read_baseline({rest: value} if rest else value)
             kept = [pair for pair in self.baseline_conditions if rest and pair[0] not in dict(new)]
             return replace(self, baseline_conditions=(*kept, *new))
+        if section in TABLE_KEYS:
+            return replace(self, table_keys=(*self.table_keys, (key, value)))
         if key == "plugins":
             raise InputError("--set plugins: give each as --plugin FILE.")
         if key == "seeds":

@@ -16,7 +16,18 @@ Assignments = dict[str, Any]
 
 SECTIONS = (*KINDS, "addons", "training", "num_classes", "held_out", "continual", "recipe")
 """The keys of a config that describe a run."""
-TOP_KEYS = ("seeds", "grid", "select", "search", "baseline", "plugins", "extends", "format")
+TOP_KEYS = (
+    "seeds",
+    "grid",
+    "select",
+    "search",
+    "baseline",
+    "table",
+    "published",
+    "plugins",
+    "extends",
+    "format",
+)
 """The other keys of a config."""
 
 

@@ -65,6 +65,8 @@ def make_schema() -> Schema:
     select |= {"over": _one_or_more(_TEXT) | {"description": select["over"]["description"]}, "seeds": seeds}
     ranges = f"A range for each dotted setting, as one of {', '.join(DISTRIBUTIONS)}."
     search = _leaves(Search) | {"space": {"type": "object", "description": ranges}}
+    choices = {"type": ["object", "array", "string"]}
+    table = {"rows": choices, "datasets": choices, "sources": _one_or_more(_TEXT)}
     top = {
         "format": {"const": FORMAT},
         "extends": _TEXT | {"description": "A config file or bundled config that this one starts from."},
@@ -78,6 +80,12 @@ def make_schema() -> Schema:
             "anyOf": [{"enum": ["none", None]}, {"$ref": "#/definitions/baseline"}],
             "description": "The settings of the rows that the leaderboard compares the others with.",
         },
+        "table": {
+            "anyOf": [{"enum": ["none", None]}, _mapping(table)],
+            "description": "The rows and datasets of a paper's table, in their order and under their names.",
+        },
+        "published": _one_or_more(_TEXT) | {"description": "CSV files with more published scores."},
+        **_prefixed("table", table),
         **_prefixed("baseline", definitions["baseline"]["properties"]),
         **_prefixed("select", select),
         **_prefixed("search", search),

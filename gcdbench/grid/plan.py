@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gcdbench.config.spec import RunSpec
 from gcdbench.engine.resources import TrialSize
 from gcdbench.grid.tasks import Task
-from gcdbench.store.records import AskedRow
+from gcdbench.store.records import AskedRow, TableLayout
 
 if TYPE_CHECKING:
     from gcdbench.engine.stages.evaluation import Evaluation
@@ -63,6 +63,7 @@ class Plan:
         trials_at_once: The most trials that run at the same time.
         notes: How each dataset's files were understood.
         baseline: The config's `baseline`, as the `KEY=VALUE` texts that `--baseline` takes.
+        layout: The config's `table` and `published`, if it has either.
         searches: While a `search` is unfinished, a sentence on each row's trials. `runs` are then examples.
         group_sizes: The number of runs in each group that trains together.
         card_bytes: The size of the missing token banks that are made on the GPU, and take no disk space.
@@ -88,6 +89,7 @@ class Plan:
     trials_at_once: int = 1
     notes: Sequence[str] = ()
     baseline: Sequence[str] = ()
+    layout: TableLayout | None = None
     searches: Sequence[str] = ()
     group_sizes: Sequence[int] = ()
     card_bytes: int = 0

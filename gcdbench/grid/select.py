@@ -14,6 +14,7 @@ from gcdbench.config.spec import RunSpec, distinct, spec_key
 from gcdbench.core.errors import InputError
 from gcdbench.grid.plan import Plan
 from gcdbench.grid.tracker import Outcome
+from gcdbench.results.published_lists import layout_of
 from gcdbench.store.records import OutputFolder, RunRecord
 
 if TYPE_CHECKING:
@@ -26,10 +27,11 @@ Runner = Callable[[list[RunSpec], Path], tuple[Plan, Outcome]]
 
 
 def annotated(plan: Plan, config: GridSpec | None) -> Plan:
-    """Adds to a plan what only the config knows: its baseline, and its notes for the user."""
+    """Adds to a plan what only the config knows: its baseline, its table, and its notes for the user."""
     if config is None:
         return plan
-    return replace(plan, warnings=[*config.notes(plan.hashes), *plan.warnings], baseline=config.baseline)
+    warnings = [*config.notes(plan.hashes), *plan.warnings]
+    return replace(plan, warnings=warnings, baseline=config.baseline, layout=layout_of(*config.table))
 
 
 def followed_by(first: Plan, later: Plan) -> Plan:

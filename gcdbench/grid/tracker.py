@@ -57,7 +57,7 @@ class RunTracker:
             )
             for run in plan.runs
         ]
-        write_plan(self.folder, asked, plan.rows, plan.baseline)
+        write_plan(self.folder, asked, plan.rows, plan.baseline, plan.layout)
         for failure in (self.folder.failure(run.hash) for run in plan.runs):
             with suppress(DamagedError, FileNotFoundError):
                 # Only the logs of this plan's own stages go, and not Ray's.

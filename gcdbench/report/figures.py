@@ -4,10 +4,10 @@ import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -16,6 +16,8 @@ from matplotlib.figure import Figure
 from gcdbench.core.files import atomic, printable
 from gcdbench.results.labels import symbol
 from gcdbench.results.rows import Row
+
+_Item = TypeVar("_Item")
 
 COLUMN_WIDTH = 3.25
 """In inches: one column of a two-column paper. Every figure has this width, so its text needs no scaling."""
@@ -104,8 +106,13 @@ def wrapped(text: str, width: int = 48, most_lines: int = 3) -> str:
     return "\n".join(textwrap.wrap(printable(text), width, max_lines=most_lines, placeholder=" ..."))
 
 
-def cut_note(shown: Sized, whole: Sized, what: str) -> str:
-    return f" These are the first {len(shown)} of {len(whole):,} {what}." if len(shown) < len(whole) else ""
+def in_parts(items: Sequence[_Item], size: int, draw: Callable[[Sequence[_Item]], Plot]) -> Iterator[Plot]:
+    """Draws as many figures as the items need, with at most `size` in each."""
+    starts = range(0, len(items), size)
+    for number, start in enumerate(starts, 1):
+        plot = draw(items[start : start + size])
+        title = plot.title + f" ({number} of {len(starts)})" * (len(starts) > 1)
+        yield plot._replace(name=plot.name + f"-{number}" * (number > 1), title=title)
 
 
 def mark_choices(ax: Axes, points: Mapping[Row, tuple[float, float]]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gcdbench.results.leaderboard import Leaderboard
-from gcdbench.results.marks import may_be_best
+from gcdbench.results.marks import has_own_warning
 from gcdbench.results.render.numbers import difference_text, is_significant, score_text
 from gcdbench.results.rows import Row
 
@@ -11,18 +11,14 @@ _MOST_NAMED = 3
 
 
 def findings(board: Leaderboard) -> Iterator[str]:
-    ranked = [row for row in board.rows if board.lines[row]["rank"]]
+    ranked = {row for row in board.rows if board.lines[row]["rank"]}
     protocols = [protocol for protocol, rows in board.groups.items() if any(row in ranked for row in rows)]
     for protocol in protocols[:_MOST_NAMED]:
-        rows = [
-            row for row in board.groups[protocol] if board.lines[row]["rank"] and may_be_best(row.warnings)
-        ]
-        if rows:
-            best = max(rows, key=lambda row: row.mean("all") or 0)
-            where = f"On {board.headings[protocol]}, the" if len(protocols) > 1 else "The"
-            caveat = " without a warning" * (len(rows) < len(board.groups[protocol]))
-            line = board.lines[best]
-            yield f"{where} highest mean All{caveat} is {score_text(line, 'all')}, by {line['name']}."
+        best = max(ranked.intersection(board.groups[protocol]), key=lambda row: (row.mean("all"), row.key))
+        where = f"On {board.headings[protocol]}, the" if len(protocols) > 1 else "The"
+        line = board.lines[best]
+        caveat = f", which is marked {', '.join(best.warnings)}" * has_own_warning(best.warnings)
+        yield f"{where} highest ranked mean All is {score_text(line, 'all')}, by {line['name']}{caveat}."
     if len(protocols) > _MOST_NAMED:
         yield f"The leaderboard has {len(protocols) - _MOST_NAMED:,} more protocols."
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from gcdbench.core import registry
 from gcdbench.core.errors import DamagedError, InputError, TrainingError, did_you_mean
 from gcdbench.core.files import printable, write_text
 from gcdbench.report.classes import ClassResults
@@ -19,8 +20,8 @@ from gcdbench.report.plots import Plots
 from gcdbench.report.searches import search_plots
 from gcdbench.report.sweeps import Sweeps
 from gcdbench.results.leaderboard import Leaderboard
-from gcdbench.results.published_rows import with_published
-from gcdbench.results.render.table import DisplayTable, is_published
+from gcdbench.results.paper.cells import Style, paper_table
+from gcdbench.results.render.table import DisplayTable
 from gcdbench.results.rows import Row
 from gcdbench.results.status import read_status
 from gcdbench.store.records import OutputFolder, RunRecord
@@ -28,10 +29,13 @@ from gcdbench.store.records import OutputFolder, RunRecord
 
 def write_report(
     folder: OutputFolder, board: Leaderboard, *, published: bool, run: str | None, analyses: bool, suffix: str
-) -> str:
-    """Writes the page and its figures. Returns the reason if the run's network could not be analysed."""
-    plots, (row, record) = Plots(board), _chosen(board, run)
-    omitted, sweeps = "", Sweeps(plots)
+) -> tuple[str, str]:
+    """Writes the page and its figures. Returns the `omitted` and the `advice` of a `gcdbench.Report`."""
+    plots, (row, record) = Plots(board), _chosen(board, run, needs_code=analyses)
+    absent = sorted({name for own in board.rows for name in _absent_plugins(own)})
+    advice = f"To analyse {', '.join(absent)} beside its baseline, give its file as --plugin."
+    advice *= bool(absent and analyses and not run and not _plugins(row))
+    omitted, sweeps, paper = "", Sweeps(plots), paper_table(board, Style(), published=published)
     try:
         classes = ClassResults.read(record, board.runs.folders[record.hash])
     except DamagedError:
@@ -61,8 +65,8 @@ def write_report(
                 raise
             omitted = str(error)
 
-    display = DisplayTable(with_published(board) if published else board.table)
-    keys = {id(line): each.key for line, each in zip(display.measured, board.rows, strict=True)}
+    display = DisplayTable(board.table)
+    keys = {id(line): each.key for line, each in zip(display.lines, board.rows, strict=True)}
     template = files("gcdbench.report").joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_printable)
     page = environment.from_string(template).render(
@@ -70,7 +74,7 @@ def write_report(
         findings=list(findings(board)),
         display=display,
         main=[*display.main, *display.further, *[display.warning_column] * bool(display.marked)],
-        is_published=is_published,
+        paper=paper,
         key_of=lambda line: keys[id(line)],
         overview=overview,
         inside=inside,
@@ -79,19 +83,20 @@ def write_report(
             "label": f"{plots.name(row)}, seed {record.identity['seed']}",
             "hash": record.hash,
             "omitted": omitted,
+            "advice": advice,
         },
         unfinished=[each for each in read_status(folder.root) if each.state != "done"],
         specs=[(each, plots.labels[each], _spec(each)) for each in board.rows],
     )
     write_text(folder.report, page)
-    return omitted
+    return omitted, advice
 
 
 def _printable(value: Any) -> Any:
     return printable(value, keep="\n") if type(value) is str else value
 
 
-def _chosen(board: Leaderboard, run: str | None) -> tuple[Row, RunRecord]:
+def _chosen(board: Leaderboard, run: str | None, *, needs_code: bool) -> tuple[Row, RunRecord]:
     """By default takes the first seed, never the best one, of the first row that has the most to show."""
     if not (finished := [row for row in board.rows if row.records]):
         raise InputError("None of these rows has a finished run. Give another --where.")
@@ -100,11 +105,14 @@ def _chosen(board: Leaderboard, run: str | None) -> tuple[Row, RunRecord]:
             finished,
             key=lambda row: (
                 not row.replaced,
+                not row.is_imported,
+                not (needs_code and _absent_plugins(row)),
+                bool(_plugins(row)),
                 "ffn.primitives.epochs" in row.settings,
                 "ffn.M" in row.settings,
                 "ffn.eta" in row.settings,
+                row in board.baselines and board.baselines[row].row.trains,
                 row.trains,
-                not row.is_imported,
             ),
         )
         return row, row.records[0]
@@ -118,19 +126,38 @@ def _chosen(board: Leaderboard, run: str | None) -> tuple[Row, RunRecord]:
     return found[0]
 
 
+def _plugins(row: Row) -> list[str]:
+    """The user's own components in a row's network, as `KIND NAME`."""
+    names = (name for record in row.records[:1] for name in record.code)
+    return [name for name in names if name.startswith(("method ", "addon ", "ffn "))]
+
+
+def _absent_plugins(row: Row) -> list[str]:
+    return [own for own in _plugins(row) if own.split()[1] not in registry.names(own.split()[0])]
+
+
+def _rival(board: Leaderboard, row: Row) -> Row | None:
+    """The row to draw beside one: its baseline, or for a new method the best other row of its protocol."""
+    if row in board.baselines:
+        return board.baselines[row].row
+    others = (own for own in board.rows if board.home[own] == board.home[row] and own.records)
+    built_in = (own for own in others if not (_plugins(own) or own.is_imported))
+    return next(built_in, None) if _plugins(row) else None
+
+
 def _analyses(board: Leaderboard, plots: Plots, row: Row, record: RunRecord) -> Iterable[Plot]:
     if record.imported:
         raise InputError("The run was imported, so its network is not here.")
     shown = {row: record}
-    if (baseline := board.baselines.get(row)) and not baseline.row.is_imported:
+    if (baseline := _rival(board, row)) and not baseline.is_imported:
         data = [record.fingerprints[name] for name in ("data", "split")]
         on_the_split = [
             each
-            for each in baseline.row.records
+            for each in baseline.records
             if [each.fingerprints[name] for name in ("data", "split")] == data
         ]
         if on_the_split:
-            shown[baseline.row] = min(
+            shown[baseline] = min(
                 on_the_split, key=lambda each: each.identity["seed"] != record.identity["seed"]
             )
     for each in shown.values():

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gcdbench.report.figures import (
     Plot,
-    cut_note,
+    in_parts,
     legend_below,
     mark_choices,
     named_rows,
@@ -21,7 +21,7 @@ from gcdbench.report.figures import (
 )
 from gcdbench.results.labels import Label, label_rows, symbol
 from gcdbench.results.leaderboard import Leaderboard, difference_column
-from gcdbench.results.marks import may_be_best
+from gcdbench.results.marks import has_own_warning
 from gcdbench.results.render.numbers import is_significant
 from gcdbench.results.rows import Row
 from gcdbench.store.records import SUBSETS, RunRecord
@@ -41,12 +41,13 @@ class Plots:
 
     def name(self, row: Row, label: Label | None = None) -> str:
         """Gives a row's name in a figure, such as `SimGCD + ConGCD (η=2.0)`."""
-        return " + ".join((label or self.labels[row]).parts()) + ("" if may_be_best(row.warnings) else FLAG)
+        return " + ".join((label or self.labels[row]).parts()) + FLAG * has_own_warning(row.warnings)
 
     def differences(self) -> Iterator[Plot]:
         rows = [row for row in self.rows if self.lines[row]["delta"] is not None]
-        if not (shown := rows[:_MOST_ROWS]):
-            return
+        return in_parts(rows, _MOST_ROWS, self._differences)
+
+    def _differences(self, shown: Sequence[Row]) -> Plot:
         figure, axes = self._named_rows(shown, 3, "delta")
         for ax, subset in zip(axes, SUBSETS, strict=True):
             for place, line in enumerate(self.lines[row] for row in shown):
@@ -69,20 +70,18 @@ class Plots:
             "Each row's paired difference from its baseline, with its 95% interval. The intervals are not "
             "corrected for the number of rows. A filled point is significant after Holm's correction."
         )
-        yield Plot("differences", "Differences from the baseline", caption + self.notes(shown, rows), figure)
+        return Plot("differences", "Differences from the baseline", caption + self.notes(shown), figure)
 
     def curves(self) -> Iterator[Plot]:
         trained = [row for row in self.rows if row.trains and row.settings["training.epochs"]]
         # Rows that differ only in the evaluator share one training.
         distinct = list({row.records[0].training: row for row in reversed(trained)}.values())[::-1]
-        shown = {row: [self.history(record) for record in row.records] for row in distinct[:_MOST_CURVES]}
-        names = [
-            name
-            for name in ("loss", "all")
-            if any(name in entry for runs in shown.values() for entry in runs[0])
-        ]
-        if not names:
-            return
+        with_history = [row for row in distinct if self.history(row.records[0])]
+        return in_parts(with_history, _MOST_CURVES, self._curves)
+
+    def _curves(self, rows: Sequence[Row]) -> Plot:
+        shown = {row: [self.history(record) for record in row.records] for row in rows}
+        names = ["loss", *["all"] * any("all" in entry for runs in shown.values() for entry in runs[0])]
         figure, grid = panels(len(names), 1, 0.4 + 1.5 * len(names), sharex=True)
         for ax, name in zip(grid[:, 0], names, strict=True):
             for number, (row, runs) in enumerate(shown.items()):
@@ -103,12 +102,13 @@ class Plots:
         grid[-1, 0].xaxis.get_major_locator().set_params(integer=True)
         legend_below(grid[0, 0])
         caption = "Each seed has a line. The losses of different methods are not comparable."
-        yield Plot("curves", "Training curves", caption + cut_note(shown, distinct, "trainings"), figure)
+        return Plot("curves", "Training curves", caption, figure)
 
     def spectra(self) -> Iterator[Plot]:
         rows = [row for row in self.rows if self.lines[row]["entropy"] is not None]
-        if not (shown := rows[:_MOST_ROWS]):
-            return
+        return in_parts(rows, _MOST_ROWS, self._spectra)
+
+    def _spectra(self, shown: Sequence[Row]) -> Plot:
         figure, axes = self._named_rows(shown, 2, "entropy")
         for ax, name in zip(axes, ("entropy", "log_rank"), strict=True):
             means, deviations = self.means(shown, name)
@@ -119,7 +119,7 @@ class Plots:
             "The von Neumann entropy of the unit-length features, and the logarithm of the number of "
             "eigenvalues that hold 99% of their sum, as in Figure 4 of the ConGCD paper."
         )
-        yield Plot("entropy", "Entropy and rank of the features", caption + self.notes(shown, rows), figure)
+        return Plot("entropy", "Entropy and rank of the features", caption + self.notes(shown), figure)
 
     def scheduler(self, record: RunRecord) -> Iterator[Plot]:
         last = (self.history(record) or [{}])[-1]
@@ -150,18 +150,16 @@ class Plots:
         )
         return means, deviations
 
-    def notes(self, shown: Sequence[Row], rows: Sequence[Row]) -> str:
+    def notes(self, shown: Sequence[Row]) -> str:
         unequal = dict.fromkeys(symbol(path) for row in shown for path in self.board.unequal.get(row, ()))
-        return (
-            FLAG_NOTE * (not all(may_be_best(row.warnings) for row in shown))
-            + f" The rows also differ in {', '.join(unequal)}, which the leaderboard gives." * bool(unequal)
-            + cut_note(shown, rows, "rows")
-        )
+        return FLAG_NOTE * any(
+            has_own_warning(row.warnings) for row in shown
+        ) + f" The rows also differ in {', '.join(unequal)}, which the leaderboard gives." * bool(unequal)
 
     def history(self, record: RunRecord) -> list[dict[str, Any]]:
         return RunRecord.read(self.board.runs.folders[record.hash] / "record.json").history
 
-    def _named_rows(self, rows: list[Row], columns: int, first_column: str) -> tuple[Figure, Any]:
+    def _named_rows(self, rows: Sequence[Row], columns: int, first_column: str) -> tuple[Figure, Any]:
         labels, note = without_usual(rows, [self.labels[row] for row in rows])
         figure, axes = named_rows(list(map(self.name, rows, labels)), columns)
         note_above(figure, note)

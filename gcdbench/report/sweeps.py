@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from gcdbench.config.protocol import Protocol
 from gcdbench.core.settings import within
 from gcdbench.report.figures import (
     Plot,
-    cut_note,
+    in_parts,
     legend_below,
     mark_choices,
     named_rows,
@@ -25,17 +26,19 @@ from gcdbench.report.figures import (
 )
 from gcdbench.report.plots import FLAG, Plots, without_usual
 from gcdbench.results.labels import Label, natural_order, symbol
-from gcdbench.results.marks import may_be_best
+from gcdbench.results.marks import has_own_warning
 from gcdbench.results.render.numbers import points
 from gcdbench.results.rows import Row, column_of
 from gcdbench.store.records import SUBSETS
 
-_MOST_SERIES, _MOST_MAPS = 8, 4
+_MOST_SERIES, _MOST_MAPS, _MOST_NAMES = 8, 4, 30
 _COMPONENTS = ("method.name", "ffn.name", "addons")
 _LOG_SCALE_RATIO = 20
 
 Series = tuple[str, list[Row]]
 """The name of some rows that differ only along an axis, and those rows."""
+Group = tuple[Label, list[Row]]
+"""The same, with the label that the rows share."""
 
 
 class Sweeps:
@@ -44,50 +47,86 @@ class Sweeps:
         self.rows = [row for row in plots.rows if row.scores("all")]
         paths = (path for row in self.rows for path, _ in plots.labels[row].settings)
         self.paths = list(dict.fromkeys([*_COMPONENTS, *paths]))
+        self._moved = _moved_settings(self.rows, self.paths)
 
     def axes(self) -> Iterator[Plot]:
         for axis in self.paths:
-            if not (found := self._series([axis])):
-                continue
-            series = found[:_MOST_SERIES]
-            rows = [row for _, own in series for row in own]
-            is_numeric = len({_number(row, axis) for row in rows} - {None}) > 1
-            figure = self._curves(axis, series) if is_numeric else self._categories(axis, series)
-            caption = "Means with their standard deviation over seeds. A dashed line is a baseline."
-            caption += self.plots.notes(rows, rows) + cut_note(series, found, "series")
-            name = re.sub(r"[^A-Za-z0-9_.]", "-", column_of(axis))
-            yield Plot(f"axis-{name}", f"Accuracy against {_axis_name(axis)}", caption, figure)
+            if axis == "method.name":
+                if len({row.settings[axis] for row in self.rows}) > 1:
+                    yield from self._methods()
+            elif groups := self._series([axis]):
+                yield from in_parts(groups, _MOST_SERIES, partial(self._along, axis))
+
+    def _methods(self) -> Iterator[Plot]:
+        """Draws every row, with a line for each name and a colour for each protocol."""
+        names = {row: " + ".join(label.parts()) for row, label in self.board.labels(self.rows).items()}
+        words = {
+            protocol: [heading.data_title(), heading.backbone_title, *heading.details]
+            for protocol, heading in self.board.headings.items()
+        }
+        shared = set.intersection(*map(set, words.values()))
+
+        def draw(shown: Sequence[str]) -> Plot:
+            ticks = {row: name for row, name in names.items() if name in shown}
+            series = [
+                (", ".join(word for word in words[protocol] if word not in shared), rows)
+                for protocol in words
+                if (rows := [row for row in ticks if self.board.home[row] == protocol])
+            ]
+            return self._plot("method.name", self._categories(series, ticks, ""), list(ticks))
+
+        return in_parts(sorted(set(names.values()), key=natural_order), _MOST_NAMES, draw)
+
+    def _along(self, axis: str, groups: Sequence[Group]) -> Plot:
+        rows, (series, title) = [row for _, own in groups for row in own], _named(groups)
+        if len({_number(row, axis) for row in rows} - {None}) > 1:
+            return self._plot(axis, self._curves(axis, series, title), rows)
+        prefix = f"{axis.removesuffix('.name')}."
+        own = [
+            self.plots.labels[row].without(lambda path: path == axis or not path.startswith(prefix))
+            for row in rows
+        ]
+        labels, note = without_usual(rows, own)
+        ticks = {row: _tick(row, axis, label) for row, label in zip(rows, labels, strict=True)}
+        return self._plot(axis, self._categories(series, ticks, ". ".join(filter(None, [title, note]))), rows)
+
+    def _plot(self, axis: str, figure: Figure, rows: Sequence[Row]) -> Plot:
+        caption = "Means with their standard deviation over seeds. A dashed line is a baseline."
+        caption += " Only rows with a counterpart along this axis belong here." * (
+            axis != "method.name" and len(rows) < len(self.rows)
+        )
+        name = re.sub(r"[^A-Za-z0-9_.]", "-", column_of(axis))
+        return Plot(
+            f"axis-{name}", f"Accuracy against {_axis_name(axis)}", caption + self.plots.notes(rows), figure
+        )
 
     def heat_maps(self) -> Iterator[Plot]:
-        def values(rows: Sequence[Row], axis: str) -> list[float]:
-            return sorted({row.settings[axis] for row in rows})
-
         groups = [
             (label, rows)
             for label, rows in self._series(["ffn.r", "ffn.eta"])
-            if len(values(rows, "ffn.r")) > 1 < len(values(rows, "ffn.eta"))
+            if len(_values(rows, "ffn.r")) > 1 < len(_values(rows, "ffn.eta"))
         ]
-        if not (shown := groups[:_MOST_MAPS]):
-            return
+        return in_parts(groups, _MOST_MAPS, self._maps)
+
+    def _maps(self, shown: Sequence[Group]) -> Plot:
         figure, grid = panels(len(shown), 1, 2.3 * len(shown))
         for ax, (label, rows) in zip(grid[:, 0], shown, strict=True):
-            ratios, etas = values(rows, "ffn.r"), values(rows, "ffn.eta")
+            ratios, etas = _values(rows, "ffn.r"), _values(rows, "ffn.eta")
             table, places = np.full((len(ratios), len(etas)), np.nan), dict[Row, tuple[float, float]]()
             for row in rows:
                 x, y = places[row] = etas.index(row.settings["ffn.eta"]), ratios.index(row.settings["ffn.r"])
                 table[y, x] = self.board.lines[row]["all"]
-                text = points(table[y, x]) + ("" if may_be_best(row.warnings) else FLAG)
+                text = points(table[y, x]) + FLAG * has_own_warning(row.warnings)
                 ax.text(x, y, text, ha="center", va="top", bbox={"color": "white", "alpha": 0.8, "pad": 1})
             figure.colorbar(
                 ax.imshow(table, origin="lower", aspect="auto", cmap="Blues", alpha=0.6), label="All (%)"
             )
             mark_choices(ax, places)
-            ax.set(title=wrapped(label), xlabel="η", ylabel="r")
+            ax.set(title=wrapped(_words(label)), xlabel="η", ylabel="r")
             ax.set(xticks=range(len(etas)), xticklabels=etas, yticks=range(len(ratios)), yticklabels=ratios)
-        caption = f"Means over seeds. An empty cell was not run.{cut_note(shown, groups, 'maps')}"
-        yield Plot("r-by-eta", "All by r and η", caption, figure)
+        return Plot("r-by-eta", "All by r and η", "Means over seeds. An empty cell was not run.", figure)
 
-    def _curves(self, axis: str, series: Sequence[Series]) -> Figure:
+    def _curves(self, axis: str, series: Sequence[Series], title: str) -> Figure:
         """Draws a numeric axis to scale. A value that is no number, such as `live`, is a level line."""
         figure, grid = panels(3, 1, 3.7, sharex=True)
         places = {row: x for _, rows in series for row in rows if (x := _number(row, axis)) is not None}
@@ -111,7 +150,7 @@ class Sweeps:
                     if row not in places:
                         level = wrapped(f"{name or ''} {symbol(axis)}={row.settings[axis]}".strip())
                         ax.axhline(mean, color=colour, linestyle=":", label=level)
-                    elif not may_be_best(row.warnings):
+                    elif has_own_warning(row.warnings):
                         ax.annotate(FLAG, (places[row], mean), (3, 0), textcoords="offset points")
                 self._draw_baseline(ax, rows, subset, colour, horizontal=True)
             ax.set(ylabel=f"{self.board.titles[subset]} (%)")
@@ -125,23 +164,12 @@ class Sweeps:
             xticks=shown,
             xticklabels=[f"{tick:g}" for tick in shown],
         )
-        grid[0, 0].set_title(wrapped(series[0][0]) if len(series) == 1 else "")
+        grid[0, 0].set_title(wrapped(title))
         mark_choices(grid[0, 0], {row: (x, self.board.lines[row]["all"]) for row, x in places.items()})
         legend_below(grid[0, 0])
         return figure
 
-    def _categories(self, axis: str, series: Sequence[Series]) -> Figure:
-        shown, section = [row for _, rows in series for row in rows], axis.removesuffix(".name")
-        labels, note = without_usual(
-            shown,
-            [
-                self.plots.labels[row].without(
-                    lambda path: path == axis or not path.startswith(f"{section}.")
-                )
-                for row in shown
-            ],
-        )
-        ticks = {row: _tick(row, axis, label) for row, label in zip(shown, labels, strict=True)}
+    def _categories(self, series: Sequence[Series], ticks: Mapping[Row, str], note: str) -> Figure:
         order = sorted(set(ticks.values()), key=natural_order)
         figure, axes = named_rows(order, 3, 0.24 + 0.04 * len(series))
         note_above(figure, note)
@@ -151,8 +179,16 @@ class Sweeps:
                 shift, colour = 0.6 * (number + 0.5 - len(series) / 2) / len(series), f"C{number}"
                 places |= {row: order.index(ticks[row]) + shift for row in rows}
                 means, deviations = self.plots.means(rows, subset)
-                style: dict[str, Any] = {"color": colour, "fmt": "o", "capsize": 1.5, "label": wrapped(label)}
+                style: dict[str, Any] = {
+                    "color": colour,
+                    "fmt": "o",
+                    "capsize": 1.5,
+                    "label": wrapped(label) if len(series) > 1 else None,
+                }
                 ax.errorbar(means, [places[row] for row in rows], xerr=deviations, **style)
+                for row, mean in zip(rows, means, strict=True):
+                    if has_own_warning(row.warnings):
+                        ax.annotate(FLAG, (mean, places[row]), (2, 2), textcoords="offset points")
                 self._draw_baseline(ax, rows, subset, colour, horizontal=False)
             ax.set(title=self.board.titles[subset])
             ax.xaxis.set_major_locator(MaxNLocator(2))
@@ -161,34 +197,36 @@ class Sweeps:
         legend_below(axes[0])
         return figure
 
-    def _series(self, axes: Sequence[str]) -> list[Series]:
+    def _series(self, axes: Sequence[str]) -> list[Group]:
         """Groups the rows that differ only along these axes. A component's own settings go with it."""
         free = [axis.removesuffix(".name") for axis in axes]
         parts = {part for axis in axes for part in Protocol.parts_set_by(axis)}
         groups: defaultdict[str, list[Row]] = defaultdict(list)
         for row in self.rows:
             if all(axis in row.settings and axis not in {*row.tuned, *row.pooled} for axis in axes):
-                fixed = [
-                    row.settings.get(path) for path in self.paths if not within(path, [*free, *row.tuned])
+                fixed = {path: own for path, own in self._moved[row].items() if not within(path, free)}
+                protocol = [
+                    value for part, value in row.protocol._asdict().items() if part not in {*parts, "views"}
                 ]
-                protocol = [value for part, value in row.protocol._asdict().items() if part not in parts]
-                groups[repr([fixed, protocol])].append(row)
+                groups[repr([fixed, protocol, self.plots.labels[row].note])].append(row)
         return [
-            (self._series_name(self.plots.labels[rows[0]], free), rows)
+            (self._shared_label(rows, free), rows)
             for rows in groups.values()
             if len({repr([row.settings[axis] for axis in axes]) for row in rows}) > 1
         ]
 
-    @staticmethod
-    def _series_name(label: Label, free: Sequence[str]) -> str:
-        label = replace(
-            label.without(lambda path: within(path, free)),
-            ffn="" if "ffn" in free else label.ffn,
-            addons=() if "addons" in free else label.addons,
+    def _shared_label(self, rows: Sequence[Row], free: Sequence[str]) -> Label:
+        labels = [self.plots.labels[row] for row in rows]
+        settings = dict(pair for label in labels for pair in label.settings if not within(pair[0], free))
+        shared = [
+            pair for pair in settings.items() if {str(row.settings.get(pair[0])) for row in rows} == {pair[1]}
+        ]
+        return replace(
+            labels[0],
+            settings=tuple(shared),
+            ffn="" if "ffn" in free else labels[0].ffn,
+            addons=() if "addons" in free else labels[0].addons,
         )
-        if "method" in free:
-            label = replace(label, method="any method", extends="")
-        return " + ".join(label.parts())
 
     def _draw_baseline(
         self, ax: Axes, rows: Sequence[Row], subset: str, colour: str, *, horizontal: bool
@@ -197,6 +235,58 @@ class Sweeps:
         baselines = baselines & set(rows) or baselines
         if len(baselines) == 1 and (level := baselines.pop().mean(subset)) is not None:
             (ax.axhline if horizontal else ax.axvline)(level, color=colour, linestyle="--", linewidth=0.7)
+
+
+def _moved_settings(rows: Sequence[Row], paths: Sequence[str]) -> dict[Row, dict[str, Any]]:
+    """Gives each row's components, and those of `paths` that it has at another value than its default.
+
+    Defaults follow the method and the dataset, so rows that differ only in defaults belong to one series.
+    """
+
+    def value(row: Row, path: str) -> str:
+        kind = (row.settings[each] for each in ("dataset.name", "backbone.name", *_COMPONENTS))
+        return repr([*kind, path, row.settings.get(path)])
+
+    defaults = {value(row, path) for row in rows for path in paths if path not in row.always_given}
+    return {
+        row: {
+            path: row.settings.get(path)
+            for path in paths
+            if path in _COMPONENTS or not (value(row, path) in defaults or within(path, row.tuned))
+        }
+        for row in rows
+    }
+
+
+def _named(groups: Sequence[Group]) -> tuple[list[Series], str]:
+    """Names each series by what tells it from the others, and returns what they all share as a title."""
+    labels = [label for label, _ in groups]
+    same = [name for name in ("method", "ffn", "addons") if len({getattr(own, name) for own in labels}) == 1]
+    common = set.intersection(*(set(label.settings) for label in labels))
+
+    def only(label: Label, *, shared: bool) -> str:
+        blank: dict[str, Any] = {"method": "", "ffn": "", "addons": ()}
+        dropped = {name: empty for name, empty in blank.items() if (name in same) != shared}
+        dropped |= {"extends": ""} if "method" in dropped else {}
+        dropped |= {"note": ""} if shared else {}
+        settings = tuple(pair for pair in label.settings if (pair in common) == shared)
+        return _words(replace(label, settings=settings, **dropped))
+
+    return [(only(label, shared=False) or "Default", rows) for label, rows in groups], only(
+        labels[0], shared=True
+    )
+
+
+def _words(label: Label) -> str:
+    """A label's parts, of which the method's may be empty."""
+    base, *additions = label.parts()
+    return " + ".join(
+        [base.strip() if label.method else base.strip().removeprefix("(").removesuffix(")"), *additions]
+    ).strip()
+
+
+def _values(rows: Sequence[Row], axis: str) -> list[float]:
+    return sorted({row.settings[axis] for row in rows})
 
 
 def _tick(row: Row, axis: str, label: Label) -> str:
@@ -208,7 +298,7 @@ def _tick(row: Row, axis: str, label: Label) -> str:
         name = label.title(kind, value)
     remarks = [words for key, words in label.remarks if key == f"{kind} {value}"]
     own = ", ".join([*remarks, *(f"{symbol(path)}={text}" for path, text in label.settings)])
-    return name + (f" ({own})" if own else "") + ("" if may_be_best(row.warnings) else FLAG)
+    return name + (f" ({own})" if own else "")
 
 
 def _number(row: Row, axis: str) -> float | None:

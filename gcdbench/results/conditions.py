@@ -85,8 +85,8 @@ def _split(text: str, option: str) -> tuple[str, Any]:
     except InputError:
         raise InputError(f"{option} {text}: expected KEY=VALUE, such as method=simgcd.") from None
     if key == "addons":
-        names = value if isinstance(value, list) else [] if value in (None, "none") else str(value).split()
-        return key, " ".join(sorted(map(str, names)))
+        names = value if isinstance(value, list) else [] if value is None else str(value).split()
+        return key, " ".join(sorted(set(map(str, names)) - {"none"}))
     return key, value
 
 

@@ -28,15 +28,15 @@ class Heading(NamedTuple):
     backbone_title: str
 
     def __str__(self) -> str:
-        return ", ".join([self.dataset + self._brackets(), self.backbone, *self.details])
+        return ", ".join([self.dataset + self.brackets(), self.backbone, *self.details])
 
     def data_title(self) -> str:
-        return self.dataset_title + self._brackets()
+        return self.dataset_title + self.brackets()
 
     def model_title(self) -> str:
         return ", ".join([self.backbone_title, *self.details])
 
-    def _brackets(self) -> str:
+    def brackets(self) -> str:
         return f" ({', '.join(self.dataset_details)})" if self.dataset_details else ""
 
 

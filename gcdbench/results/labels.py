@@ -16,6 +16,7 @@ _SYMBOLS = {
     "ffn.beside_width": "unit width",
     "ffn.rank": "ranking",
     "num_classes": "classes",
+    "continual.epochs": "later epochs",
 }
 _ADAPTER_RATE = "training.adapter_lr_scale"
 """Only add-ons have adapters, so a label writes it after them."""
@@ -39,6 +40,8 @@ class Label:
     remarks: tuple[tuple[str, str], ...] = ()
     """Pairs of a component's `KIND NAME` and the words that it adds to its name."""
     titles: Mapping[str, str] = field(default_factory=dict, compare=False)
+    in_full: bool = False
+    """Whether it has registered names and whole keys, as short ones would give another row's words."""
 
     def __str__(self) -> str:
         return self.text()
@@ -89,11 +92,12 @@ class Label:
 
     def title(self, kind: str, name: str) -> str:
         """A component's name in a paper, such as SimGCD. Without a title it is the registered name."""
-        return self.titles.get(f"{kind} {name}", name)
+        return name if self.in_full else self.titles.get(f"{kind} {name}", name)
 
     def added(self, kind: str, name: str) -> str:
         """The title that follows a plus sign, which is Ours for `ours`."""
-        return self.titles.get(f"{kind} {name}") or (name.capitalize() if name.islower() else name)
+        is_plain = name.islower() and not self.in_full and f"{kind} {name}" not in self.titles
+        return name.capitalize() if is_plain else self.title(kind, name)
 
     def without(self, is_dropped: Callable[[str], bool]) -> "Label":
         """Leaves out some settings, such as the one on a figure's axis."""
@@ -118,7 +122,7 @@ class Label:
         keys = [path.split(".", 2)[2] if addon_of(path) else short_name(path) for path, _ in self.settings]
         uses = Counter(key for key, (path, _) in zip(keys, self.settings, strict=True) if not addon_of(path))
         return [
-            path if uses[key] > 1 and not addon_of(path) else key
+            path if (uses[key] > 1 or self.in_full) and not addon_of(path) else key
             for key, (path, _) in zip(keys, self.settings, strict=True)
         ]
 
@@ -153,7 +157,7 @@ def label_rows(
     def twins() -> list[list[int]]:
         places = defaultdict(list)
         for place, each in enumerate(labels):
-            places[groups[place], each].append(place)
+            places[groups[place], _as_if_trained(each)].append(place)
         return [each for each in places.values() if len(each) > 1]
 
     for places in twins():
@@ -167,7 +171,17 @@ def label_rows(
     for places in twins():
         for number, place in enumerate(places[1:], 2):
             labels[place] = replace(labels[place], note=f"{labels[place].note} #{number}".strip())
-    return labels
+    # Two components can have one title, and two settings one short name.
+    wordings = defaultdict(set)
+    for label in set(map(_as_if_trained, labels)):
+        wordings[label.parts()].add(label)
+    alike = {label for same in wordings.values() if len(same) > 1 for label in same}
+    return [replace(own, extends="", in_full=True) if _as_if_trained(own) in alike else own for own in labels]
+
+
+def _as_if_trained(label: Label) -> Label:
+    """An imported row has no FFN, and reads like a trained one with the standard FFN."""
+    return label if label.ffn else replace(label, ffn="standard")
 
 
 def owner_of(row: Flat, key: str) -> object:

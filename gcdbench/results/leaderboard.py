@@ -22,7 +22,7 @@ from gcdbench.results.continual import FORGETTING, is_continual, stage_measures,
 from gcdbench.results.headings import headings_of
 from gcdbench.results.labels import Label, label_rows, natural_order
 from gcdbench.results.pooling import pool_rows
-from gcdbench.results.published import main_published
+from gcdbench.results.published import Comparison, PublishedScores
 from gcdbench.results.rows import SHORT_NAMES, Row
 from gcdbench.results.runs import Runs, training_seconds
 from gcdbench.results.significance import compare, paired
@@ -67,10 +67,18 @@ class Leaderboard:
         pool: Iterable[str] = (),
         include_replaced: bool = False,
     ) -> None:
-        self.runs, self.include_replaced = runs, include_replaced
+        self.runs, self.layout, self.include_replaced = runs, runs.layout, include_replaced
         rows, shown = _chosen_rows(runs.rows, where, pool)
         # A baseline may be a row that `where` hides, so that filtering never loses a difference.
         baselines, unpaired = find_baselines(list(filter(self.counts, rows)), baseline)
+        for row in rows:
+            other = baselines[row].row if row in baselines else row
+            differs = any(
+                other.settings.get(axis) != row.settings.get(axis) for axis in other.pooled if row.pooled
+            )
+            if differs or (row.lacks_pooled_values and row in unpaired):
+                unpaired[row] = Unpaired(f"no baseline has the same values of {' and '.join(row.pooled)}")
+                baselines.pop(row, None)
         self.baselines = {row: baselines[row] for row in shown if row in baselines}
         self.unpaired = {row: unpaired[row] for row in shown if row in unpaired}
 
@@ -89,8 +97,15 @@ class Leaderboard:
         """The heading of each of the three scores."""
         self.compared = [*SUBSETS, *[FORGETTING] * (True in kinds)]
         """The scores that have paired differences."""
-        self.unequal = self._unequal()
-        """The settings of `BUDGET` that a row does not share with all that it is compared with."""
+        self.unequal = {
+            row: [path for path in paths if path not in dict(self.names[row].settings)]
+            for row, paths in self.unequal_among(self.rows).items()
+        }
+        """The settings that make a row's comparisons unequal, and that its name does not state."""
+
+    @cached_property
+    def published(self) -> PublishedScores:
+        return PublishedScores(self.layout)
 
     def counts(self, row: Row) -> bool:
         """Tells whether a row takes part in ranks, pairs and papers' tables."""
@@ -106,6 +121,22 @@ class Leaderboard:
             row: replace(label, note=f"{label.note} (replaced)".strip()) if row.replaced else label
             for row, label in zip(ordered, labels, strict=True)
         }
+
+    def unequal_among(self, shown: Sequence[Row]) -> dict[Row, list[str]]:
+        """Finds the settings of `BUDGET` that differ within each row's protocol, baselines included.
+
+        A setting is left out for a row if validation chose it.
+        """
+        unequal: dict[Row, list[str]] = {}
+        counted = {row for row in shown if row.trains and self.counts(row)}
+        for members in self.groups.values():
+            rows = [row for row in members if row in counted]
+            baselines = [own.row for row in rows if (own := self.baselines.get(row)) and own.row.trains]
+            paths = [
+                path for path in BUDGET if len({each.settings.get(path) for each in (*rows, *baselines)}) > 1
+            ]
+            unequal |= {row: [path for path in paths if path not in row.tuned] for row in rows}
+        return unequal
 
     @cached_property
     def lines(self) -> dict[Row, dict[str, Any]]:
@@ -129,7 +160,7 @@ class Leaderboard:
             | {"seeds": len(row.records)}
             | {column: value for subset in SUBSETS for column, value in _spread(subset, row, _score).items()}
             | {"rank": ranks.get(row)}
-            | (_beside_published(row) if self.reproduces else {})
+            | (_beside_published(self.published.beside(row)) if self.reproduces else {})
             | differences[row]
             | _summary(row, metrics)
             | {
@@ -214,23 +245,11 @@ class Leaderboard:
             }
         return ranks
 
-    def _unequal(self) -> dict[Row, list[str]]:
-        """A setting is left out if validation chose it for the row, or if the row's name has it."""
-        unequal: dict[Row, list[str]] = {}
-        for protocol, members in self.groups.items():
-            rows = [row for row in members if row.trains and self.counts(row)]
-            baselines = [own.row for row in rows if (own := self.baselines.get(row)) and own.row.trains]
-            paths = [
-                path for path in BUDGET if len({each.settings.get(path) for each in (*rows, *baselines)}) > 1
-            ]
-            for row in (row for row in rows if self.home[row] == protocol):
-                stated = row.tuned | {path for path, _ in self.names[row].settings}
-                unequal[row] = [path for path in paths if path not in stated]
-        return unequal
-
     def _differences(self) -> dict[Row, dict[str, Any]]:
         columns = [difference_column(name, subset) for subset in self.compared for name in _DIFFERENCE]
-        empty = dict.fromkeys(["baseline", "paired_seeds", *columns, "seeds_needed", "unit", "paired_units"])
+        empty = dict.fromkeys(
+            ["baseline", "paired_seeds", *columns, "seeds_needed", "unit", "paired_units", "unpaired_runs"]
+        )
         cells: dict[Row, dict[str, Any]] = {row: dict(empty) for row in self.rows}
         for subset in self.compared:
             pairs = {
@@ -250,13 +269,18 @@ class Leaderboard:
                         "seeds_needed": found.seeds_needed,
                         "unit": "seed" if own.by_seed else " and ".join(row.pooled),
                         "paired_units": len(own.differences),
+                        "unpaired_runs": own.left_out if own.differences else None,
                     }
         return cells
 
     def _description(self, row: Row) -> dict[str, Any]:
         heading, baseline = self.headings[self.home[row]], self.baselines.get(row)
         unpaired = self.unpaired.get(row)
-        if baseline and row.scores("all") and not paired(row.scores("all"), baseline.row.scores("all")).runs:
+        if (
+            baseline
+            and row.scores("all")
+            and not paired(row.scores("all"), baseline.row.scores("all")).differences
+        ):
             unpaired = Unpaired("its baseline has no finished run with the same seed")
         return {
             "addons": row.settings["addons"],
@@ -346,9 +370,8 @@ def is_without_addons(baseline: Baseline) -> bool:
     return baseline.keys[0] == "addons" and not baseline.row.settings["addons"]
 
 
-def _beside_published(row: Row) -> dict[str, Any]:
-    found = main_published(row)
-    values = (found.scores["all"], found.gap, found.source, found.note) if found else (None,) * 4
+def _beside_published(found: Sequence[Comparison]) -> dict[str, Any]:
+    values = next(((own.score.all, own.gap, own.score.source, own.note) for own in found), (None,) * 4)
     return dict(zip(("published_all", "gap", "published_source", "published_note"), values, strict=True))
 
 

@@ -1,10 +1,15 @@
 """The warnings that a leaderboard's row can carry, and what each one means."""
 
+import itertools
+import string
+from collections.abc import Iterator
+
 from gcdbench.data.report import DATA_WARNINGS
 
 MEANINGS = {
     "missing-seeds": "some requested seeds failed or have not run",
     "partial-pool": "it lacks some of the pooled values that other rows have",
+    "mixed-precision": "its seeds ran at different precisions",
     "collapsed": "not ranked, as its features are ruined or its predictions fill far too few clusters",
     "uniform-masks": "the primitive masks are almost uniform",
     "no-primitives": "with one block replaced, the masks cannot reach the class token",
@@ -33,9 +38,12 @@ def meaning(warning: str) -> str:
     return MEANINGS.get(warning, "see the run's record")
 
 
-def may_be_best(warnings: list[str]) -> bool:
-    """Tells whether a row may be highlighted as the best.
+def has_own_warning(warnings: list[str]) -> bool:
+    """Tells whether a figure flags a row. A warning about the data or the row's origin does not count."""
+    return not set(warnings) <= {*DATA_WARNINGS, "imported", "kept", "earlier-code"}
 
-    A warning about the data applies to all rows alike, so it does not count. Nor does a row's origin.
-    """
-    return set(warnings) <= {*DATA_WARNINGS, "imported", "kept", "earlier-code"}
+
+def letters() -> Iterator[str]:
+    """Yields the marks a, b, c and so on, and then aa."""
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))

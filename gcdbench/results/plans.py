@@ -7,11 +7,15 @@ from pathlib import Path
 
 from gcdbench.core.errors import DamagedError
 from gcdbench.core.keys import key_of
-from gcdbench.store.records import AskedRow, AskedRun, OutputFolder, PlanRecord
+from gcdbench.store.records import AskedRow, AskedRun, OutputFolder, PlanRecord, TableLayout
 
 
 def write_plan(
-    folder: OutputFolder, runs: Sequence[AskedRun], rows: Mapping[str, AskedRow], baseline: Iterable[str] = ()
+    folder: OutputFolder,
+    runs: Sequence[AskedRun],
+    rows: Mapping[str, AskedRow],
+    baseline: Iterable[str] = (),
+    layout: TableLayout | None = None,
 ) -> None:
     """Stores a plan as the folder's latest.
 
@@ -20,9 +24,12 @@ def write_plan(
         runs: Every run of the config, finished or not.
         rows: Any one run of each leaderboard row, by `AskedRun.row`.
         baseline: The config's `KEY=VALUE` conditions.
+        layout: The config's `table` and `published`, if it has either.
     """
     latest = (plans_of(folder) or [PlanRecord(runs=[])])[-1]
-    plan = PlanRecord(runs=list(runs), rows=dict(rows), baseline=list(baseline), order=latest.order)
+    plan = PlanRecord(
+        runs=list(runs), rows=dict(rows), baseline=list(baseline), layout=layout, order=latest.order
+    )
     if plan != latest:
         order = max(time.time_ns() // 1000, latest.order + 1)
         plan.model_copy(update={"order": order}).write(plan_file(folder, plan))

@@ -11,7 +11,7 @@ from gcdbench.core.keys import key_of
 from gcdbench.core.settings import varying, within
 from gcdbench.results.described import is_choice
 from gcdbench.results.labels import natural_order, owner_of
-from gcdbench.results.rows import Row
+from gcdbench.results.rows import PRECISION, Row
 
 _FINGERPRINTS = {"split": ("data", "split", "held_out"), "backbone": ("weights",)}
 """The fingerprints that change with each part of a protocol."""
@@ -19,12 +19,11 @@ _FINGERPRINTS = {"split": ("data", "split", "held_out"), "backbone": ("weights",
 
 def pool_rows(rows: Sequence[Row], axes: Sequence[str]) -> list[Row]:
     """Replaced rows stay as they are, and so do rows that have none of the axes."""
+    if PRECISION in axes:
+        rows, axes = _across_precisions(rows), [axis for axis in axes if axis != PRECISION]
     merging = [row for row in rows if not row.replaced and any(axis in row.settings for axis in axes)]
-    values = {
-        axis: sorted({str(row.settings[axis]) for row in merging if axis in row.settings}, key=natural_order)
-        for axis in axes
-    }
-    if constant := [axis for axis in axes if len(values[axis]) < 2]:
+    seen = {axis: {str(row.settings[axis]) for row in merging if axis in row.settings} for axis in axes}
+    if constant := [axis for axis in axes if len(seen[axis]) < 2]:
         raise InputError(
             f"--pool: all rows have the same {constant[0]}, so there is nothing to pool. Run a grid with "
             "several values of it first."
@@ -33,31 +32,56 @@ def pool_rows(rows: Sequence[Row], axes: Sequence[str]) -> list[Row]:
     changing = [f"fingerprint.{name}" for part in parts for name in _FINGERPRINTS.get(part, ())]
     free = [*changing, *axes]
 
-    pooled = []
+    pooled, widest = {}, defaultdict[str, set[tuple[str, ...]]](set)
     for members in _groups(merging, axes, free):
-        settings = _shared(members) | {
-            axis: " ".join(values[axis]) for axis in axes if axis in members[0].settings
-        }
+        finished = [row for row in members if row.records] or members
+        settings, places = _shared(finished), {_place(row, axes) for row in finished}
+        settings |= {axis: str(settings[axis]) for axis in axes if axis in settings}
+        sources = []
         for name in (name for name in changing if name in members[0].settings):
-            section = "backbone.weights" if name.endswith("weights") else "dataset"
-            source = {
-                path: value
-                for path, value in settings.items()
-                if within(path, [section]) and not within(path, free)
-            }
-            settings[name] = key_of(["pooled", source])
-        pooled.append(_merged(settings, members, axes))
-
-    # A row that lacks one of the splits has a mean that is not comparable with the others'.
-    widest: defaultdict[Protocol, set[tuple[str, ...]]] = defaultdict(set)
-    for row in pooled:
-        widest[row.protocol._replace(views=())].update(row.pooled_values.values())
+            sections = ["backbone.weights"] if name.endswith("weights") else ["dataset", "continual"]
+            own = {path: value for path, value in settings.items() if within(path, sections)}
+            sources.append({path: value for path, value in own.items() if not within(path, free)})
+            # A row that lacks one of the splits solves another problem, so it gets its own protocol.
+            settings[name] = key_of(["pooled", sources[-1], [own.get(axis) for axis in axes]])
+        row = _merged(settings, members, axes)
+        rest = [value for part, value in row.protocol._asdict().items() if part not in {*parts, "views"}]
+        pooled[row] = widest[key_of([rest, sources])]
+        pooled[row].update(places)
     return [
-        replace(
-            row, lacks_pooled_values=set(row.pooled_values.values()) < widest[row.protocol._replace(views=())]
-        )
-        for row in pooled
+        replace(row, lacks_pooled_values=set(row.pooled_values.values()) < places)
+        for row, places in pooled.items()
     ] + sorted(set(rows) - set(merging), key=lambda row: row.key)
+
+
+def _across_precisions(rows: Sequence[Row]) -> list[Row]:
+    """Makes the runs of rows that differ only in their precision the seeds of one row.
+
+    A seed that ran at both counts once, at float32.
+    """
+    groups = defaultdict(list)
+    for row in rows:
+        own = {
+            path: value for path, value in row.settings.items() if not path.endswith((PRECISION, "held_out"))
+        }
+        groups[row.key if row.replaced else key_of(own)].append(row)
+    joined = []
+    for members in groups.values():
+        members.sort(key=lambda row: row.settings.get(PRECISION) == "float32")
+        by_seed = {record.identity["seed"]: (record, row) for row in members for record in row.records}
+        used = list(dict.fromkeys(row for _, row in by_seed.values())) or members
+        row = _merged(members[0].settings | _shared(used), members, ())
+        joined.append(
+            replace(
+                row,
+                records=[by_seed[seed][0] for seed in sorted(by_seed)],
+                given=row.given - {PRECISION},
+                always_given=row.always_given - {PRECISION},
+                pooled_values={},
+                replaced=members[0].replaced,
+            )
+        )
+    return joined
 
 
 def _groups(rows: Sequence[Row], axes: Sequence[str], free: Sequence[str]) -> Iterable[list[Row]]:
@@ -108,7 +132,7 @@ def _shared(members: Sequence[Row]) -> dict[str, Any]:
 
 def _merged(settings: dict[str, Any], members: Sequence[Row], axes: Sequence[str]) -> Row:
     values = {row: _place(row, axes) for row in members}
-    if len(set(values.values())) < len(members):
+    if axes and len(set(values.values())) < len(members):
         raise InputError(
             f"--pool: two rows of {settings['method.name']} have the same settings and the same "
             f"{' and '.join(axes)}, on different data. Give the folder of only one of them."

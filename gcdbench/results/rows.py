@@ -24,6 +24,8 @@ SHORT_NAMES = {
 }
 """The settings that every leaderboard has, by their column."""
 
+PRECISION = "training.precision"
+
 RunKey = tuple[tuple[str, ...], int]
 """Identifies a run within its row: its values of the pooled settings, if any, and its seed."""
 
@@ -58,6 +60,7 @@ class Row(Described):
         own = {
             "missing-seeds": self.missing,
             "partial-pool": self.lacks_pooled_values,
+            "mixed-precision": " " in self.settings.get(PRECISION, ""),
             "imported": self.is_imported,
             "kept": self.kept,
             "earlier-code": self.has_earlier_code,

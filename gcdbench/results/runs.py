@@ -14,7 +14,7 @@ from gcdbench.core.settings import flatten
 from gcdbench.results.grouping import group_rows
 from gcdbench.results.plans import plans_of
 from gcdbench.results.rows import Row
-from gcdbench.store.records import SUBSETS, OutputFolder, PlanRecord, RunRecord
+from gcdbench.store.records import SUBSETS, OutputFolder, PlanRecord, RunRecord, TableLayout
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Runs:
     expected: set[str] = field(default_factory=set)
     """The runs whose rows are shown even if none is finished: those that failed, and each latest plan's."""
     damaged: list[Path] = field(default_factory=list)
+    layout: TableLayout = field(default_factory=TableLayout)
+    """That of the config which was run last in a folder. Of several folders, the first with one counts."""
 
     @classmethod
     def read(cls, roots: Iterable[Path]) -> Self:
@@ -36,6 +38,8 @@ class Runs:
         for folder in map(OutputFolder, roots):
             plans, failed = plans_of(folder), {path.stem for path in folder.failures()}
             runs.plans += plans
+            if plans and plans[-1].layout and runs.layout == TableLayout():
+                runs.layout = plans[-1].layout
             runs.expected |= {
                 run.hash for plan in plans for run in plan.runs if plan is plans[-1] or run.hash in failed
             }

@@ -25,13 +25,16 @@ class Pairs(NamedTuple):
     runs: int
     by_seed: bool
     """Whether the unit is a seed. Otherwise it is a value of the pooled settings, such as a split."""
+    left_out: int = 0
+    """The runs of either row that are in no unit."""
 
 
 def paired(ours: Mapping[RunKey, float], theirs: Mapping[RunKey, float]) -> Pairs:
     """Pairs two rows' runs, and reduces their differences to independent units.
 
-    Runs on one split share whatever that split favours, so they are averaged into one unit. Counting them
-    separately would call too many differences significant. If only one row is pooled, the unit is the seed.
+    Runs on one split share whatever that split favours, so all of a row's are averaged into one unit.
+    Counting them separately would call too many differences significant. If only one row is pooled, the
+    unit is the seed.
     """
     swapped = not any(values for values, _ in ours) and any(values for values, _ in theirs)
     wider, other = (theirs, ours) if swapped else (ours, theirs)
@@ -40,11 +43,19 @@ def paired(ours: Mapping[RunKey, float], theirs: Mapping[RunKey, float]) -> Pair
         for (values, seed), score in wider.items()
         if (match := other.get((values, seed), other.get(((), seed)))) is not None
     }
-    by_seed = len({values for values, _ in differences}) < 2 or not any(values for values, _ in other)
+    shared = {values for values, _ in ours} & {values for values, _ in theirs}
+    if len(shared) > 1:
+        splits = [_mean_at(ours, values) - _mean_at(theirs, values) for values in sorted(shared)]
+        return Pairs(splits, len(differences), by_seed=False)
     units = defaultdict(list)
-    for (values, seed), difference in differences.items():
-        units[seed if by_seed else values].append(difference)
-    return Pairs(list(map(statistics.fmean, units.values())), len(differences), by_seed)
+    for (_, seed), difference in differences.items():
+        units[seed].append(difference)
+    left_out = len(wider) - len(differences) + sum(seed not in units for _, seed in other)
+    return Pairs(list(map(statistics.fmean, units.values())), len(differences), True, left_out)
+
+
+def _mean_at(scores: Mapping[RunKey, float], values: tuple[str, ...]) -> float:
+    return statistics.fmean(score for (own, _), score in scores.items() if own == values)
 
 
 @dataclass

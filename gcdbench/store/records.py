@@ -365,6 +365,33 @@ class AskedRow(BaseModel):
     code: dict[str, str] = {}
 
 
+class QuotedScore(BaseModel):
+    """One line of a list of published scores."""
+
+    model_config = ConfigDict(frozen=True)
+    method: str
+    ffn: str = "standard"
+    addons: str = ""
+    backbone: str = ""
+    dataset: str = ""
+    all: float | None
+    known: float | None
+    novel: float | None
+    source: str
+    leak: str = ""
+    note: str = ""
+    cite: str = ""
+
+
+class TableLayout(BaseModel):
+    """A config's `table`, and each of its `published` files with the scores that it held."""
+
+    rows: list[tuple[str, list[str]]] = []
+    datasets: list[tuple[str, list[str]]] = []
+    sources: list[str] = []
+    published: list[tuple[str, list[QuotedScore]]] = []
+
+
 class PlanRecord(Stored):
     """The runs that one config asked of an output folder."""
 
@@ -372,6 +399,7 @@ class PlanRecord(Stored):
     rows: dict[str, AskedRow] = {}
     baseline: list[str] = []
     """The config's `baseline`, as `KEY=VALUE` conditions."""
+    layout: TableLayout | None = None
     order: int = 0
     """Grows from each plan to the next. It is the time in microseconds, unless the clock was set back."""
 

@@ -18,6 +18,7 @@ from support import ROOT, code_blocks, tiny_overrides
 from trees import class_names, encoded, noise, write
 
 ADDON, ABLATION = "docs/guides/addon.md", "docs/guides/ablation.md"
+TABLES = "docs/guides/leaderboard.md"
 GUIDES = [str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/guides/*.md"))]
 TINY = [each for each in tiny_overrides() if not each.startswith("dataset")]
 QUICK_FFN = ["ffn.primitives.epochs=1", "ffn.primitives.decoder_width=16", "ffn.fit.steps=1"]
@@ -41,6 +42,7 @@ def made_up_data(tmp_path_factory):
         files += [data / "cars-crops/train" / name.replace("/", "-") / f"{label:04}{n}.jpg" for n in range(2)]
     for seed, file in enumerate(files):
         write(file, encoded(noise(seed), "JPEG"))
+    (data / "cars").symlink_to("cars-crops")
     return data
 
 
@@ -54,6 +56,9 @@ def datasets(made_up_data):
 )
 def test_each_config_is_planned_as_it_is_written(page, datasets):
     configs = save_files(page)
+    if page == TABLES:
+        save_files(ADDON)
+        Path("theirs.csv").write_text(code_blocks(page, "csv")[0])
     assert len(configs) == len(code_blocks(page, "yaml"))
     for config in configs:
         assert gcdbench.plan(config, "out").runs

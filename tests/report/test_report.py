@@ -24,8 +24,8 @@ from gcdbench.report.probe import Sample, probe
 from gcdbench.report.sweeps import Sweeps
 from gcdbench.results.leaderboard import Leaderboard
 from gcdbench.results.runs import Runs
-from made_up import CUB, NASTY, store, store_seeds
-from support import PATCHES, ROOT, WIDTH, stored, tiny_config, tiny_encoder
+from made_up import CUB, NASTY, addon, store, store_seeds
+from support import PATCHES, ROOT, WIDTH, code_blocks, stored, tiny_config, tiny_encoder
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 
@@ -129,12 +129,12 @@ def test_long_row_names_are_whole_and_do_not_overlap(out):
 def test_an_ablations_rows_are_named_by_the_setting_that_each_moves(out):
     store_seeds(out, [50, 52])
     for moved in ({}, {"ffn__K": 2}, {"ffn__r": 0.25}, {"ffn__eta": 2}):
-        store_seeds(out, [40, 43], ffn="consensus", **{"ffn__K": 3} | moved)
+        store_seeds(out, [40, 43], ffn="consensus", ffn__init="slice", **{"ffn__K": 3} | moved)
     differences, _ = figures_with_named_rows(out)
     names = {" ".join(name.get_text().split()) for name in differences.axes[0].get_yticklabels()}
     assert names == {f"SimGCD + ConGCD{moved}" for moved in ("", " (K=2)", " (r=0.25)", " (η=2.0)")}
     assert differences.get_suptitle().endswith(": K=3")
-    store_seeds(out, [40, 43], ffn="consensus")  # whose K is the default, and not 3
+    store_seeds(out, [40, 43], ffn="consensus", ffn__init="slice")  # whose K is the default, and not 3
     assert "K=3" not in figures_with_named_rows(out)[0].get_suptitle()
 
 
@@ -142,10 +142,56 @@ def test_series_share_a_tick_for_the_same_settings(out):
     for method, ks in (("simgcd", (2, 3)), ("gcd", (2,))):
         store_seeds(out, [50], method=method, evaluator="kmeans")
         for k in ks:
-            store_seeds(out, [40], method=method, evaluator="kmeans", ffn="moe", ffn__K=k)
+            store_seeds(out, [40], method=method, evaluator="kmeans", ffn="moe", ffn__init="slice", ffn__K=k)
     figures = {plot.name: plot.figure for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()}
     ticks = [label.get_text() for label in figures["axis-ffn"].axes[0].get_yticklabels()]
     assert ticks == ["MoE (K=2)", "MoE (K=3)", "Standard"]
+
+
+def test_the_method_figure_has_each_row_once_and_a_legend_of_the_datasets_alone(out):
+    warned = {"warnings": {"no-gradient": "..."}}
+    for shift, dataset in enumerate(["cub", "cars"]):
+        data = {"dataset": dataset, "dataset__root": dataset, "split": dataset}
+        store(out, 50 + shift, method="legogcd", method__entropy_weight=1 + shift, **data)
+        store(out, 60 + shift, method="selex", training__epochs=5, fields=warned if shift else {}, **data)
+    store(out, 70, method="selex", training__epochs=5, addons=["lora"], **data)
+    figures = {plot.name: plot.figure for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()}
+    ax = figures["axis-method"].axes[0]
+    ticks = [label.get_text().replace("\n", " ") for label in ax.get_yticklabels()]
+    assert [tick.partition(" (")[0] for tick in ticks] == ["LegoGCD", "SelEx", "SelEx"]
+    assert sorted(x for each in ax.containers for x in each[0].get_xdata()) == [50, 51, 60, 61, 70]
+    assert ax.get_legend_handles_labels()[1] == ["Stanford Cars", "CUB"]
+    assert [text.xy[0] for text in ax.texts] == [61]
+
+
+def test_series_that_exceed_a_figure_go_on_in_the_next_and_are_named_by_what_differs(out):
+    for epochs, lr in itertools.product(range(1, 11), (0.1, 0.2)):
+        store(out, epochs + lr, training__epochs=epochs, training__lr=lr)
+    plots = [plot for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes() if ".lr" in plot.name]
+    assert [plot.name for plot in plots] == ["axis-training.lr", "axis-training.lr-2"]
+    legends = [name for plot in plots for name in plot.figure.axes[0].get_legend_handles_labels()[1]]
+    assert sorted(legends) == sorted(f"epochs={epochs}" for epochs in range(1, 11))
+
+
+def test_the_run_in_detail_is_the_users_idea_beside_its_baseline(out, monkeypatch):
+    records = [
+        store(out, 70),
+        store(out, 60, ffn="consensus"),
+        store(out, 50, edit=addon("ours"), fields={"code": {"addon ours": "1"}}),
+    ]
+    for record in records:
+        (weights := out / "trainings" / record.training).mkdir(parents=True)
+        (weights / "weights.safetensors").touch()
+    shown = {}
+    monkeypatch.setattr("gcdbench.report.analyses.analyse", lambda runs: shown.update(runs) or ())
+    assert "addon ours" in gcdbench.write_report(out).advice
+    shown.clear()
+    Path("ours.py").write_text(code_blocks("docs/guides/addon.md", "python")[0])
+    assert gcdbench.write_report(out, plugins=["ours.py"]).advice == ""
+    assert {name: path.name for name, path in shown.items()} == {
+        "SimGCD + Ours": records[2].hash,
+        "SimGCD": records[0].hash,
+    }
 
 
 def test_the_class_count_is_a_curve_on_which_given_stands_at_the_true_count(out):
@@ -156,12 +202,14 @@ def test_the_class_count_is_a_curve_on_which_given_stands_at_the_true_count(out)
     assert plot.figure.get_figwidth() == 3.25
 
 
-def test_the_findings_name_the_best_sound_row_and_only_significant_differences(out):
+def test_the_findings_name_the_best_ranked_row_and_only_significant_differences(out):
     store_seeds(out, [50, 51, 52])
-    store_seeds(out, [55, 56.1, 57.2], ffn="moe")
-    store_seeds(out, [90, 50, 70], ffn="consensus", fields={"warnings": {"collapsed": "..."}})
+    store_seeds(out, [55, 56.1, 57.2], ffn="moe", ffn__init="slice")
+    store_seeds(
+        out, [90, 50, 70], ffn="consensus", ffn__init="slice", fields={"warnings": {"collapsed": "..."}}
+    )
     assert list(findings(Leaderboard(Runs.read([out])))) == [
-        "The highest mean All without a warning is 56.1 ± 1.1, by simgcd moe.",
+        "The highest ranked mean All is 56.1 ± 1.1, by simgcd moe.",
         "1 of 2 tested rows is significantly above its baseline: simgcd moe, +5.1 [+4.8, +5.3] from simgcd "
         "standard.",
         "No row is significantly below its baseline.",

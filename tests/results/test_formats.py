@@ -11,21 +11,14 @@ import pytest
 from bs4 import BeautifulSoup
 
 import gcdbench
-from made_up import CUB, NASTY, addon, ask, plugin, store, store_seeds
+from gcdbench.results.published_lists import bundled_scores
+from made_up import CUB, NASTY, addon, ask, latex_lines, plugin, store, store_seeds
 from support import VARIANTS
 
 
 def written(out, name, **options):
     gcdbench.leaderboard(out, out=name, **options)
     return Path(name).read_text()
-
-
-def latex_lines(text):
-    return [
-        [cell.strip() for cell in re.split(r"(?<!\\)&", line.removesuffix(r"\\"))]
-        for line in text.splitlines()
-        if " & " in line
-    ]
 
 
 @pytest.fixture
@@ -116,7 +109,7 @@ def test_latex_puts_ours_under_each_method_with_its_difference_and_a_star(with_o
         ["SelEx", "61.3", ""],
         [r"\quad + Ours", r"\textbf{61.7}", "$+0.3$"],
         ["SimGCD", "51.3", ""],
-        [r"\quad + Ours", "54.4", "$+3.1^{*}$"],
+        [r"\quad + Ours", "54.4", "$+3.1$$^{*}$"],
     ]
 
 
@@ -157,12 +150,12 @@ def test_latex_shows_an_ablation_as_ticks_and_crosses(ablation):
     }
 
 
-def test_a_row_with_a_warning_is_marked_in_every_format_and_is_never_bold(out, cli):
+def test_a_row_with_a_warning_is_marked_in_every_format_and_bold_is_still_the_best(out, cli):
     done, (partly, lost) = store_seeds(out, [50, 52]), store_seeds(out, [70, 71], ffn="moe")
     ask(out, [*done, partly], failed=[lost])
     store(out, 80, ffn="consensus", fields={"warnings": {"collapsed": "..."}})
     latex = written(out, "t.tex")
-    assert re.findall(r"\\textbf\{(.*?)\}", latex) == ["51.0", "61.0"]
+    assert re.findall(r"\\textbf\{(.*?)\}", latex) == ["80.0", "90.0"]
     assert all(note in latex for note in ("1 of 2 seeds", "too few clusters"))
     for text in (written(out, "t.md"), cli("leaderboard", out)[1]):
         assert all(part in text for part in ("1 of 2", "missing-seeds (1 row)", "collapsed (1 row)"))
@@ -248,16 +241,6 @@ def test_published_scores_stand_beside_measured_ones_and_in_no_mean_or_rank(out,
     assert not any(quoted[name] for name in ("all", "rank", "delta", "seeds"))
     assert "predates the SelEx label-leak correction; not comparable" in quoted["note"]
 
-    for text in (
-        written(out, "t.md", published=True),
-        written(out, "t.tex", published=True),
-        cli("leaderboard", out, "--published")[1],
-    ):
-        assert all(
-            part in text.lower() for part in ("published", "81.7", "-19.2", "label-leak", "2508.10731")
-        )
-    assert r"\textbf{81.7}" not in Path("t.tex").read_text()
-
 
 def test_a_row_with_a_papers_recipe_has_ours_theirs_and_the_gap_in_every_format(out, cli):
     spec = store(out, 58, edit=CUB).spec | {"recipe": "paper"}
@@ -270,10 +253,10 @@ def test_a_row_with_a_papers_recipe_has_ours_theirs_and_the_gap_in_every_format(
 
 
 def test_every_published_selex_score_says_which_side_of_the_leak_it_is_on():
-    with Path(gcdbench.__file__).with_name("results").joinpath("published.csv").open() as file:
-        notes = [row["note"] for row in csv.DictReader(file) if row["method"].endswith("selex")]
-    assert notes
-    assert all("label-leak" in note for note in notes)
+    scores = [score for score in bundled_scores() if score.method.endswith("selex")]
+    assert scores
+    assert all("label-leak" in score.note for score in scores)
+    assert all(("training" in score.leak) != ("after the label-leak" in score.note) for score in scores)
 
 
 def test_a_published_score_names_each_setting_that_differs_and_how_its_epoch_was_chosen(out):
@@ -290,7 +273,6 @@ def test_a_published_score_names_each_setting_that_differs_and_how_its_epoch_was
     ):
         assert part in quoted["note"]
     assert "entropy_weight" not in quoted["note"]
-    assert "SimGCD + EAGC, DINO" in written(out, "t.tex", published=True)
 
 
 def test_the_terminal_gives_the_interval_and_the_seeds_needed(out, cli):

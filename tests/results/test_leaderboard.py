@@ -52,7 +52,7 @@ def test_a_row_is_a_configuration_over_its_seeds_with_the_sample_deviation(out):
     assert {name: cell for name, cell in best.items() if cell} == shared | cells(
         "ffn=consensus K=8 r=0.5 eta=0.5 seeds=1 seeds_asked=1 all=60.0 known=70.0 nmi=30.0 rank=1 "
         "baseline=ffn=standard paired_seeds=1 delta=10.0 known_delta=10.0 unit=seed paired_units=1 "
-        "ffn.init=slice"
+        "ffn.init=slice unpaired_runs=2"
     )
     assert {name: cell for name, cell in other.items() if cell} == shared | cells(
         "ffn=standard seeds=3 seeds_asked=3 all=53.0 all_sd=3.61 known=63.0 known_sd=3.61 nmi=26.5 "

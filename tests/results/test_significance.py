@@ -256,9 +256,11 @@ def test_pooling_averages_over_splits_and_seeds_and_tests_with_the_split_as_its_
     assert gcdbench.leaderboard(out, pool=["dataset.split_seed"], where=two)["all"].tolist() == [47.75, 46.5]
 
 
-def test_each_split_counts_equally_in_a_pooled_mean(out):
-    store_splits(out, [[10, 10, 10], [40]])
-    assert gcdbench.leaderboard(out, pool=["dataset.split_seed"])["all"].tolist() == [25]
+def test_each_split_counts_equally_in_a_pooled_mean_and_in_the_difference_beside_it(out):
+    store_splits(out, [[10, 20, 30], [40]])
+    store_splits(out, [[12], [50, 54]], ffn="moe")
+    table = gcdbench.leaderboard(out, pool=["dataset.split_seed"])
+    assert (table["all"].tolist(), table["delta"][0]) == ([32, 30], 2)
 
 
 def test_a_pool_survives_a_move_of_its_data_and_keeps_other_data_apart(out):
@@ -283,11 +285,16 @@ def test_a_pool_over_datasets_merges_the_defaults_that_follow_them(out):
     assert gcdbench.leaderboard(out, pool=["dataset"])["all"].tolist() == [2, 1]
 
 
-def test_a_pooled_row_that_lacks_a_split_is_marked_and_an_axis_with_one_value_is_refused(out):
+def test_a_pooled_row_that_lacks_a_split_stands_apart_and_an_axis_with_one_value_is_refused(out):
     store_splits(out, [[50], [60], [40]])
     store_splits(out, [[51], [61]], ffn="moe")
     table = gcdbench.leaderboard(out, pool=["dataset.split_seed"])
-    assert (table["warnings"].tolist(), table["delta"][0]) == (["partial-pool", ""], 1)
+    assert table[["dataset.split_seed", "rank", "warnings"]].to_numpy().tolist() == [
+        ["0 1 2", 1, ""],
+        ["0 1", 1, "partial-pool"],
+    ]
+    assert "(split_seed=0 1)" in table["protocol"][1]
+    assert (table["delta"].count(), "same values" in table["unpaired"][1]) == (0, True)
     with pytest.raises(InputError, match="nothing to pool"):
         gcdbench.leaderboard(out, pool=["training.lr"])
 

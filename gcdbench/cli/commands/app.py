@@ -60,7 +60,7 @@ Baseline = Annotated[
         show_default="ffn=standard",
     ),
 ]
-Published = Annotated[bool, typer.Option("--published", help="Show published scores beside measured ones.")]
+Published = Annotated[bool, typer.Option("--published", help="Add a paper's table with published scores.")]
 Cpus = Annotated[
     float | None,
     typer.Option(

@@ -45,12 +45,20 @@ def leaderboard(
     include_replaced: IncludeReplaced = False,
     differences: Annotated[
         bool,
-        typer.Option("--differences", help="In LaTeX, add the differences and their significance marks."),
+        typer.Option("--differences", help="Add the differences to a paper's table, with their marks."),
     ] = False,
     ticks: Annotated[
-        bool, typer.Option("--ticks", help="In LaTeX, show an ablation's components as ticks and crosses.")
+        bool, typer.Option("--ticks", help="Show an ablation's components there as ticks and crosses.")
     ] = False,
-    deviations: Annotated[bool, typer.Option(help="In LaTeX, show the standard deviations.")] = True,
+    deviations: Annotated[bool, typer.Option(help="Show the standard deviations there.")] = True,
+    config: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Take `table` and `published` from this config.",
+            show_default="the one that was run last",
+        ),
+    ] = None,
     stages: Annotated[bool, typer.Option("--stages", help="Show every stage of the continual rows.")] = False,
 ) -> None:
     """Rank the configurations in some output folders, and compare each with its baseline."""
@@ -65,6 +73,7 @@ def leaderboard(
         differences=differences,
         ticks=ticks,
         deviations=deviations,
+        config=config,
         stages=stages,
     )
     cli.leaderboard.show_leaderboard(table)
@@ -82,7 +91,11 @@ def report(
     include_replaced: IncludeReplaced = False,
     run: Annotated[
         str | None,
-        typer.Option(metavar="HASH", help="The run to show in detail.", show_default="a ConGCD run"),
+        typer.Option(
+            metavar="HASH",
+            help="The run to show in detail.",
+            show_default="a run of a plugin, or else of a variant",
+        ),
     ] = None,
     analyses: Annotated[
         bool, typer.Option(help="Run that run's network on a few images, and include those images.")
@@ -105,6 +118,8 @@ def report(
     )
     if written.omitted:
         cli.output.warn(f"no network was analysed. {written.omitted}")
+    if written.advice:
+        cli.output.warn(written.advice)
     cli.output.say(f"Wrote {folder / written.page.name}, and its figures to {folder / written.figures.name}")
 
 

@@ -9,6 +9,7 @@ from gcdbench.results.significance import ALPHA
 
 Line = Mapping[Any, Any]
 """One row of the leaderboard's table, by column."""
+FEWER_PAIRS = "Δ covers only the seeds that both rows have, so it is not the difference of their means"
 
 
 def is_missing(value: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import string
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,9 +11,9 @@ import pandas as pd
 from gcdbench.results.continual import FORGETTING, subset_titles
 from gcdbench.results.labels import short_name
 from gcdbench.results.leaderboard import BUDGET, difference_column
-from gcdbench.results.marks import meaning
-from gcdbench.results.render.numbers import Line, difference_text, is_missing, p_text, score_text
-from gcdbench.results.rows import column_of
+from gcdbench.results.marks import letters, meaning
+from gcdbench.results.render.numbers import FEWER_PAIRS, Line, difference_text, is_missing, p_text, score_text
+from gcdbench.results.rows import PRECISION, column_of
 from gcdbench.results.significance import ALPHA, POWER
 from gcdbench.store.records import SUBSETS
 
@@ -45,29 +44,29 @@ class DisplayTable:
     """
 
     def __init__(self, table: pd.DataFrame) -> None:
-        self.lines: list[Line] = list(_with_short_names(table.to_dict("records")))
-        self.measured = [line for line in self.lines if not is_published(line)]
+        measured = [line for line in table.to_dict("records") if line.get("origin") != "published"]
+        self.lines: list[Line] = list(_with_short_names(measured))
         self.blocks = [
             Block(f"{protocol}. Scored on {(lines := list(group))[0]['scored']}.", lines)
             for protocol, group in itertools.groupby(self.lines, key=lambda line: line["protocol"])
         ]
-        self._is_pooled = any(line["unit"] not in (None, "seed") for line in self.measured)
-        against = list(dict.fromkeys(line["baseline"] for line in self.measured if line["baseline"]))
-        self._letters = dict(zip(against, _letters(), strict=False))
+        self._is_pooled = any(line["unit"] not in (None, "seed") for line in self.lines)
+        against = list(dict.fromkeys(line["baseline"] for line in self.lines if line["baseline"]))
+        self._letters = dict(zip(against, letters(), strict=False))
         sources = dict.fromkeys(filter(None, map(_source, self.lines)))
         self._sources = {source: number for number, source in enumerate(sources, 1)}
 
-        counts = Counter(name for line in self.measured for name in line["warnings"].split())
+        counts = Counter(name for line in self.lines for name in line["warnings"].split())
         self.warnings = {
             name: f"{name} ({self._how_many(count)}): {meaning(name)}"
             for name, count in sorted(counts.items())
         }
         """One line for each warning."""
-        self.marked = [name for name in self.warnings if counts[name] < len(self.measured)]
+        self.marked = [name for name in self.warnings if counts[name] < len(self.lines)]
         """The warnings that only some rows have, and that are therefore marked on those rows."""
 
         titles = table.attrs.get("titles") or subset_titles([False])
-        seeds = {_seeds(line) for line in self.measured}
+        seeds = {_seeds(line) for line in self.lines}
         self.name = Column("Method", lambda line: Cell(line["short_name"]), is_number=False)
         self.main = self._filled(
             _plain("Rank", "rank", "{}"),
@@ -85,11 +84,13 @@ class DisplayTable:
         """The columns that the terminal leaves out."""
         self.warning_column = Column("Warnings", self._own_warnings, is_number=False)
 
-        evaluators = {line["evaluator"] for line in self.measured} - {"imported"}
-        choices = {line["select"] for line in self.measured} - {None}
-        starts = {line.get("ffn.init") for line in self.measured} - {None}
+        evaluators = {line["evaluator"] for line in self.lines} - {"imported"}
+        choices = {line["select"] for line in self.lines}
+        starts = {line.get("ffn.init") for line in self.lines} - {None}
         shared = [("evaluator", evaluators), ("ffn.init", starts), ("seeds", seeds), ("select", choices)]
-        self.shared = ", ".join(f"{name} {min(values)}" for name, values in shared if len(values) == 1)
+        self.shared = ", ".join(
+            f"{name} {min(values)}" for name, values in shared if len(values) == 1 and None not in values
+        )
         """The settings that all rows have."""
 
     @property
@@ -100,7 +101,7 @@ class DisplayTable:
         return [column for column in columns if any(column.cell(line).text for line in self.lines)]
 
     def _how_many(self, count: int) -> str:
-        return "all rows" if count == len(self.measured) > 1 else f"{count:,} row{'s' * (count > 1)}"
+        return "all rows" if count == len(self.lines) > 1 else f"{count:,} row{'s' * (count > 1)}"
 
     def _letter(self, line: Line) -> Cell:
         return Cell(self._letters.get(line["baseline"], ""))
@@ -109,17 +110,16 @@ class DisplayTable:
         return Cell(", ".join(name for name in (line["warnings"] or "").split() if name in self.marked))
 
     def _further_columns(self) -> Iterator[Column]:
-        quoted = _plain("Published", "published_all", "({:.1f})")
-        yield quoted._replace(cell=lambda line: Cell() if is_published(line) else quoted.cell(line))
+        yield _plain("Published", "published_all", "({:.1f})")
         yield _plain("Gap", "gap", "{:+z.1f}")
         yield Column(
             "Source", lambda line: Cell(f"[{self._sources[text]}]" if (text := _source(line)) else "")
         )
-        if any(line["num_classes"] != "given" for line in self.measured):
+        if any(line["num_classes"] != "given" for line in self.lines):
             yield from (_score("Classes", "class_count"), _score("Error %", "class_count_error"))
         yield from (_score(f"Held-out {subset.title()}", f"held_out_{subset}") for subset in SUBSETS)
         yield from self._group_columns("all")
-        unequal = {path for line in self.measured for path in line["unequal"].split()}
+        unequal = {path for line in self.lines for path in line["unequal"].split()}
         yield from (_plain(heading, path, "{}") for path, heading in BUDGET.items() if path in unequal)
         yield Column("Chosen", lambda line: Cell(_chosen_values(line)), is_number=False)
 
@@ -130,7 +130,7 @@ class DisplayTable:
                 yield _score(f"{subset.title()} ({group})", name)
 
     def _difference_notes(self) -> Iterator[str]:
-        searches = dict.fromkeys(line["select_over"] for line in self.measured if _chosen_values(line))
+        searches = dict.fromkeys(line["select_over"] for line in self.lines if _chosen_values(line))
         if searches:
             paths = dict.fromkeys(" / ".join(map(short_name, each.split())) for each in searches)
             yield f"Chosen is what validation chose for {'; '.join(paths)}."
@@ -141,8 +141,10 @@ class DisplayTable:
             yield f"Δ is the paired difference from the row with {baselines}."
         else:
             return
-        tested = [line for line in self.measured if line["seeds_needed"]]
-        units = dict.fromkeys(line["unit"] for line in tested or self.measured if line["unit"])
+        if fewer := [line["name"] for line in self.lines if line["unpaired_runs"]]:
+            yield f"For {_first_and_count(fewer)}, {FEWER_PAIRS}."
+        tested = [line for line in self.lines if line["seeds_needed"]]
+        units = dict.fromkeys(line["unit"] for line in tested or self.lines if line["unit"])
         unit = " or ".join("seed" if each == "seed" else f"value of {each}" for each in units)
         if not tested:
             yield "An interval needs two shared seeds or more, with different results."
@@ -152,7 +154,7 @@ class DisplayTable:
             f"test{'s' * (len(tested) > 1)} (* below {ALPHA})."
         )
         if self._is_pooled:
-            yield f"The unit of a test is one {unit}, averaged over the seeds that both rows have."
+            yield f"The unit of a test is one {unit}, averaged over each row's seeds."
         needed = sorted(line["seeds_needed"] for line in tested)
         count = f"{needed[0]:,}" + (f" to {needed[-1]:,}" if needed[-1] > needed[0] else "")
         yield (
@@ -161,10 +163,12 @@ class DisplayTable:
         )
 
     def _unpaired_notes(self) -> Iterator[str]:
-        for reason, count in Counter(line["unpaired"] for line in self.measured if line["unpaired"]).items():
-            first = next(line for line in self.measured if line["unpaired"] == reason)
-            advice = " Another --baseline KEY=VALUE can decide." if first["tied_baselines"] else ""
-            yield f"No Δ for {first['name']}{f' and {count - 1:,} more' * (count > 1)}: {reason}.{advice}"
+        for reason in dict.fromkeys(line["unpaired"] for line in self.lines if line["unpaired"]):
+            lines = [line for line in self.lines if line["unpaired"] == reason]
+            advice = " Another --baseline KEY=VALUE can decide." if lines[0]["tied_baselines"] else ""
+            yield f"No Δ for {_first_and_count([line['name'] for line in lines])}: {reason}.{advice}"
+        if any(re.search(r"[ .]precision=", line["name"]) for line in self.lines):
+            yield f"--pool {PRECISION} counts runs at different precisions as seeds of one row."
 
     def _published_notes(self) -> Iterator[str]:
         if self._sources:
@@ -173,21 +177,15 @@ class DisplayTable:
                 "measured All minus theirs."
             )
             yield from (f"[{number}] {source}." for source, number in self._sources.items())
-        elif "published_all" in self.lines[0]:
+        elif "published_source" in self.lines[0]:
             yield "No published score is bundled for these datasets and methods."
-
-
-def is_published(line: Line) -> bool:
-    return bool(line.get("origin") == "published")
 
 
 def _with_short_names(lines: Sequence[Line]) -> Iterator[Line]:
     """Shortens an add-on's row to `+ Name` where it stands under the row that it was added to."""
     above = None
     for line in lines:
-        if is_published(line):
-            name = f"  published, {line['backbone']}"
-        elif line["addition"] and above == (line["protocol"], line["baseline_name"]):
+        if line["addition"] and above == (line["protocol"], line["baseline_name"]):
             name = f"  {line['addition']}"
         else:
             name = line["name"]
@@ -195,19 +193,15 @@ def _with_short_names(lines: Sequence[Line]) -> Iterator[Line]:
         yield {**line, "short_name": name}
 
 
-def _letters() -> Iterator[str]:
-    for length in itertools.count(1):
-        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
+def _first_and_count(names: Sequence[str]) -> str:
+    return names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
 
 
 def _source(line: Line) -> str:
-    names = ("source", "note") if is_published(line) else ("published_source", "published_note")
-    return "; ".join(filter(None, map(line.get, names)))
+    return "; ".join(filter(None, map(line.get, ("published_source", "published_note"))))
 
 
 def _seeds(line: Line) -> str:
-    if is_published(line):
-        return ""
     return f"{line['seeds']}" + (f" of {line['seeds_asked']}" if line["seeds"] < line["seeds_asked"] else "")
 
 
@@ -249,8 +243,6 @@ def _plain(heading: str, name: str, form: str) -> Column:
 
 def _score(heading: str, name: str) -> Column:
     def cell(line: Line) -> Cell:
-        if is_published(line) and not is_missing(quoted := line.get(f"published_{name}")):
-            return Cell(f"({quoted:.1f})")
         return Cell(text, line[name]) if (text := score_text(line, name)) else Cell()
 
     return Column(heading, cell)
