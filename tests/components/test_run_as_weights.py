@@ -1,5 +1,7 @@
 """`backbone.weights` as the folder of a finished run."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -9,7 +11,10 @@ import gcdbench
 from gcdbench import InputError
 from gcdbench.components.backbones import dinov2, pretrained
 from gcdbench.components.backbones.base import Architecture
+from gcdbench.extend import Dataset, Listing, Picture
+from gcdbench.store.records import RunRecord
 from support import scramble, stored, tiny_config
+from trees import encoded, noise, write
 
 
 def small_vit(*_):
@@ -67,3 +72,56 @@ def test_a_run_whose_own_start_has_changed_is_refused(out):
     save_file(small_vit().state_dict(), "start.safetensors")
     with pytest.raises(InputError, match="has changed since"):
         gcdbench.plan(config(folder), out)
+
+
+def photos(root, first_seed=0, prefix=""):
+    for number in range(24):
+        write(f"{root}/{'abcd'[number % 4]}/{prefix}{number:02}.png", encoded(noise(first_seed + number)))
+    return {"dataset": "folder", "dataset__root": root}
+
+
+def test_labelled_images_are_recognised_by_their_content_and_through_a_chain_of_runs(out):
+    first, _ = finished(out, **photos("own"))
+    Path("own/a/00.png").rename("own/a/00-renamed.png")
+    assert finished(out, dataset="folder", dataset__root="own")[0] == first
+    second, _ = finished(out, first, **photos("unrelated", first_seed=100), dataset__split_seed=1)
+    renamed = photos("copy", prefix="x")
+    Path("copy/d/x23.png").unlink()
+    write(
+        "t.csv", "path,label\n" + "".join(f"{p},{p.parent.name}\n" for p in sorted(Path("copy").glob("*/*")))
+    )
+    for run in (first, second):
+        assert gcdbench.plan(config(run, **renamed), out).tasks  # the same images have a label
+        for dataset in (renamed, {"dataset": "table", "dataset__root": "t.csv"}):
+            with pytest.raises(InputError, match=f"{first.name} trained on the labels of .* scored here"):
+                gcdbench.plan(config(run, **dataset, dataset__split_seed=1), out)
+
+
+def test_a_label_of_a_held_out_image_is_refused(out, register):
+    @register("dataset", "tested")
+    class Tested(Dataset):
+        def listing(self, first_seed=100):
+            pictures = [
+                Picture(str(each), Path(f"{first_seed}/{'abcd'[each % 4]}/{each:02}.png"))
+                for each in range(24)
+            ]
+            return Listing(pictures, [each % 4 for each in range(24)])
+
+        def held_out_listing(self):
+            return self.listing(0)
+
+    folder, _ = finished(out, **photos("0"))
+    photos("100", first_seed=100)
+    assert gcdbench.plan(config(folder, dataset="tested"), out).tasks
+    with pytest.raises(InputError, match="labels of 6 images that are scored here"):
+        gcdbench.plan(config(folder, dataset="tested", held_out=True), out)
+
+
+def test_a_run_that_does_not_list_its_labelled_images_serves_only_on_its_own_split(out):
+    folder, _ = finished(out)
+    record = RunRecord.read(folder / "record.json")
+    del record.files["labelled.txt"]
+    record.write(folder / "record.json")
+    assert gcdbench.plan(config(folder), out).tasks
+    with pytest.raises(InputError, match="does not list its labelled images"):
+        gcdbench.plan(config(folder, **photos("own")), out)

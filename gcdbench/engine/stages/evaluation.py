@@ -68,7 +68,7 @@ class Evaluation(Stage):
             else self.code
         )
         self.result = out.record(self.key)
-        self.files = [self.result.with_name(name) for name in (ASSIGNMENTS, CLASSES, CONFUSION)]
+        self.files = list(map(self.result.with_name, (ASSIGNMENTS, CLASSES, CONFUSION, run_files.LABELLED)))
 
     @property
     def scheduled_with(self) -> Stage:
@@ -101,6 +101,7 @@ class Evaluation(Stage):
     def make(self, progress: Progress) -> None:
         started, split = time.perf_counter(), self.split
         trained, found = self._measure()
+        found["files"] |= run_files.write_labelled(self.result.parent, split)
         record = RunRecord(
             **found | {"warnings": split.warnings() | trained.warnings | found["warnings"]},
             made_from=self.made_from(),
@@ -174,17 +175,17 @@ class Evaluation(Stage):
         return seconds
 
     def _has_old_names(self) -> bool:
-        record = RunRecord.read(self.result, history=False)
-        return run_files.has_old_names(self.result.parent, record, self.split)
+        return run_files.has_old_names(RunRecord.read(self.result, history=False), self.split)
 
     def _rewrite_names(self) -> None:
         """Images are ordered by their content, so the stored clusters still hold and no model is needed."""
+        record = RunRecord.read(self.result)
         changes = {
-            "files": self._write_files_again(),
+            "files": record.files | self._write_files_again(),
             "names": run_files.names_hash(self.split),
             "known_names": list(self.split.known_names),
         }
-        RunRecord.read(self.result).model_copy(update=changes).write(self.result)
+        record.model_copy(update=changes).write(self.result)
 
     def _write_files_again(self) -> dict[str, str]:
         folder = self.result.parent

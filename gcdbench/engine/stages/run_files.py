@@ -1,4 +1,4 @@
-"""The CSV files beside a run's record: each image's cluster, each class's accuracy, and their confusion."""
+"""The files beside a run's record: its clusters, its accuracy by class, and which images had a label."""
 
 import csv
 from pathlib import Path
@@ -6,12 +6,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gcdbench.core.files import csv_text, write_table
+from gcdbench.core.files import csv_text, write_table, write_text
 from gcdbench.core.keys import key_of
 from gcdbench.data.split import Split
 from gcdbench.engine.stages.scoring import Confusion, Labels
 from gcdbench.store.integrity import digests
 from gcdbench.store.records import ASSIGNMENTS, CLASSES, CONFUSION, RunRecord
+
+LABELLED = "labelled.txt"
+"""Lists the labelled images by content, so that a run which starts from this one can avoid scoring them."""
 
 _name_hashes: WeakKeyDictionary[Split, str] = WeakKeyDictionary()
 
@@ -35,6 +38,22 @@ def write_files(folder: Path, assignments: Labels, split: Split) -> dict[str, st
     return digests(folder / name for name in (ASSIGNMENTS, CLASSES, CONFUSION))
 
 
+def write_labelled(folder: Path, split: Split) -> dict[str, str]:
+    """Writes `LABELLED` into a run's folder, and returns its digest for the record."""
+    write_text(folder / LABELLED, "".join(f"{each}\n" for each in sorted(labelled_digests(split))))
+    return digests([folder / LABELLED])
+
+
+def labelled_digests(split: Split) -> set[str]:
+    images = split.visible.images.only(np.flatnonzero(split.visible.labels >= 0))
+    return set(map(short_digest, images.digests))
+
+
+def short_digest(digest: str) -> str:
+    """64 bits keep the file small, and still tell the images of any two datasets apart."""
+    return digest[:16]
+
+
 def image_names(split: Split) -> list[str]:
     return [picture.name for picture in split.visible.images.pictures]
 
@@ -46,13 +65,9 @@ def names_hash(split: Split) -> str:
     return _name_hashes[split]
 
 
-def has_old_names(folder: Path, record: RunRecord, split: Split) -> bool:
-    """Tells whether images or classes were renamed after a run's files were written."""
-    if ASSIGNMENTS not in record.files:
-        return False  # the record was kept without its files
-    if record.names:
-        return record.names != names_hash(split)
-    return read_assignments(folder)[0] != image_names(split)
+def has_old_names(record: RunRecord, split: Split) -> bool:
+    """Tells whether images or classes were renamed after a run's files were written, if it has them."""
+    return ASSIGNMENTS in record.files and record.names != names_hash(split)
 
 
 def read_assignments(folder: Path) -> tuple[list[str], Labels]:
