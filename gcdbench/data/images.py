@@ -31,6 +31,8 @@ _SENSOR_BITS = (8, 10, 12, 14, 16)
 """The depths of the cameras and scanners that store their values, unscaled, in 16 bits."""
 _MOST_SATURATED = 0.01
 """The share of an image's values that may exceed the depth, as a sensor's hot pixels do."""
+_DARK = 128
+"""Under this level an image has only a background, as it would not even use 8 bits."""
 _DEEP_COLOUR = re.compile(r"(RGBA?;16)([BLN])")
 _COMMON_TIFF_CODECS = re.compile(r"raw|packbits|jpeg|group[34]|tiff_(lzw|adobe_deflate|deflate|ccitt)")
 _MOST_FAULTS_LISTED = 20
@@ -50,8 +52,10 @@ class HashedFile(NamedTuple):
     size: int
     modified_ns: int
     changed_ns: int
-    bits: int
-    """The smallest depth that holds a 16-bit image's values. It is 0 for any other image."""
+    level: int = 0
+    """A 16-bit image's highest value, apart from any hot pixels."""
+    peak: int | None = None
+    """Its highest value of all. It is None for any other image."""
 
 
 hashed_files: dict[str, HashedFile] = {}
@@ -67,7 +71,7 @@ def _hashed(path: Path) -> HashedFile:
     if known := _known(version := file_version(path)):
         return known
     header = _inspect(version, False)
-    entry = HashedFile(file_digest(path), *version[1:], _bits_used(path) if header.is_16_bit else 0)
+    entry = HashedFile(file_digest(path), *version[1:], *(_levels_in(path) if header.is_16_bit else ()))
     if not header.fault:
         hashed_files[str(path)] = entry
     return entry
@@ -81,7 +85,7 @@ class Picture:
         name: A name that is unique in its dataset. Output files list the image under it.
         source: The image's file, or its pixels as a uint8 array of shape `(H, W, 3)` or `(H, W)`.
         bit_depth: The number of bits at which a 16-bit file is white. gcdbench sets one depth for a whole
-            dataset. If None, it is the smallest that holds this image's values.
+            dataset. If None, it is chosen for this image alone.
 
     Examples:
         >>> import numpy as np
@@ -143,13 +147,11 @@ class Picture:
 
 
 def at_one_depth(pictures: Sequence[Picture], bit_depth: int | None = None) -> list[Picture]:
-    """Gives all 16-bit files one depth, so that a dark image stays darker than a bright one.
-
-    By default it is the smallest that holds the values of them all.
-    """
-    bits = [_hashed(each.source).bits if isinstance(each.source, Path) else 0 for each in pictures]
-    depth = bit_depth or max(bits, default=0)
-    return [replace(each, bit_depth=depth) if own else each for each, own in zip(pictures, bits, strict=True)]
+    """Gives all 16-bit files one depth, so that a dark image stays darker than a bright one."""
+    files = {each: _hashed(each.source) for each in pictures if isinstance(each.source, Path)}
+    levels = {each: (file.level, file.peak) for each, file in files.items() if file.peak is not None}
+    depth = bit_depth or _depth_for(*levels.values())
+    return [replace(each, bit_depth=depth) if each in levels else each for each in pictures]
 
 
 def find_faults(pictures: Sequence[Picture], *, decode: bool = True) -> dict[Picture, str]:
@@ -209,12 +211,12 @@ def _inspect(version: FileVersion, decode: bool, bit_depth: int | None = None) -
         return _Inspection(_explain(error))
 
 
-def _bits_used(path: Path) -> int:
+def _levels_in(path: Path) -> tuple[int, ...]:
     try:
         with _open(path) as image:
-            return _depth_of(_deep_values(image, path))
+            return _levels(_deep_values(image, path))
     except Exception:  # reported when the image is decoded
-        return 0
+        return ()
 
 
 def _open(path: Path) -> ImageFile.ImageFile:
@@ -229,7 +231,9 @@ def _decode(path: Path, side: int | None, bit_depth: int | None) -> Image.Image:
             image.draft(None, (_DRAFT_MARGIN * side, _DRAFT_MARGIN * side))
         if bit_depth != 16 and _is_deep_colour(image):
             values = _deep_values(image, path)
-            if (depth := bit_depth or _depth_of(values)) < 16:  # at 16 bits, Pillow's own reading is right
+            if (
+                depth := bit_depth or _depth_for(_levels(values))
+            ) < 16:  # at 16 bits, Pillow's own reading is right
                 return _scaled(values, depth)
         return in_rgb(_upright(image), bit_depth)
 
@@ -257,8 +261,21 @@ def _deep_values(image: ImageFile.ImageFile, path: Path) -> NDArray[Any]:
     return (np.asarray(_upright(image)).astype(np.uint16) << 8 | _low_bytes(path))[..., :3]
 
 
-def _depth_of(values: NDArray[Any]) -> int:
-    return next(bits for bits in _SENSOR_BITS if int(values.max()) < 1 << bits)
+def _levels(values: NDArray[Any]) -> tuple[int, int]:
+    """Returns an image's highest value without its hot pixels, and with them.
+
+    Hot pixels are few and scattered. A bright spot of 2 x 2 pixels is signal, however little it covers.
+    """
+    pairs = np.minimum(values[1:], values[:-1])
+    spots = np.minimum(pairs[:, 1:], pairs[:, :-1])
+    most = np.quantile(values, 1 - _MOST_SATURATED, method="inverted_cdf")
+    return int(spots.max(initial=most)), int(values.max())
+
+
+def _depth_for(*levels: tuple[int, int]) -> int:
+    """The smallest depth that holds some images. If all else is dark, lone pixels are their signal."""
+    level, peak = map(max, zip((0, 0), *levels, strict=True))
+    return next(bits for bits in _SENSOR_BITS if (peak if level < _DARK else level) < 1 << bits)
 
 
 def _scaled(values: NDArray[Any], depth: int) -> Image.Image:
@@ -301,7 +318,7 @@ def in_rgb(image: Image.Image, bit_depth: int | None = None) -> Image.Image:
     """Pillow's own conversion would clip deep greys at 255, and show what lies under transparent pixels."""
     if _is_deep_grey(image):
         values = np.asarray(image)
-        image = _scaled(values, bit_depth or _depth_of(values))
+        image = _scaled(values, bit_depth or _depth_for(_levels(values)))
     elif image.mode in ("I", "F"):  # these have no agreed range
         values = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
         image = Image.fromarray(

@@ -98,6 +98,27 @@ def test_the_16_bit_images_of_a_dataset_share_one_depth_which_is_in_the_key(form
     assert others.fingerprint != images.fingerprint == shades(bit_depth=12)[1].fingerprint
 
 
+@pytest.mark.parametrize(
+    ("background", "bright", "depth"),
+    [
+        (4000, np.s_[0, 0], 12),
+        (250, np.s_[::16, ::16], 8),
+        (4000, np.s_[::8, ::8], 16),
+        (1000, np.s_[3:5, 3:5], 16),
+        (100, np.s_[::16, ::16], 16),
+    ],
+    ids=["a hot pixel", "several", "over 1%", "a small spot", "lone pixels in the dark"],
+)
+@pytest.mark.parametrize("place", ["a", "unlabelled"])
+def test_hot_pixels_do_not_set_the_depth_but_a_sparse_signal_does(background, bright, depth, place):
+    greys(a=background, b=background - 1, unlabelled=background - 2)
+    values = np.full((64, 64), 50, np.uint16)
+    values[bright] = 65535
+    write(f"d/{place}/2.png", encoded(Image.fromarray(values)))
+    found, images = shades()
+    assert (images.bit_depth, found["b"]) == (depth, pytest.approx(background >> (depth - 8), abs=1))
+
+
 def test_a_trained_model_reads_new_images_at_the_depth_of_its_dataset(out):
     greys(dark=240, bright=4000, unlabelled=960)
     (record,) = gcdbench.run(
