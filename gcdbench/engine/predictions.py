@@ -4,7 +4,7 @@ import hashlib
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gcdbench.core.errors import InputError, first_few
 from gcdbench.data.datasets.label_table import LABEL_HEADINGS, PATH_HEADINGS
 from gcdbench.data.datasets.npz_table import texts
-from gcdbench.data.datasets.own import may_mean_nothing, plain_number
+from gcdbench.data.datasets.own import is_word_for_nothing, letters_of, plain_number
 from gcdbench.data.datasets.table_files import SUFFIXES, Column, TextTable, read_table
 from gcdbench.data.folders import ASSIGNMENT_COLUMNS, has_columns
 from gcdbench.data.split import Split
@@ -24,11 +24,14 @@ from gcdbench.data.split import Split
 _IMAGE_HEADINGS = ("image", *PATH_HEADINGS[:2], "name", *PATH_HEADINGS[2:])
 _CLUSTER_HEADINGS = ("cluster clusterid prediction pred predicted predictedlabel predictedclass ypred",)
 _LABELS = Column("", None, [" ".join([*LABEL_HEADINGS, "truth groundtruth gt truelabel trueclass ytrue"])])
-_NO_PREDICTION = re.compile(r"(?i)|missing|noise|outlier|error|failed|unlabell?ed")
+_NO_PREDICTION = re.compile(r"(?i)|missing|noise|outlier|error|failed")
+_FLAG_HEADING = re.compile(r"(?!lab$)(is|mask)?(un|not)?lab(ell?ed)?(mask)?|haslabel")
+_FLAG_WORD = re.compile(r"(train)?(un)?labell?ed")
+_YES = re.compile(r"(tensor)?(true|1)|t|yes|y|(train)?labell?ed")
 _EXPORT = "`gcdbench data CONFIG --export split.csv` lists the names to use."
 
-_Labels = Mapping[str, Sequence[str]]
-"""The cells of each column of labels or true classes in a file, by its heading."""
+_Columns = Sequence[tuple[str, Sequence[str]]]
+"""The heading and the cells of each further column of a file, which may tell what split it was made on."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,8 @@ def read_predictions(
             raise InputError(
                 f"--cluster-column: {file} holds features, and is not a table. Remove the option."
             )
-        names, labels, features = _read_features(file, image_list, image)
-        rows, unknown = _match(file, names, labels, split, needed=np.ones_like(split.scored))
+        names, others, features = _read_features(file, image_list, image)
+        rows, unknown = _match(file, names, others, split, needed=np.ones_like(split.scored))
         return Predictions(None, features[rows], unknown)
     if file.suffix.lower() not in (*SUFFIXES, ".txt") or image_list:
         raise InputError(
@@ -75,13 +78,13 @@ def read_predictions(
     cluster = Column("--cluster-column", [cluster_column] if cluster_column else None, usual)
     table = read_table(file, {"image": image, "cluster": cluster})
     names, cells = (table.column(place) for (place,) in table.places.values())
-    rows, unknown = _match(file, names, _labels_in(table), split, needed=split.scored)
+    rows, unknown = _match(file, names, _others_in(table), split, needed=split.scored)
     return Predictions(_clusters(file, _in_order(cells, rows), split), None, unknown)
 
 
-def _labels_in(table: TextTable) -> _Labels:
-    others = [place for place in _LABELS.find(table.header) if [place] not in table.places.values()]
-    return {table.header[place]: table.column(place) for place in others}
+def _others_in(table: TextTable) -> _Columns:
+    others = (place for place in range(len(table.header)) if [place] not in table.places.values())
+    return [(table.header[place], table.column(place)) for place in others]
 
 
 def _in_order(cells: Sequence[str], rows: NDArray[np.int64]) -> list[str]:
@@ -90,7 +93,7 @@ def _in_order(cells: Sequence[str], rows: NDArray[np.int64]) -> list[str]:
 
 def _are_missing(cells: Sequence[str], split: Split) -> NDArray[np.bool_]:
     """A word such as NA or -1 is no value, unless the dataset has a class of that name."""
-    words = {cell for cell in set(cells) if _NO_PREDICTION.fullmatch(cell) or may_mean_nothing(cell)}
+    words = {cell for cell in set(cells) if _NO_PREDICTION.fullmatch(cell) or is_word_for_nothing(cell)}
     words -= set(split.class_names)
     return np.array([cell in words for cell in cells])
 
@@ -120,7 +123,7 @@ def _clusters(file: Path, cells: Sequence[str], split: Split) -> NDArray[np.int6
 
 def _read_features(
     file: Path, image_list: Path | None, image: Column
-) -> tuple[list[str], _Labels, NDArray[np.float32]]:
+) -> tuple[list[str], _Columns, NDArray[np.float32]]:
     try:
         with file.open("rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
@@ -138,10 +141,10 @@ def _read_features(
         raise InputError(f"{file}: some features are NaN or infinite. Check the program that wrote them.")
 
     keys = [key for key, each in arrays.items() if each.size == len(features) and key != "features"]
-    labels: _Labels = {keys[place]: texts(arrays[keys[place]]) for place in _LABELS.find(keys)}
+    others: _Columns = [(key, texts(arrays[key])) for key in keys]
     if image_list:
         table = read_table(image_list, {"image": image})
-        names, labels = table.column(table.places["image"][0]), {**labels, **_labels_in(table)}
+        names, others = table.column(table.places["image"][0]), [*others, *_others_in(table)]
     elif len(fitting := [list(arrays)[place] for place in image.find(list(arrays))]) == 1:
         names = texts(arrays[fitting[0]])
     else:
@@ -151,11 +154,11 @@ def _read_features(
         )
     if len(names) != len(features):
         raise InputError(f"{file} has {len(features):,} rows, but there are {len(names):,} image names.")
-    return names, labels, features.astype(np.float32)
+    return names, others, features.astype(np.float32)
 
 
 def _match(
-    file: Path, names: Sequence[str], labels: _Labels, split: Split, *, needed: NDArray[np.bool_]
+    file: Path, names: Sequence[str], others: _Columns, split: Split, *, needed: NDArray[np.bool_]
 ) -> tuple[NDArray[np.int64], list[str]]:
     """Returns the file's row for each image of the split, or -1, and the names that the split lacks."""
     own = [picture.name for picture in split.visible.images.pictures]
@@ -170,27 +173,48 @@ def _match(
             f"{file} lacks {len(missing):,} of the split's {'' if needed.all() else 'scored '}images:\n"
             f"{first_few(missing)}{extra if unknown else ''}\n{_EXPORT}"
         )
-    for heading, cells in labels.items():
-        if cause := _disagreement(_in_order(cells, rows), rows >= 0, split):
+    for heading, cells in others:
+        if cause := _disagreement(heading, _in_order(cells, rows), rows >= 0, split):
             raise InputError(
                 f"{file} was made on another split: {heading!r} {cause}. Give the config that it was made "
-                "with. If those are neither labels nor true classes, give them another heading."
+                "with. If that column means something else, rename or remove it."
             )
     return rows, unknown
 
 
-def _disagreement(cells: Sequence[str], listed: NDArray[np.bool_], split: Split) -> str:
-    """Says how a file's labels differ from the split's. A column without gaps holds the true classes.
+def _disagreement(heading: str, cells: Sequence[str], listed: NDArray[np.bool_], split: Split) -> str:
+    """Says how a column differs from the split, if it holds labels or marks the labelled images.
 
-    The file may name or number the classes in its own way.
+    A column of labels without gaps holds the true classes. The file may name or number them in its own way.
     """
     assert split.truth is not None
-    given, labelled = ~_are_missing(cells, split), split.visible.labels >= 0
-    if given.any() and (given != listed).any():
-        if seen := (given & ~labelled).sum():
-            return f"has labels for {seen:,} images that are unlabelled here"
-        if unseen := (listed & labelled & ~given).sum():
-            return f"has no label for {unseen:,} images that are labelled here"
+    if (flags := _as_flags(heading, cells)) is not None:
+        return _other_labelled(flags & listed, listed, split)
+    if not _LABELS.find([heading]):
+        return ""
+    given = ~_are_missing(cells, split)
+    if given.any() and (given != listed).any() and (cause := _other_labelled(given, listed, split)):
+        return cause
     pairs = {(cells[row], split.truth[row]) for row in np.flatnonzero(given).tolist()}
     is_one_to_one = len(pairs) == len(dict(pairs)) == len({true for _, true in pairs})
     return "" if is_one_to_one else "divides the images into other classes"
+
+
+def _as_flags(heading: str, cells: Sequence[str]) -> NDArray[np.bool_] | None:
+    """Reads which images had a label from a column that says so by its heading or its words. Else None."""
+    words = {cell: letters_of(cell) if cell != "-1" else "no" for cell in set(cells)}
+    used, named = set(words.values()) - {""}, _FLAG_HEADING.fullmatch(letters_of(heading))
+    are_states = all(map(_FLAG_WORD.fullmatch, used)) and not _LABELS.find([heading])
+    if not (used and (named or are_states or (letters_of(heading) == "split" and used <= {"true", "false"}))):
+        return None
+    is_negated = bool(named and named[2] and not are_states)
+    return np.array([bool(_YES.fullmatch(words[cell])) != is_negated for cell in cells])
+
+
+def _other_labelled(given: NDArray[np.bool_], listed: NDArray[np.bool_], split: Split) -> str:
+    labelled = split.visible.labels >= 0
+    if seen := (given & ~labelled).sum():
+        return f"has labels for {seen:,} images that are unlabelled here"
+    if unseen := (listed & labelled & ~given).sum():
+        return f"has no label for {unseen:,} images that are labelled here"
+    return ""

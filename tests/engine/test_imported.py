@@ -95,10 +95,12 @@ def test_a_column_is_taken_by_its_name_only_where_one_fits(theirs, split):
 def test_cluster_names_are_exact_values(theirs):
     names = ["7", "07", "007", "1000", "1e3", str(2**60), str(2**60 + 1), "+7", "-7"]
     assert accuracy(theirs.assign(cluster=[names[each] for each in theirs["cluster"]])) == accuracy_of(theirs)
+    for word in ("unknown_", "unlabeled ", "test"):
+        assert accuracy(theirs.assign(cluster=word + theirs["cluster"].astype(str))) == accuracy_of(theirs)
 
 
 @pytest.mark.parametrize(
-    "word", ["", "NA", "nan", "<NA>", "None", "NULL", "#N/A", "#REF!", "-1", "-1.0", "inf"]
+    "word", ["", "NA", "nan", "<NA>", "None", "NULL", "#N/A", "#REF!", "-1", "-1.0", "inf", "Unknown"]
 )
 def test_a_missing_prediction_is_refused_unless_the_image_is_not_scored(word, split):
     table = split[["image"]].assign(cluster=split["truth"].astype(str))
@@ -117,6 +119,32 @@ def test_any_labels_in_the_file_must_agree_with_the_split(split):
     ):
         with pytest.raises(InputError, match=f"another split: {cause}"):
             score(table.assign(cluster=0))
+
+
+@pytest.mark.parametrize(
+    ("heading", "yes", "no"),
+    [
+        ("labelled", True, False),
+        ("Labeled", "yes", ""),
+        ("is_labeled", 1, 0),
+        ("mask_lab", 1.0, 0.0),
+        ("is_unlabelled", False, True),
+        ("split", True, False),
+        ("part", "labeled", "unlabeled"),
+    ],
+)
+def test_a_column_that_marks_the_labelled_images_must_agree_with_the_split(heading, yes, no, split):
+    def marked(table):
+        flags = {heading: np.where(table["label"].notna(), yes, no)}
+        return table[["image"]].assign(label=table["truth"], cluster=table["truth"], fold=0, **flags)
+
+    assert accuracy(marked(split)) == accuracy(marked(split)[split["label"].isna()]) == 100
+    other = marked(exported(FROZEN | {"dataset.split_seed": 1}))
+    arrays = {"images": np.array(other["image"], dtype=str), heading: np.array(other[heading].tolist())}
+    np.savez("a.npz", features=np.eye(len(other)), **arrays)
+    for file in (write("a.csv", other.to_csv()), "a.npz"):
+        with pytest.raises(InputError, match=f"another split: '{heading}' has labels for"):
+            gcdbench.score(FROZEN, file, name="x", out="out")
 
 
 def test_the_labels_beside_features_must_agree_too():

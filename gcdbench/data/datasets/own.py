@@ -23,10 +23,12 @@ Place = Callable[[int], str]
 FILLER = r"(?:images?|imgs?|photos?|pictures?|pics|files|samples|data|set|pool|\d)*"
 """Matches the words that people add to a folder's name without changing what it means."""
 _NO_LABEL = re.compile(rf"{FILLER}(?:(?:un|not)labell?ed|untagged|unannotated|nolabels?){FILLER}")
-_DOUBTFUL_WORDS = re.compile(
-    r"na|nan|none|null|nil|unk|tbd|todo|.*unlabel.*|(?:unknowns?|undefined|unclassified|uncategori[sz]ed|"
-    rf"unsorted|unassigned|unidentified|tolabel|tosort|test|testing|val|validation){FILLER}"
+_NO_CLASS = (
+    "unknowns?|undefined|unclassified|uncategori[sz]ed|unsorted|unassigned|unidentified|tolabel|tosort|test|"
+    "testing|val|validation"
 )
+_BARE_WORDS = re.compile(rf"na|nan|none|null|nil|unk|tbd|todo|unlabell?ed|{_NO_CLASS}")
+_DOUBTFUL_NAMES = re.compile(rf".*unlabel.*|(?:{_NO_CLASS}){FILLER}")
 _DOUBTFUL_SIGNS = re.compile(r"-1|-100|-99+|\?+|-+|\\n|-?inf|#[a-z/0]+[!?]")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _ALWAYS_NO_LABEL = ("unlabelled", "unlabeled")
@@ -72,7 +74,7 @@ class OwnParams(DatasetParams):
         ge=8,
         le=16,
         description="The number of bits at which a 16-bit image is white. By default the smallest of 8, 10, "
-        "12, 14 and 16 that holds the values of all images.",
+        "12, 14 and 16 that holds the values of all images, apart from hot pixels.",
     )
     unlabelled: _Names = Field(
         None,
@@ -141,9 +143,14 @@ def plain_number(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
 
 
-def may_mean_nothing(name: str) -> bool:
-    """Whether a name, such as NA, -1 or unknown, is one that people and programs write for "no class"."""
-    return bool(_DOUBTFUL_WORDS.fullmatch(letters_of(name)) or _DOUBTFUL_SIGNS.fullmatch(_as_marker(name)))
+def is_word_for_nothing(text: str) -> bool:
+    """Whether a text is just a word that people and programs write for "no class", such as NA or -1."""
+    return bool(_BARE_WORDS.fullmatch(letters_of(text)) or _DOUBTFUL_SIGNS.fullmatch(_as_marker(text)))
+
+
+def _may_mean_nothing(name: str) -> bool:
+    """People add to such a word when they name a folder, as in `unknown_2` or `test images`."""
+    return is_word_for_nothing(name) or bool(_DOUBTFUL_NAMES.fullmatch(letters_of(name)))
 
 
 def class_name(text: str, params: OwnParams) -> str:
@@ -183,7 +190,7 @@ def by_name(pictures: Sequence[Picture], labels: Sequence[str], params: OwnParam
 def require_plain_classes(labels: Sequence[str], params: OwnParams, place: Place) -> None:
     """Refuses a label that may be a class or mean no label, until `unlabelled` says which."""
     meanings = {label: class_name(label, params) for label in dict.fromkeys(labels)}
-    doubtful = [label for label, name in meanings.items() if may_mean_nothing(name)]
+    doubtful = [label for label, name in meanings.items() if _may_mean_nothing(name)]
     if not doubtful or params.unlabelled is not None:
         return
     # The setting replaces the names that are recognised now, so the advice must repeat them.
