@@ -24,6 +24,7 @@ __all__ = ["ConsensusBlocks", "Context", "FFNOutput", "add_consensus", "consensu
 Images = Tensor | Iterable[Tensor | Sequence[Any]]
 """Normalised pixels: one tensor, or a loader whose batches are such a tensor or begin with one."""
 _IMAGES_AT_ONCE = 64
+_IMAGES_MEASURED = 512
 _HELD_OUT_EVERY = 16
 _LEAST_COSINE = 0.85
 """To the pretrained features, on images outside the fit. On its own images even a useless fit reaches 1."""
@@ -60,7 +61,12 @@ def consensus_ffn(mlp: nn.Module, variant: str = "consensus", **settings: Any) -
 
 
 def add_consensus(
-    vit: Any, images: Images | None = None, variant: str = "consensus", **settings: Any
+    vit: Any,
+    images: Images | None = None,
+    variant: str = "consensus",
+    *,
+    allow_changed_features: bool = False,
+    **settings: Any,
 ) -> "ConsensusBlocks":
     """Puts ConGCD into the last blocks of a timm ViT, in place.
 
@@ -70,16 +76,18 @@ def add_consensus(
             these without labels, and so do the units under `init="fitted"`. Leave them out only if you load
             a state dict next. Until then, the model gives its pretrained features and refuses to train.
         variant: `consensus`, one of its ablations, or `moe`.
+        allow_changed_features: Whether to accept a model that has lost the pretrained features, which only
+            a long training restores.
         **settings: The settings of `ffn` in a config, such as `K=4`. Here `init` is `fitted` by default,
             and the fit is prolonged if `fit.steps` are too few to keep the pretrained features. `beside`
-            keeps them exactly. `slice` and `copy`, the paper's equations with no fit, do not keep them.
+            keeps them exactly. `slice` and `copy`, the paper's equations with no fit, seldom keep them.
 
     Returns:
         The module that now stands in for the last blocks, `vit.blocks[-1]`.
 
     Raises:
-        InputError: If the variant does not suit the model, or the fit cannot restore the pretrained
-            features. The model is then unchanged.
+        InputError: If the variant does not suit the model, or the model would lose its pretrained
+            features. It is then unchanged.
 
     Examples:
         >>> import timm
@@ -112,20 +120,24 @@ def add_consensus(
     added.to(replaced[0].mlp.fc1.weight).train(vit.training)
     fit = _fit_of(params)
     primitives = params.primitives if isinstance(params, MaskParams) else None
-    if images is not None and (fit or primitives):
+    if is_doubtful := _changes_the_features(params) and not allow_changed_features:
+        added._untrained.add("units")
+    if images is not None and (fit or primitives or is_doubtful):
         with _evaluating(vit, added):
-            most = max(each.max_images for each in (fit and fit.settings, primitives) if each)
-            tokens = _tokens(vit, len(kept), images, most)
+            limits = [each.max_images for each in (fit, primitives) if each]
+            tokens = _tokens(vit, len(kept), images, max(limits, default=_IMAGES_MEASURED))
             if primitives:
                 added.fit_primitives(tokens[: primitives.max_images, vit.num_prefix_tokens :])
+            model = Regression([], replaced, added.blocks, vit.norm, whole=vit.global_pool != "token")
             if fit:
-                added._fit_units(fit, replaced, vit, tokens[: fit.max_images])
-    if not added._untrained and _changes_the_features(params):
-        warnings.warn(
-            f"init={settings['init']!r} changes the pretrained features, and only a long training restores "
-            "them. Leave `init` out to keep them.",
-            stacklevel=2,
-        )
+                added._fit_units(fit, model, tokens[: fit.max_images], must_keep=not allow_changed_features)
+            elif is_doubtful and (cosine := added._cosine(model, tokens)) < _LEAST_COSINE:
+                raise InputError(
+                    f"init={settings['init']!r} keeps a cosine of only {cosine:.2f} to the pretrained "
+                    "features, so the model was left unchanged. Keep them with init='fitted' or "
+                    "init='beside', or give allow_changed_features=True if a long training follows."
+                )
+            added._untrained.discard("units")
     vit.blocks = nn.Sequential(*kept, added)
     return added
 
@@ -238,23 +250,25 @@ class ConsensusBlocks(nn.Module):
         self._untrained.discard("primitives")
         return self
 
-    def _fit_units(self, fit: UnitFit, pretrained: Sequence[Any], vit: Any, tokens: Tensor) -> None:
-        """Fits the units until they keep the features of images that the fit has not seen."""
-
+    def _data(self, tokens: Tensor) -> UpstreamData:
         def inputs(x: Tensor) -> Inputs:
-            x = x.to(pretrained[0].mlp.fc1.weight)
+            x = x.to(next(self.blocks.parameters()))
             return Inputs(tokens=x, masks=self.masks(x))
 
-        model = Regression([], pretrained, self.blocks, vit.norm, whole=vit.global_pool != "token")
+        return _data(tokens, inputs)
+
+    @torch.no_grad()
+    def _cosine(self, model: Regression, tokens: Tensor) -> float:
+        return model.cosine(self._data(tokens))
+
+    def _fit_units(self, fit: UnitFit, model: Regression, tokens: Tensor, *, must_keep: bool) -> None:
+        """Fits the units, with `must_keep` until they keep the features of images outside the fit."""
         is_held_out = torch.arange(len(tokens)) % _HELD_OUT_EVERY == 1
         held_out = tokens[is_held_out] if is_held_out.any() else tokens
-        seen, unseen = _data(tokens[~is_held_out], inputs), _data(held_out, inputs)
+        seen = self._data(tokens[~is_held_out])
         while True:
             _train(fit, model, seen)
-            with torch.no_grad():
-                cosine = fit.diagnostics(model, unseen)["fit_cosine"]
-            if cosine >= _LEAST_COSINE:
-                self._untrained.discard("units")
+            if not must_keep or (cosine := self._cosine(model, held_out)) >= _LEAST_COSINE:
                 return
             if fit.settings.steps >= (usual := FitSettings().steps):
                 raise InputError(

@@ -17,6 +17,7 @@ from gcdbench.core import registry
 from support import SHARED_DATA, VARIANTS, needs_shared_data, scramble, tiny_encoder, tiny_spec
 
 QUICK = {"primitives": {"epochs": 20, "decoder_width": 16, "lr": 0.01}, "fit": {"steps": 2}}
+SPARSE = {"variant": "moe", "top_k": 1, "init": "slice"}
 
 
 def vit(backbone="tiny-reg"):
@@ -70,8 +71,7 @@ def test_the_patched_vit_trains_saves_and_loads():
 
 def test_a_state_dict_loads_only_with_the_start_that_it_was_saved_with():
     pixels, saved = torch.randn(4, 3, 16, 16), vit()
-    with pytest.warns(UserWarning, match="changes the pretrained features"):
-        add_consensus(saved, pixels, init="slice", **QUICK)
+    add_consensus(saved, pixels, init="slice", allow_changed_features=True, **QUICK)
     named, default = vit(), vit()
     add_consensus(named, init="slice", **QUICK)
     named.load_state_dict(saved.state_dict())
@@ -81,11 +81,35 @@ def test_a_state_dict_loads_only_with_the_start_that_it_was_saved_with():
         default.load_state_dict(saved.state_dict())
 
 
-@pytest.mark.parametrize("init", ["fitted", "slice", "copy", "beside"])
-def test_without_images_a_model_keeps_its_features_and_refuses_to_train(init):
+@pytest.mark.parametrize("settings", [QUICK | {"init": "slice"}, QUICK | {"init": "copy"}, SPARSE])
+def test_a_start_without_a_fit_is_measured_and_refused_unless_changed_features_are_wanted(
+    settings, monkeypatch
+):
+    model, pixels = scramble(vit(), 0.3), torch.randn(6, 3, 16, 16)
+    pretrained, changed = model(pixels), copy.deepcopy(model)
+    torch.manual_seed(0)
+    add_consensus(changed, pixels, allow_changed_features=True, **settings)
+    cosine = F.cosine_similarity(changed(pixels), pretrained).mean().item()
+
+    def add_under(limit):
+        monkeypatch.setattr("gcdbench.congcd._LEAST_COSINE", limit)
+        torch.manual_seed(0)
+        add_consensus(model, pixels, **settings)
+
+    with pytest.raises(InputError, match=r"init='fitted' or init='beside'.*allow_changed_features"):
+        add_under(cosine + 0.002)
+    assert torch.equal(model(pixels), pretrained)
+    add_under(cosine - 0.002)
+    torch.testing.assert_close(model(pixels), changed(pixels))
+
+
+@pytest.mark.parametrize(
+    "settings", [*({"init": each} for each in ("fitted", "slice", "copy", "beside")), SPARSE]
+)
+def test_without_images_a_model_keeps_its_features_and_refuses_to_train(settings):
     model, pixels = vit(), torch.randn(4, 3, 16, 16)
     pretrained = model(pixels)
-    add_consensus(model, init=init)
+    add_consensus(model, **settings)
     with pytest.warns(UserWarning, match="untrained"):
         features = model(pixels)
     torch.testing.assert_close(features, pretrained)

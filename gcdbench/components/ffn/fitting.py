@@ -79,6 +79,15 @@ class Regression(nn.Module):
             targets = self._outputs(self.teacher, tokens, None)
         return list(zip(self._outputs(self.student, tokens, inputs.masks), targets, strict=True))
 
+    def cosine(self, data: UpstreamData) -> float:
+        """The mean cosine between the student's and the teacher's class token, on the first images."""
+        cosines = []
+        for inputs in islice(data.all_centre_crops(), _BATCHES_MEASURED):
+            with data.autocast():
+                output, target = self(inputs)[-1]
+            cosines.append(F.cosine_similarity(output[:, 0].float(), target[:, 0].float()))
+        return float(torch.cat(cosines).mean())
+
     def _outputs(self, blocks: Any, x: Tensor, masks: Tensor | None) -> list[Tensor]:
         *earlier, last = blocks
         outputs = []
@@ -177,12 +186,7 @@ class UnitFit(Upstream):
 
     def diagnostics(self, model: Regression, data: UpstreamData) -> dict[str, float]:
         """The mean cosine between the fitted and the pretrained class token, on the fit's own images."""
-        cosines = []
-        for inputs in islice(data.all_centre_crops(), _BATCHES_MEASURED):
-            with data.autocast():
-                output, target = model(inputs)[-1]
-            cosines.append(F.cosine_similarity(output[:, 0].float(), target[:, 0].float()))
-        return {"fit_cosine": float(torch.cat(cosines).mean())}
+        return {"fit_cosine": model.cosine(data)}
 
     def warnings(self, diagnostics: Mapping[str, float]) -> dict[str, str]:
         if (cosine := diagnostics["fit_cosine"]) >= _LEAST_COSINE:
