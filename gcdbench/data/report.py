@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-DATA_WARNINGS = ("non-reference", "left-out", "duplicates", "doubtful-class", "encoding")
-"""The names of the warnings about a run's data. A grid shows these once, and not for every run.
+from gcdbench.store.migrate import RETIRED_WARNINGS
 
-The last three occur only in the records of earlier releases.
-"""
+DATA_WARNINGS = ("non-reference", "left-out", *RETIRED_WARNINGS)
+"""The names of the warnings about a run's data. A grid shows these once, and not for every run."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from gcdbench.config.spec import RunSpec
 from gcdbench.config.validation import Selection
 from gcdbench.core.errors import DamagedError
 from gcdbench.grid.select import Planner
+from gcdbench.store import migrate
 from gcdbench.store.records import OutputFolder, RunRecord, SearchRecord, SearchTrial
 
 
@@ -53,7 +54,7 @@ class StoredSearch:
             trials[number] = trial
             in_order = [trials[each] for each in sorted(trials)]
             stored = SearchRecord(
-                label=self.label, space=self._space, trials=in_order, settings=self.settings
+                label=self.label, space=self.distributions, trials=in_order, settings=self.settings
             )
             stored.write(self.path)
             if trial.state != "running":
@@ -100,7 +101,7 @@ class StoredSearch:
         return replace(self, warning=f"{found} It will be repeated. {fix}")
 
     @property
-    def _space(self) -> dict[str, str]:
+    def distributions(self) -> dict[str, str]:
         return {path: each.distribution for path, each in self.row.space.items()}
 
     def _all_trials(self) -> list[SearchTrial]:
@@ -114,25 +115,12 @@ class StoredSearch:
         return sum(trial.state != "running" for trial in self.trials()) < self.samples
 
     def _of_other_code(self, out: OutputFolder, planner: Planner) -> Iterator[Self]:
+        from gcdbench.grid.earlier import settings_key
+
         for path in out.validation.searches():
             with suppress(DamagedError):
                 stored, other = SearchRecord.read(path), replace(self, path=path)
-                if stored.settings == self.settings or (
-                    not stored.settings and other._has_its_winner_in(out, stored, planner)
-                ):
+                records = (RunRecord.read(each, history=False) for each in out.records())
+                runs = ((settings_key(each.identity, each.fingerprints), each) for each in records)
+                if migrate.is_same_search(stored, other, lambda specs: planner(specs, out.root), runs):
                     yield other
-
-    def _has_its_winner_in(self, out: OutputFolder, stored: SearchRecord, planner: Planner) -> bool:
-        """Recognises a record without `settings` by its winner, whose identity holds the whole protocol."""
-        from gcdbench.grid.earlier import settings_key
-
-        values = [pair for each in stored.trials for pair in each.values.items()]
-        if stored.space != self._space or not all(self.row.space[path].holds(own) for path, own in values):
-            return False
-        winner = replace(self, samples=len(stored.trials)).winner()
-        wanted = {run.settings for run in planner(winner, out.root).runs} if winner else set()
-        return any(
-            settings_key(run.identity, run.fingerprints) in wanted
-            and run.spec["selection"]["search_key"] == self.path.stem
-            for run in (RunRecord.read(path, history=False) for path in out.records())
-        )

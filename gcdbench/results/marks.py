@@ -5,6 +5,7 @@ import string
 from collections.abc import Iterator
 
 from gcdbench.data.report import DATA_WARNINGS
+from gcdbench.store.migrate import RETIRED_WARNINGS
 
 MEANINGS = {
     "missing-seeds": "some requested seeds failed or have not run",
@@ -28,9 +29,7 @@ MEANINGS = {
     "mixed-code": "not ranked, as no plan says which of its code's revisions is the latest",
     "non-reference": "not the benchmark's reference split, so not comparable with papers",
     "left-out": "unreadable images, or images with two labels, were skipped",
-    "duplicates": "some images are copies of others",
-    "doubtful-class": "a class name looks like a marker for unlabelled images",
-    "encoding": "the table's text encoding had to be guessed",
+    **RETIRED_WARNINGS,
 }
 
 

@@ -2,12 +2,13 @@
 
 Format 1 had no checksum. Formats 1 and 2 left a setting out of a spec if it was added later, and out of an
 identity as long as it had the earlier value. They kept a plugin's digest in the identity, and stored neither
-titles nor which settings were given.
+titles nor which settings were given. A search did not store the hash of its settings.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from gcdbench.core.settings import within
@@ -15,7 +16,14 @@ from gcdbench.core.settings import within
 _Values = dict[str, Any]
 RELEASE = "gcdbench"
 """The entry of an old record's `code` that stands for all of the package, whose digests were not stored."""
+RETIRED_WARNINGS = {
+    "duplicates": "some images are copies of others",
+    "doubtful-class": "a class name looks like a marker for unlabelled images",
+    "encoding": "the table's text encoding had to be guessed",
+}
+"""The warnings about a run's data that only old records have, with their meanings."""
 
+_UNKNOWN = "unknown"
 _LATER_SETTINGS: Sequence[tuple[str, str, _Values]] = (
     (
         "training",
@@ -109,6 +117,8 @@ def upgrade(content: _Values) -> _Values:
         _upgrade_run(content)
     for row in content.get("rows", {}).values():  # of a plan
         _upgrade_run(row)
+    if "trials" in content:  # of a search
+        content["settings"] = _UNKNOWN
     if "mask_peak" in content:  # of primitives in the cache
         content["diagnostics"] = {"mask_peak": content["mask_peak"]}
     return content
@@ -120,6 +130,29 @@ def spec(stored: Mapping[str, Any]) -> _Values:
     if "given" not in values:
         _upgrade_spec(values)
     return {"given": []} | values
+
+
+def is_same_search(
+    stored: Any, search: Any, plan: Callable[[Any], Any], runs: Iterable[tuple[str, Any]]
+) -> bool:
+    """Tells whether a stored search has today's settings.
+
+    An old one is recognised by its winner, whose identity holds the whole protocol.
+
+    Args:
+        stored: The `SearchRecord`.
+        search: Today's `StoredSearch`, with the path of that record.
+        plan: Gives the `Plan` of some specs.
+        runs: The `settings_key` and the record of each run in the output folder.
+    """
+    if stored.settings != _UNKNOWN:
+        return bool(stored.settings == search.settings)
+    space, values = search.row.space, (pair for each in stored.trials for pair in each.values.items())
+    if stored.space != search.distributions or not all(space[path].holds(own) for path, own in values):
+        return False
+    winner = replace(search, samples=len(stored.trials)).winner()
+    wanted = {run.settings for run in plan(winner).runs} if winner else set()
+    return any(key in wanted and run.spec["selection"]["search_key"] == search.path.stem for key, run in runs)
 
 
 def given_settings(rows: Sequence[Mapping[str, Any]]) -> list[set[str]]:

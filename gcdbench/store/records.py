@@ -431,8 +431,8 @@ class SearchRecord(Stored):
     space: dict[str, str]
     """The distribution of each searched setting."""
     trials: list[SearchTrial]
-    settings: str = ""
-    """A hash of all that its scores depend on apart from the code, if that is known."""
+    settings: str
+    """A hash of all that its scores depend on apart from the code."""
 
 
 class FailureRecord(Stored):
