@@ -1,12 +1,27 @@
 """The errors that users see, and helpers that word their messages."""
 
 import errno
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 
 class InputError(Exception):
     """Raised when a config, path or file is wrong. The message names the cause and the fix."""
+
+    def naming(self, arguments: Mapping[str, str]) -> "InputError":
+        """Returns the error with a command's arguments in place of the settings that they stand for.
+
+        A message starts with the setting at fault and a colon. Its advice may name an option too.
+
+        Args:
+            arguments: What the user typed, by the setting or option that messages name.
+
+        Returns:
+            A new error.
+        """
+        pattern = r"^[\w.-]+(?=: )|(?<= )--[\w-]+"
+        return InputError(re.sub(pattern, lambda name: arguments.get(name[0], name[0]), str(self)))
 
 
 class DamagedError(InputError):

@@ -138,6 +138,7 @@ def test_a_label_must_agree_with_its_true_class(row, photos):
             "is the input, and would be overwritten. Choose another --export",
         ),
         ("folder --root . --export t.csv", "belongs to the input"),
+        ("digits --export t.csv/s.csv", "is not a folder. Choose another --export"),
         ("digits --export t.xlsx", "--export: this command cannot write a .xlsx file"),
         ("c.yaml --export s.csv", "has 2 datasets or splits. Choose one with --set"),
     ],

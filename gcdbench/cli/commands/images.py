@@ -132,7 +132,4 @@ def _as_typed(arguments: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        setting, colon, rest = str(error).partition(": ")
-        if setting == "--out":  # the advice names this option too
-            rest = rest.replace(setting, arguments.get(setting, setting))
-        raise InputError(arguments.get(setting, setting) + colon + rest) from None
+        raise error.naming(arguments) from None
