@@ -113,6 +113,12 @@ def test_an_ambiguous_table_is_explained(content, message, table):
         table(content)
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r", "\n\0\0"], ids=repr)
+def test_json_lines_may_have_carriage_returns_and_be_padded_with_nul(end, table):
+    lines = (json.dumps({"path": f"{path}\0", "label": label}) + end for path, label in ROWS)
+    assert table("".join(lines), "t.jsonl") == ROWS
+
+
 def test_json_lines_give_the_same_result(table):
     lines = [json.dumps({"file_name": path, "label": label or None, "size": [1, 2]}) for path, label in ROWS]
     assert table("\n".join(lines), "t.jsonl") == ROWS

@@ -169,6 +169,18 @@ def test_predict_replaces_its_own_output_and_reads_a_table_as_it_is_told(truth):
     assert gcdbench.prepare_data("folder", "photos").labelled == 16
 
 
+def test_a_class_named_na_stays_text_once_it_is_said_to_be_a_class(truth):
+    Path("photos/owl").rename("photos/NA")
+    settings = [*TINY, "training.epochs=1"]
+    with pytest.raises(InputError, match="'NA' may be a class"):
+        gcdbench.discover("photos", "found", classes=6, overrides=settings)
+    found = gcdbench.discover("photos", "found", classes=6, overrides=[*settings, "dataset.unlabelled=[]"])
+    assert found.assignments.set_index("path").category["NA/2 é.png"] == "NA"
+    assert read("found/assignments.csv")["NA/2 é.png"]["category"] == "NA"
+    assert set(gcdbench.predict("found", "photos/NA", "new.csv").assignments.category) == {"NA"}
+    assert {row["category"] for row in read("new.csv").values()} == {"NA"}
+
+
 def test_discover_reads_the_images_as_it_is_told_and_follows_their_present_names(truth):
     Path("photos/Unlabeled").rename("photos/rest")
     settings = [*TINY, "training.epochs=1", "dataset.unlabelled=rest"]

@@ -96,6 +96,7 @@ def read_table(
         sheets = _workbook(path)
     else:
         text, used = _decode(path, encoding, encoding_setting)
+        text = text.replace("\0", "")  # a writer that was interrupted can leave such padding
         if path.suffix.lower() in _JSON_LINES:
             sheets = {f"JSON Lines in {used}": _json_lines(path, text)}
         else:
@@ -142,7 +143,7 @@ def _decode(path: Path, encoding: str | None, setting: str) -> tuple[str, str]:
 def _csv(path: Path, text: str) -> _Rows:
     import pandas as pd
 
-    lines = io.StringIO(text.replace("\0", ""), newline=None).readlines() or [""]
+    lines = io.StringIO(text, newline=None).readlines() or [""]
     # pandas would take the separator from the first line alone, which may be a title.
     separator = max("\t;|,", key=lambda each: sum(each in line for line in lines))
     widths = [line.count(separator) + 1 for line in lines]
