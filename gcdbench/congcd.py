@@ -124,7 +124,7 @@ def add_consensus(
         added._untrained.add("units")
     if images is not None and (fit or primitives or is_doubtful):
         with _evaluating(vit, added):
-            limits = [each.max_images for each in (fit, primitives) if each]
+            limits = [each.max_images for each in (fit and fit.settings, primitives) if each]
             tokens = _tokens(vit, len(kept), images, max(limits, default=_IMAGES_MEASURED))
             if primitives:
                 added.fit_primitives(tokens[: primitives.max_images, vit.num_prefix_tokens :])
