@@ -58,7 +58,7 @@ def expand(
             point = shared | {path: value for assigned in values for path, value in assigned.items()}
             components = _components(point)
             used |= components
-            if _trains(point) and _TRAINED_BLOCKS not in point:
+            if _trains(point) and point.get(_TRAINED_BLOCKS) not in (0, 1):
                 ffns.update(name for kind, name in components if kind == "ffn")
             points.append({path: value for path, value in point.items() if _applies(path, components)})
         _require_used(paths_in(product), used)
@@ -69,7 +69,7 @@ def expand(
     readers, resolved = mask_readers(ffns), []
     for point in points:
         own_seeds = [point.pop("seeds")] if "seeds" in point else seeds
-        runs = [RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)}, readers) for seed in own_seeds]
+        runs = [RunSpec.parse(nest(point) | {"seed": _checked_seed(seed)}, ffns) for seed in own_seeds]
         resolved.append(Point(point, runs))
     specs = [point.runs[0] for point in resolved]
     if all(spec.num_classes != "estimate" for spec in specs) and any(

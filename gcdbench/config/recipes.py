@@ -24,7 +24,8 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
 
     1. The defaults of each component's `Params`, which validation adds afterwards.
     2. The backbone's recipe, and an FFN variant in at most two of the trained blocks. The papers' learning
-       rate replaces the backbone's where the run's authors trained that backbone.
+       rate replaces the backbone's where the run's authors trained that backbone, unless an FFN variant
+       takes part.
     3. The dataset's recipe.
     4. The method's recipe for the dataset, its continual recipe in such a run, and then its `defaults`. An
        evaluator that the user names takes nothing from either recipe.
@@ -55,7 +56,9 @@ def with_defaults(given: Mapping[str, Any], compared_ffns: Collection[str] = ())
         weakest["ffn"] = {"blocks": max(1, min(_DEFAULT_FFN_BLOCKS, backbone.trained_blocks))}
     if as_published:
         weakest = overlay(weakest, {"training": _PAPERS_TRAINING})
-    if _authors_trained(values, backbone.trained_blocks):
+    # An FFN variant can collapse at the method's rate, and its baselines must train as it does.
+    has_variant = not as_published and set(ffns) != {DEFAULT_COMPONENTS["ffn"]}
+    if not has_variant and _authors_trained(values, backbone.trained_blocks):
         weakest = overlay(weakest, {"training": {"backbone_lr_scale": 1.0}})
     values = overlay(weakest, values)
 

@@ -33,6 +33,7 @@ def notes(*names, **more):
         ("simgcd", "cub", "dinov2-vitb14-reg", {}, 0.1),
         ("gcd", "cub", "dinov2-vitb14-reg", {"addons": ["eagc"]}, 0.1),
         ("selex", "cub", "dinov2-vits14", {}, 0.01),
+        ("selex", "cub", "dinov2-vitb14", {"ffn": "consensus"}, 0.01),
         ("selex", "folder", "dinov2-vitb14", {}, 0.01),
         ("hyp-simgcd", "cub", {"name": "dinov2-vitb14", "trained_blocks": 2}, {}, 0.01),
         ("simgcd", "cub", "dinov2-vitb14", {"recipe": "closest"}, 0.1),
@@ -117,6 +118,14 @@ def test_congcds_recipe_has_its_equations_and_evaluator_on_any_backbone():
 
 def test_the_recipe_is_in_no_hash():
     assert spec(recipe="paper").identity() == spec(training={"precision": "float32"}).identity()
+
+
+@pytest.mark.parametrize("variant", ["moe", "consensus"])
+@pytest.mark.parametrize("blocks", [{}, {"trained_blocks": 2}])
+def test_a_variants_baseline_has_its_gentle_rate(variant, blocks):
+    backbone = {"name": "dinov2-vitb14", **blocks}
+    runs = GridSpec.load(config("selex", "cub", backbone, grid={"ffn": ["standard", variant]})).runs()
+    assert [run.training.backbone_lr_scale for run in runs] == [0.01, 0.01]
 
 
 def test_another_rows_masks_do_not_change_a_published_run():
