@@ -125,3 +125,12 @@ def test_a_run_that_does_not_list_its_labelled_images_serves_only_on_its_own_spl
     assert gcdbench.plan(config(folder), out).tasks
     with pytest.raises(InputError, match="does not list its labelled images"):
         gcdbench.plan(config(folder, **photos("own")), out)
+
+
+def test_a_continual_run_is_known_by_the_labels_of_its_first_stage(out):
+    staged = config("start.safetensors", **photos("own"), continual__stages=1, training__batch_size=4)
+    (record,) = gcdbench.run(staged, out).records
+    folder = out / "runs" / record.hash
+    assert gcdbench.plan(config(folder, **photos("unrelated", first_seed=100)), out).tasks
+    with pytest.raises(InputError, match=r"labels of .* that are scored here"):
+        gcdbench.plan(config(folder, **photos("copy", prefix="x")), out)
