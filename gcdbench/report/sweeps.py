@@ -25,13 +25,13 @@ from gcdbench.report.figures import (
     wrapped,
 )
 from gcdbench.report.plots import FLAG, Plots, without_usual
-from gcdbench.results.labels import Label, natural_order, symbol
+from gcdbench.results.labels import ADAPTER_RATE, Label, natural_order, symbol
 from gcdbench.results.marks import has_own_warning
 from gcdbench.results.render.numbers import points
 from gcdbench.results.rows import Row, column_of
 from gcdbench.store.records import SUBSETS
 
-_MOST_SERIES, _MOST_MAPS, _MOST_NAMES = 8, 4, 30
+_MOST_SERIES, _MOST_MAPS, _MOST_NAMES = 8, 4, 16
 _COMPONENTS = ("method.name", "ffn.name", "addons")
 _LOG_SCALE_RATIO = 20
 
@@ -81,9 +81,9 @@ class Sweeps:
         rows, (series, title) = [row for _, own in groups for row in own], _named(groups)
         if len({_number(row, axis) for row in rows} - {None}) > 1:
             return self._plot(axis, self._curves(axis, series, title), rows)
-        prefix = f"{axis.removesuffix('.name')}."
+        free = _going_with([axis])
         own = [
-            self.plots.labels[row].without(lambda path: path == axis or not path.startswith(prefix))
+            self.plots.labels[row].without(lambda path: path == axis or not within(path, free))
             for row in rows
         ]
         labels, note = without_usual(rows, own)
@@ -198,8 +198,8 @@ class Sweeps:
         return figure
 
     def _series(self, axes: Sequence[str]) -> list[Group]:
-        """Groups the rows that differ only along these axes. A component's own settings go with it."""
-        free = [axis.removesuffix(".name") for axis in axes]
+        """Groups the rows that differ only along these axes."""
+        free = _going_with(axes)
         parts = {part for axis in axes for part in Protocol.parts_set_by(axis)}
         groups: defaultdict[str, list[Row]] = defaultdict(list)
         for row in self.rows:
@@ -235,6 +235,11 @@ class Sweeps:
         baselines = baselines & set(rows) or baselines
         if len(baselines) == 1 and (level := baselines.pop().mean(subset)) is not None:
             (ax.axhline if horizontal else ax.axvline)(level, color=colour, linestyle="--", linewidth=0.7)
+
+
+def _going_with(axes: Sequence[str]) -> list[str]:
+    """The sections that change along some axes. A component takes its own settings with it."""
+    return [axis.removesuffix(".name") for axis in axes] + [ADAPTER_RATE] * ("addons" in axes)
 
 
 def _moved_settings(rows: Sequence[Row], paths: Sequence[str]) -> dict[Row, dict[str, Any]]:

@@ -18,7 +18,7 @@ _SYMBOLS = {
     "num_classes": "classes",
     "continual.epochs": "later epochs",
 }
-_ADAPTER_RATE = "training.adapter_lr_scale"
+ADAPTER_RATE = "training.adapter_lr_scale"
 """Only add-ons have adapters, so a label writes it after them."""
 _IN_EVERY_LABEL = ("method.name", "method.imported", "ffn.name", "addons")
 
@@ -116,7 +116,7 @@ class Label:
 
     def _addon_before(self, path: str) -> str:
         """The add-on after whose name a setting stands, if any."""
-        return self.addons[-1] if path == _ADAPTER_RATE and self.addons else addon_of(path)
+        return self.addons[-1] if path == ADAPTER_RATE and self.addons else addon_of(path)
 
     def _keys(self) -> list[str]:
         keys = [path.split(".", 2)[2] if addon_of(path) else short_name(path) for path, _ in self.settings]

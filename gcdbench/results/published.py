@@ -1,6 +1,7 @@
 """Finds the published scores that belong to a measured row, and how the row departs from their recipe."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -70,7 +71,7 @@ class PublishedScores:
 
 def folded(name: object) -> str:
     """Makes the spellings of a name equal, such as CIFAR-10 and cifar10."""
-    return re.sub(r"[-_/ ]", "", str(name).casefold()).replace("μ", "mu")
+    return re.sub(r"[-_/. ]", "", unicodedata.normalize("NFKC", str(name)).casefold()).replace("μ", "mu")
 
 
 def components_of(own: Row | QuotedScore) -> tuple[str, ...]:
@@ -161,6 +162,7 @@ def _recipe_of(score: QuotedScore, changed: Mapping[str, Any]) -> dict[str, Any]
         **{kind: getattr(score, kind) for kind in ("backbone", "method", "ffn")},
         "addons": score.addons.split(),
         "recipe": "closest",
+        "training": {"backbone_lr_scale": 1.0},  # `closest` would give a gentler one on another backbone
         **changed,
     }
     return RunSpec.parse(values).model_dump(mode="json")

@@ -164,6 +164,15 @@ def test_the_method_figure_has_each_row_once_and_a_legend_of_the_datasets_alone(
     assert [text.xy[0] for text in ax.texts] == [61]
 
 
+def test_the_add_on_figure_has_an_add_on_at_each_rate_of_its_adapters(out):
+    store(out, 50)
+    for score, rate in ((60, 0.1), (70, 1.0)):
+        store(out, score, addons=["lora"], training__adapter_lr_scale=rate)
+    figures = {plot.name: plot.figure for plot in Sweeps(Plots(Leaderboard(Runs.read([out])))).axes()}
+    ((points, *_),) = figures["axis-addons"].axes[0].containers
+    assert (sorted(points.get_xdata()), len(set(points.get_ydata()))) == ([50, 60, 70], 3)
+
+
 def test_series_that_exceed_a_figure_go_on_in_the_next_and_are_named_by_what_differs(out):
     for epochs, lr in itertools.product(range(1, 11), (0.1, 0.2)):
         store(out, epochs + lr, training__epochs=epochs, training__lr=lr)

@@ -9,12 +9,12 @@ from gcdbench.data.report import DATA_WARNINGS
 from gcdbench.results.baselines import Baseline
 from gcdbench.results.conditions import as_text
 from gcdbench.results.continual import is_continual, subset_titles
-from gcdbench.results.labels import symbol
+from gcdbench.results.labels import natural_order, symbol
 from gcdbench.results.leaderboard import BUDGET, Leaderboard, is_without_addons
 from gcdbench.results.marks import meaning
 from gcdbench.results.paper import ticks
 from gcdbench.results.paper.contents import Contents, Entry
-from gcdbench.results.paper.notes import Marks, notes_on, setting_text
+from gcdbench.results.paper.notes import Marks, notes_on
 from gcdbench.results.paper.table import NO_SCORE, Group, PaperTable, Text, score_cell, with_best_in_bold
 from gcdbench.results.published import components_of
 from gcdbench.results.render.numbers import FEWER_PAIRS, is_significant, points, signed
@@ -162,10 +162,13 @@ class _Writer:
         if not self.marks.sources:
             yield from ["No published score fits these datasets and methods."] * self.published
             return
-        trained = [row for row in self.rows if row.trains]
-        budgets = [{setting_text(row, path) for row in trained if path in row.settings} for path in BUDGET]
-        if shared := [min(own) for own in budgets if len(own) == 1]:
-            yield f"Our runs have {', '.join(shared)}."
+        trained = [row.settings for row in self.rows if row.trains]
+        values = {
+            path: sorted({str(own[path]) for own in trained if path in own}, key=natural_order)
+            for path in BUDGET
+        }
+        if budget := [f"{symbol(path)}={' or '.join(own)}" for path, own in values.items() if own]:
+            yield f"Our runs have {', '.join(budget)}."
         found = [own for row in self.rows for own in self.board.published.beside(row)[:1]]
         if departures := dict.fromkeys(symbol(path) for own in found for path in own.departures):
             yield f"Some depart from their published recipes in {', '.join(departures)}."

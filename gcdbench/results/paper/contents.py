@@ -1,5 +1,6 @@
 """Chooses the lines and the datasets of a paper's table, and the one source of each score."""
 
+import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gcdbench.core import registry
-from gcdbench.core.errors import InputError
 from gcdbench.results.conditions import Conditions, as_text, parse_conditions, satisfies
 from gcdbench.results.continual import is_continual
 from gcdbench.results.headings import Heading
@@ -123,11 +123,12 @@ class Contents:
             members = set(own)
             for protocol, heading in self.board.headings.items():
                 for row in (row for row in self.board.groups[protocol] if row in members):
-                    entry = self._entry(heading.model_title(), Entry(names[row], labels[row], place))
-                    if entry.scores.setdefault(heading.data_title(), row) is not row:
-                        raise InputError(
-                            f"table.rows: two rows are named {' + '.join(entry.name)}. Rename one."
-                        )
+                    # A row without views is in several blocks, where another row may have its name.
+                    for number in itertools.count(1):
+                        name = _split(" + ".join(names[row]) + f" #{number}" * (number > 1))
+                        entry = self._entry(heading.model_title(), Entry(name, labels[row], place))
+                        if entry.scores.setdefault(heading.data_title(), row) is row:
+                            break
 
     def _add_quoted(self, choices: Sequence[_Choice]) -> None:
         lists, columns = self.board.published, self._quoted_columns()
@@ -154,8 +155,9 @@ class Contents:
                 is_measured = not choice.source and (block, column, components_of(score)) in measured
                 if ((is_wanted and is_near) or score in own) and not is_measured:
                     label = _label(score)
-                    entry = Entry(_split(choice.name or " + ".join(label.parts())), label, place)
-                    self._entry(block, entry).scores.setdefault(column, score)
+                    usual = " + ".join(label.parts()) + f" ({choice.source})" * bool(choice.source)
+                    entry = self._entry(block, Entry(_split(choice.name or usual), label, place))
+                    entry.scores.setdefault(column, score)
 
     def _entry(self, block: str, new: Entry) -> Entry:
         return self._lines[block].setdefault(new.name, new)
@@ -184,7 +186,7 @@ class Contents:
             for title, lines in self._lines.items()
         }
         fitting = [title for title, parts in departures.items() if parts <= _SAME_TASK]
-        apart = f"{title_of('backbone', backbone)}, as published"
+        apart = f"{title_of('backbone', backbone)}, as published on the standard splits"
         return min(fitting, key=lambda title: len(departures[title]), default=apart)
 
 

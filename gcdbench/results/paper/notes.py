@@ -56,10 +56,6 @@ def notes_on(row: Row, name: str, unequal: Iterable[str], *, about_data: bool = 
         "mixed-precision": f"its seeds ran in {row.settings.get(PRECISION, '').replace(' ', ' and ')}",
     }
     notes = [meanings.get(each, each) for each in row.warnings if about_data or each not in DATA_WARNINGS]
-    settings = (setting_text(row, path) for path in unequal if path in row.settings)
+    settings = (f"{symbol(path)}={row.settings[path]}" for path in unequal if path in row.settings)
     notes.append(", ".join(text for text in settings if text not in name))
     return [*filter(None, notes), *(words for words in row.remarks.values() if words not in name)]
-
-
-def setting_text(row: Row, path: str) -> str:
-    return f"{symbol(path)}={row.settings[path]}"

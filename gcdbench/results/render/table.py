@@ -150,7 +150,7 @@ class DisplayTable:
             yield "An interval needs two shared seeds or more, with different results."
             return
         yield (
-            f"It has its 95% interval, and p is Holm-corrected over the table's {len(tested):,} "
+            f"Δ has its 95% interval, and p is Holm-corrected over the table's {len(tested):,} "
             f"test{'s' * (len(tested) > 1)} (* below {ALPHA})."
         )
         if self._is_pooled:
