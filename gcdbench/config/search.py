@@ -123,7 +123,7 @@ def row_searches(
     rows: defaultdict[str, list[Point]] = defaultdict(list)
     for point in points:
         rows[spec_key(point.runs[0].model_copy(update={"seed": 0}))].append(point)
-    ffns = {point.runs[0].ffn.name for point in points if "backbone.trained_blocks" not in point.settings}
+    ffns = {runs[0].ffn.name for own, runs in points if own.get("backbone.trained_blocks") not in (0, 1)}
     searches = []
     for same in rows.values():
         seeds = list(dict.fromkeys(run.seed for each in same for run in each.runs))

@@ -134,6 +134,14 @@ def test_clip_is_built_with_the_activation_that_it_was_trained_with(model, setti
     assert type(backbone.unloaded().blocks[0].mlp.act).__name__ == activation
 
 
+def test_a_stored_clip_run_keeps_the_activation_that_it_had(shallow):
+    backbone = {"name": "timm", "model": "vit_base_patch32_clip_224.openai"}
+    stored = RunSpec.parse({"dataset": "digits", "method": "simgcd", "backbone": backbone}).model_dump()
+    del stored["given"], stored["backbone"]["quick_gelu"]  # Earlier releases stored neither.
+    model = registry.build("backbone", RunSpec.from_record(stored).backbone).unloaded()
+    assert type(model.blocks[0].mlp.act).__name__ == "GELU"
+
+
 @pytest.mark.parametrize("name", ["dino-vits16", "dino-vitb16"])
 def test_dinos_source_and_architecture_are_those_that_timm_records(name):
     backbone = build(name, 224)[0]
