@@ -16,6 +16,7 @@ grid:
     addons:
       - [bia]
       - [eagc]
+      - [{name: eagc, anchor_weight: 0, projection_weight: 0}]
       # EAGC also at its authors' full rates, which do not follow the backbone's.
       - [{name: eagc, reference_lr: 0.02, head_lr_scale: 10, reference_seed: 0}]
       - [{name: eagc, reference_lr: 0.02, head_lr_scale: 10, reference_seed: 0, anchor_weight: 0, projection_weight: 0}]
