@@ -75,8 +75,11 @@ class GridSpec:
             [*(source for layer in layers for source in layer.plugins), *plugins.locate(extra_plugins)]
         )
 
+        # A record's `spec` is a config too, apart from the keys that only describe it.
+        described = {"given", *RunSpec.model_computed_fields} if "given" in base.values else set()
+        settings = {key: value for key, value in base.values.items() if key not in described}
         with with_line_numbers(base.places):
-            grid = cls._of_stored_run(base.run) if base.run else cls._of(dict(base.values))
+            grid = cls._of_stored_run(base.run) if base.run else cls._of(settings)
         for variant in variants:
             grid = replace(grid, inherited=frozenset(filter(kind_of, grid.settings)))
             values = variant.values

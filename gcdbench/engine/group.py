@@ -10,9 +10,9 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import torch
@@ -158,9 +158,14 @@ class _Member:
         hardware.set_generator_states(self._generators)
         with self._job.turn():
             self._replies.put(reply)
-            if error := self._turn_ended.get():
+            if error := self._end_of_the_turn():
                 raise error
         self._generators = hardware.generator_states()
+
+    def _end_of_the_turn(self) -> BaseException | None:
+        while True:
+            with suppress(Empty):  # Ctrl-C does not wake this thread if the system has given it to another
+                return self._turn_ended.get(timeout=0.2)
 
     def wait(self) -> Any:
         """Ends the turn, on the member's own thread, and returns the reply with which the next one starts."""

@@ -152,11 +152,14 @@ class Leaderboard:
         # Its default depends on the backbone, so a reader could not otherwise tell how the units started.
         others |= {"ffn.init" for row in self.rows if "ffn.init" in row.settings}
         columns = sorted(others - _HAVE_OTHER_COLUMNS)
+        plugins = {row: _plugin_digests(row) for row in self.rows}
+        edited = sorted(varying(plugins.values()))
         ranks, differences, stages = self._ranks(), self._differences(), stage_measures(self.rows)
         return {
             row: {column: row.settings.get(path) for column, path in SHORT_NAMES.items()}
             | {"select": _how_chosen(row.settings)}
             | {path: row.settings.get(path) for path in columns}
+            | {column: plugins[row].get(column) for column in edited}
             | {"seeds": len(row.records)}
             | {column: value for subset in SUBSETS for column, value in _spread(subset, row, _score).items()}
             | {"rank": ranks.get(row)}
@@ -381,6 +384,17 @@ def _has_collapsed(row: Row) -> bool:
 
 def _score(record: RunRecord, subset: str) -> float | None:
     return getattr(record.scores, subset, None)
+
+
+def _plugin_digests(row: Row) -> dict[str, str]:
+    """Names the version of each plugin in `DIR/plugins`, under a column such as `method.code`."""
+    named = (
+        (*key.split(" "), digest)
+        for each in row.records[:1]
+        for key, digest in each.code.items()
+        if " " in key
+    )
+    return {f"{f'addons.{name}' if kind == 'addon' else kind}.code": digest for kind, name, digest in named}
 
 
 def _how_chosen(settings: Mapping[str, Any]) -> str | None:

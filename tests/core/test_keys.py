@@ -33,7 +33,7 @@ def changed(before, after):
         ({"training__eval_every": 1}, []),
         ({"ffn__r": 0.5, "ffn__eta": 0.5, "evaluator": "classifier"}, []),
         ({"evaluator": "kmeans"}, STAGES[3:]),
-        ({"seed": 1}, STAGES[2:]),
+        ({"seed": 1}, STAGES[1:]),
         ({"ffn__r": 0.25}, STAGES[2:]),
         ({"method__entropy_weight": 3}, STAGES[2:]),
         ({"training__views": 4}, STAGES[2:]),

@@ -162,7 +162,7 @@ def test_an_edit_of_a_views_own_augmentation_counts_too(out):
     for edit in ("", "EDITED = True"):
         write("own.py", crop + edit)
         plan = gcdbench.plan(config(**{"training.views": "live"}), out, plugins=["mine.py", "own.py"])
-        hashes |= {plan.runs[1].training, plan.runs[1].row}
+        hashes |= {plan.runs[1].training, plan.runs[1].hash}
     assert len(hashes) == 4
 
 

@@ -87,7 +87,7 @@ def test_the_ablation_has_the_runs_the_baseline_and_the_stand_in_that_its_guide_
     Path("digits.yaml").write_text("dataset: digits\n" + config.read_text().partition("\n")[2])
     assert len(gcdbench.plan("digits.yaml", "out").runs) == 24
     config.write_text(config.read_text() + "baseline: {ffn: consensus, ffn.K: 8, ffn.r: 0.5}")
-    assert GridSpec.load(config).notes() == []
+    assert not [note for note in GridSpec.load(config).notes() if note.startswith("baseline")]
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ from gcdbench import InputError
 from gcdbench.engine.stage import unwatched
 from support import make, tiny_config, tiny_run, tiny_trainer
 
+FIXED_SEEDS = {"ffn.primitives.seed": 0, "ffn.fit.seed": 0}
+
 
 def test_centre_crops_and_their_masks_equal_the_live_ones(out):
     banked, live = (tiny_trainer(out, ffn="consensus", training__views=views) for views in (3, "live"))
@@ -70,9 +72,11 @@ def test_a_view_depends_on_its_image_and_not_on_the_others(out):
         np.testing.assert_allclose(tokens, by_image[1][digest], rtol=2e-3, atol=1e-4)
 
 
-def test_banks_and_primitives_are_shared_by_seeds_variants_and_splits(out):
+def test_banks_and_primitives_with_a_fixed_seed_are_shared_by_seeds_variants_and_splits(out):
     grid = {"ffn": ["standard", "consensus", "consensus-no-scheduler"], "dataset.split_seed": [0, 1]}
-    plan = gcdbench.plan(tiny_config(ffn="consensus", ffn__init="fitted", seeds=[0, 1], grid=grid), out)
+    plan = gcdbench.plan(
+        tiny_config(ffn="consensus", ffn__init="fitted", seeds=[0, 1], grid=grid) | FIXED_SEEDS, out
+    )
     assert [task.kind for task in plan.tasks] == ["bank"] * 4 + ["primitives", "fit", "fit"] + [
         "training"
     ] * 12

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -60,6 +61,8 @@ def finished(runs, folder, **options):
 def passes(monkeypatch):
     """Counts the rows that pass the frozen blocks, by the cuts that were asked for."""
     counts, tokens_at = Counter(), Prefix.tokens_at
+    # The check for a collapse embeds the labelled images too, once in a process.
+    monkeypatch.setattr("gcdbench.engine.stages.training.pretrained_diagnostics", lambda *_: {})
 
     def counted(self, pixels, cuts, **options):
         counts[tuple(sorted(cuts))] += len(pixels)
@@ -240,12 +243,14 @@ def test_a_group_that_runs_out_of_memory_goes_on_in_smaller_ones(monkeypatch):
     assert (finished(runs, "tight"), sizes) == (expected, [4, 2, 2])
 
 
-def test_ctrl_c_stops_a_member_in_the_middle_of_its_turn_and_frees_every_lock(meddler, out):
+def test_ctrl_c_stops_a_member_in_the_middle_of_its_turn_and_frees_every_lock(meddler, out, request):
     def interrupt_and_spin(self, batch):
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        while True:
-            pass
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        for _ in range(3000):
+            time.sleep(0.01)
 
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         gcdbench.run(specs({}, meddler(interrupt_and_spin), {"training__lr": 0.01}), out)
     assert [run.state for run in gcdbench.status(out)] == ["missing"] * 3
