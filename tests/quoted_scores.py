@@ -22,6 +22,7 @@ MARKER = r"<!-- leaderboard: ([^>]*?) -->"
 SCORE = r"\d+\.\d ± \d+\.\d"
 DIFFERENCE = r"[-+]?\d+\.\d \[[^\]]*\]"
 NUMBER = r"[-+]?\d+\.\d+"
+SUBSETS = {"Known": "known", "Novel": "novel", "Old": "known", "New": "novel", "Forgetting": "forgetting"}
 DIAGNOSTICS = {"Entropy": "entropy", "Log rank": "log_rank"}
 
 
@@ -71,7 +72,7 @@ def row_faults(marker, head, cells):
 
 def reader_of(heading, cell):
     """Returns the function that gives a row's value for a cell, or None if the cell quotes no result."""
-    subset = next((name for name in ("known", "novel") if name.title() in heading), "all")
+    subset = next((name for title, name in SUBSETS.items() if title in heading), "all")
     if not re.match(rf"[*<]*{NUMBER}", cell):
         return None
     if heading.startswith("Δ") or "[" in cell:
