@@ -4,7 +4,7 @@ dataset: {name: cifar100, root: data/cifar100}
 continual: {stages: 5, order_seed: 0, data_fraction: 0.24, epochs: 15}
 backbone: {name: dinov2-vits14, image_size: 56, trained_blocks: 1}
 method: {hidden_width: 256, projection_width: 128}
-training: {epochs: 30, views: 4}
+training: {epochs: 30, views: 4, precision: bf16}
 seeds: [0, 1, 2]
 baseline: {method: simgcd}
 grid:

@@ -112,11 +112,11 @@ def leaderboard(
     if stages and style != Style():
         raise InputError("--stages: its table has no differences, ticks or deviations. Leave those out.")
     paper: PaperTable | None
-    if stages and (published or suffix == ".tex"):
+    if stages:
         paper = stages_table(board, published=published)
     else:
         paper = paper_table(board, style, published=published, always=suffix == ".tex")
-    table.attrs |= {"stages": stages, "paper": paper}
+    table.attrs["paper"] = paper
     if file and paper and suffix == ".tex":
         write_text(file, as_latex(paper))
     elif file and suffix in _FORMATS:

@@ -83,7 +83,7 @@ def published_entries(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         more = {FORGETTING: mean[FORGETTING]} | {
             stage_column(int(line["stage"]), part): line[part]
             for line in lines
-            if line["stage"] != "mean"
+            if line["stage"].isdecimal()
             for part in PARTS[:3]
         }
         chosen = f"each stage's epoch was chosen by {by}" if (by := mean["epoch_chosen_by"]) else ""

@@ -45,7 +45,7 @@ def test_rows_have_the_means_each_stage_and_paired_forgetting_and_stay_apart_fro
         assert happy[column] == pytest.approx(mean("happy", measure) - mean("simgcd", measure), abs=0.01)
 
     status, text = cli("leaderboard", out, "--stages", "--out", "stages.tex")
-    assert (status, "New 2" in text, "Δ Forgetting" in text) == (0, True, True)
+    assert (status, "Stage 0  Stage 1" in text, "Δ Forgetting" in text) == (0, True, True)
     assert f"{happy['stage_2_new']:.1f}" in next(
         line for line in Path("stages.tex").read_text().splitlines() if line.startswith("Happy")
     )
@@ -61,6 +61,16 @@ def test_rows_are_pooled_over_class_orders(out):
     assert list(gcdbench.leaderboard(out, pool=["continual.order_seed"])["all"]) == [
         round(np.mean(scores), 2)
     ]
+
+
+def test_published_scores_stand_beside_their_own_rows_and_say_how_their_epoch_was_chosen():
+    table = gcdbench.leaderboard(
+        ROOT / "leaderboards" / "continual-cifar100-small", published=True, stages=True
+    )
+    quoted = table[table["origin"] == "published"]
+    assert list(quoted["published_all"]) == [69.0, 56.25, 66.89, 60.51, 57.75, 37.19]
+    assert ["test labels" in note for note in quoted["note"]] == [True] * 5 + [False]
+    assert all("not comparable" in note for note in quoted["note"])
 
 
 def test_stages_need_a_continual_row():

@@ -38,10 +38,7 @@ class Block(NamedTuple):
 
 
 class DisplayTable:
-    """Chooses the columns and writes the notes, for the table that `gcdbench.leaderboard` returns.
-
-    It shows every stage of the continual rows if the table's `attrs` have a true `stages`.
-    """
+    """Chooses the columns and writes the notes, for the table that `gcdbench.leaderboard` returns."""
 
     def __init__(self, table: pd.DataFrame) -> None:
         measured = [line for line in table.to_dict("records") if line.get("origin") != "published"]
@@ -78,7 +75,7 @@ class DisplayTable:
             *[Column("vs", self._letter, is_number=False)] * (len(against) > 1),
         )
         """The columns that every format shows."""
-        self.further = self._filled(*self._further_columns(), *_continual_columns(table))
+        self.further = self._filled(*self._further_columns())
         """The columns that are needed to read these rows fairly, such as the class count."""
         self.details = self._filled(*self._group_columns("known", "novel"), *_detail_columns(titles))
         """The columns that the terminal leaves out."""
@@ -117,6 +114,8 @@ class DisplayTable:
         )
         if any(line["num_classes"] != "given" for line in self.lines):
             yield from (_score("Classes", "class_count"), _score("Error %", "class_count_error"))
+        if FORGETTING in self.lines[0]:
+            yield from (_score("Forgetting", FORGETTING), _difference(FORGETTING), _p_value(FORGETTING))
         yield from (_score(f"Held-out {subset.title()}", f"held_out_{subset}") for subset in SUBSETS)
         yield from self._group_columns("all")
         unequal = {path for line in self.lines for path in line["unequal"].split()}
@@ -212,14 +211,6 @@ def _chosen_values(line: Line) -> str:
         if (value := line[column_of(path)]) is not None
     ]
     return values[0] if len(set(values)) == 1 else " / ".join(values)
-
-
-def _continual_columns(table: pd.DataFrame) -> Iterator[Column]:
-    if FORGETTING in table:
-        yield from (_score("Forgetting", FORGETTING), _difference(FORGETTING), _p_value(FORGETTING))
-    for name in table.columns if table.attrs.get("stages") else ():
-        if found := re.fullmatch(r"stage_(\d+)_(all|old|new)", name):
-            yield _score(f"{found[2].title()} {found[1]}", name)
 
 
 def _detail_columns(titles: Mapping[str, str]) -> Iterator[Column]:

@@ -77,6 +77,8 @@ def paper_as_lines(table: PaperTable, width: int) -> Iterator[tuple[str, bool]]:
     for name, own in table.groups:
         start = parts[-1][-1][1].stop if parts else len(lead)
         places = range(start, start + len(own))
+        if len(own) == 1:  # its title would otherwise be broken within a word
+            widths[start] = max(widths[start], min(cell_len(str(name)), width // 4))
         if not parts or span([*lead, *range(parts[-1][0][1].start, places.stop)]) > width:
             parts.append([])
         parts[-1].append((str(name), places))
