@@ -210,9 +210,8 @@ def test_in_a_notebook_all_that_the_class_uses_counts_and_nothing_else(cell, out
 @pytest.mark.slow
 def test_a_scripts_class_has_one_digest_in_every_process():
     script = "LIMITS = {'a', 'b', 'c'}\n" + source(factor="len(LIMITS)")
-    write(
-        "script.py", script + "import gcdbench.core.registry as r\nprint(r.code_of([], [('method', 'mine')]))"
-    )
+    script += "import gcdbench.core.registry as r\nprint(r.code_of([], [('method', 'mine')])['method mine'])"
+    write("script.py", script)
     runs = [
         subprocess.Popen(
             [sys.executable, "script.py"], env=os.environ | {"PYTHONHASHSEED": seed}, stdout=subprocess.PIPE

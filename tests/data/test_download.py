@@ -173,4 +173,9 @@ def test_cars_images_get_the_devkit_and_work_without_test_labels(cli, server, mo
     assert status == 0
     for line in ("2,000", "This is the reference split.", "The held-out split cannot be used."):
         assert line in printed
+    # The images are links to one file, and a drawn split is refused if it has only copies to score.
+    for number, image in enumerate(Path("cars").glob("cars_train/*/*.jpg")):
+        content = image.read_bytes()
+        image.unlink()
+        image.write_bytes(content + b"%d" % number)
     assert not gcdbench.prepare_data("cars", "cars", overrides=["split_seed=1"]).is_reference

@@ -109,7 +109,8 @@ def test_a_pages_commands_run_at_a_tiny_size(page, cli, datasets):
     write("new-photos/a.png", encoded(noise(99)))
     for name, *arguments in commands(page):
         smaller = smaller_grid(*arguments) if name == "grid" else TINY
-        if arguments[:1] != ["reproduce"]:  # Its recipes need the papers' backbones, so it is only expanded.
+        # `reproduce` needs the papers' backbones and a download of CIFAR-100, so it is only expanded.
+        if arguments[:1] not in (["reproduce"], ["cifar100"]):
             call(cli, name, *arguments, smaller=smaller)
 
 
