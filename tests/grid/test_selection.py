@@ -91,8 +91,10 @@ def test_each_variant_trains_its_own_winner_and_the_row_says_so(out):
 
 def test_a_choice_that_every_row_made_is_told_once_and_stays_out_of_labels_that_do_not_need_it():
     table = gcdbench.leaderboard(ROOT / "tests/stored/format-2-selected").query("seeds == 5")
+    assert "select validation: best of 3" in DisplayTable(table.query("method != 'frozen'")).shared
     display = DisplayTable(table)
-    assert "select validation: best of 3" in display.shared
+    assert "select" not in display.shared  # Nothing was chosen for `frozen`.
+    assert sum("(validation: best of 3)" in note for note in display.notes) == 1
     (chosen,) = (column for column in display.further if column.heading == "Chosen")
     assert {chosen.cell(line).text for line in display.lines} == {"", "0.01", "0.05"}
     assert not any("lr_scale" in line["name"] for line in display.lines)

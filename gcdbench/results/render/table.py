@@ -129,10 +129,8 @@ class DisplayTable:
                 yield _score(f"{subset.title()} ({group})", name)
 
     def _difference_notes(self) -> Iterator[str]:
-        searches = dict.fromkeys(line["select_over"] for line in self.lines if _chosen_values(line))
-        if searches:
-            paths = dict.fromkeys(" / ".join(map(short_name, each.split())) for each in searches)
-            yield f"Chosen is what validation chose for {'; '.join(paths)}."
+        if searches := dict.fromkeys(_search(line) for line in self.lines if _chosen_values(line)):
+            yield f"Chosen is the value of {'; '.join(searches)}."
         if len(self._letters) == 1:
             yield f"Δ is the paired difference from the row with {min(self._letters)}."
         elif self._letters:
@@ -202,6 +200,12 @@ def _source(line: Line) -> str:
 
 def _seeds(line: Line) -> str:
     return f"{line['seeds']}" + (f" of {line['seeds_asked']}" if line["seeds"] < line["seeds_asked"] else "")
+
+
+def _search(line: Line) -> str:
+    """Says what was searched and how, such as `lr (validation: best of 3)`."""
+    paths = " / ".join(map(short_name, line["select_over"].split()))
+    return f"{paths} ({line['select'].removesuffix(' in ' + line['select_over'])})"
 
 
 def _chosen_values(line: Line) -> str:
