@@ -15,6 +15,7 @@ from gcdbench.components.network.encoder import Encoder
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.upstream import Upstream
 from gcdbench.core.errors import TrainingError
+from gcdbench.core.papers import Paper
 from gcdbench.core.registry import Component, ComponentSpec, Read
 
 Outputs = dict[str, Tensor]
@@ -241,6 +242,20 @@ class Learner(Component, nn.Module):
             Values by parameter. They override a method's `recipe`, and the config overrides them.
         """
         return {}
+
+    @classmethod
+    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
+        """Says what its authors have published for a run. By default, its defaults are their settings.
+
+        Args:
+            dataset: The benchmark's name, such as `cub`.
+            backbone: The backbone's standard name, such as `dinov2-vitb14`.
+            method: The name of the run's method.
+
+        Returns:
+            The published settings that are not defaults, and those that are unknown.
+        """
+        return Paper()
 
     @classmethod
     def upstream(cls, params: Any, reads: frozenset[Read]) -> Sequence[Upstream]:

@@ -20,8 +20,7 @@ def note_on_departures(runs: Iterable[tuple[Mapping[str, Any], RunSpec]]) -> lis
     seen, has_defaults = set(), False
     for given, spec in runs:
         # A sweep has thousands of runs, and only these parts of one decide its defaults.
-        blocks, components = getattr(spec.backbone, "trained_blocks", 0), spec.components()
-        kind = (*(params.name for _, params in components), spec.backbone, blocks, spec.recipe, spec.given)
+        kind = (*(params.name for _, params in spec.components()), spec.backbone, spec.recipe, spec.given)
         if spec.trains and repr(kind) not in seen:
             seen.add(repr(kind))
             for departure in _departures(given, spec):

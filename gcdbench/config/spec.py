@@ -202,8 +202,7 @@ class RunSpec(Settings):
         return {
             f"{kind} {params.name}": words
             for kind, params in self.components()
-            if (remark := getattr(registry.get(kind, params.name), "remark", None))
-            and (words := remark(params))
+            if (words := registry.get(kind, params.name).remark(params))
         }
 
     @classmethod

@@ -9,7 +9,6 @@ from torch import Tensor
 from gcdbench.components.hooks import Batch, Epoch, Learner, Outputs, Setup, Term
 from gcdbench.components.network.inputs import Inputs
 from gcdbench.components.network.tail import Encoded
-from gcdbench.core.papers import Paper
 
 __all__ = ["MODEL", "Batch", "Epoch", "Method", "Outputs", "Setup", "Term", "Turn"]
 
@@ -88,20 +87,6 @@ class Method(Learner):
             Defaults for any part of a config, such as `{"continual": {"epochs": 20}}`.
         """
         return {"training": {"epochs": 100}, "continual": {"epochs": 20} if dataset == "cub" else {}}
-
-    @classmethod
-    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
-        """Says what its authors have published for a run. By default, its defaults are their settings.
-
-        Args:
-            dataset: The benchmark's name, such as `cub`.
-            backbone: The backbone's standard name, such as `dinov2-vitb14`.
-            method: The name of the run's method.
-
-        Returns:
-            The published settings that are not defaults, and those that are unknown.
-        """
-        return Paper()
 
     @classmethod
     def uses(cls) -> Iterable[tuple[str, str]]:

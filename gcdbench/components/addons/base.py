@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gcdbench.components.hooks import Batch, Learner, Term
 from gcdbench.components.network.tail import Encoded
-from gcdbench.core.papers import Paper
 
 
 class Addon(Learner):
@@ -39,20 +38,6 @@ class Addon(Learner):
     kind = "addon"
     head_lr_scale: float = 1.0
     has_adapters: ClassVar[bool] = False
-
-    @classmethod
-    def paper(cls, dataset: str, backbone: str, method: str) -> Paper:
-        """Says what its authors have published for a run. By default, its defaults are their settings.
-
-        Args:
-            dataset: The benchmark's name, such as `cub`.
-            backbone: The backbone's standard name, such as `dinov2-vitb14`.
-            method: The name of the run's method.
-
-        Returns:
-            The published settings that are not defaults, and those that are unknown.
-        """
-        return Paper()
 
     @classmethod
     def defaults_at_rate(cls, backbone_lr_scale: float) -> Mapping[str, Any]:

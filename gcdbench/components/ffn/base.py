@@ -129,18 +129,6 @@ class FFN(Component, nn.Module, ABC):
         return Paper({"ffn": cls.published_settings}, [f"ffn.{key}" for key in cls.unpublished])
 
     @classmethod
-    def remark(cls, params: Any) -> str:
-        """Says how these settings depart from the variant's paper.
-
-        Args:
-            params: The validated `Params`.
-
-        Returns:
-            A few words that follow the row's name in tables and figures, or an empty string.
-        """
-        return ""
-
-    @classmethod
     def upstream(cls, params: Any, reads: frozenset[Read]) -> Sequence[Upstream]:
         """Declares the models that must be trained before the run.
 

@@ -15,6 +15,11 @@ def layer_types(module: nn.Module) -> dict[str, type]:
     return types
 
 
-def has_hooks(module: nn.Module) -> bool:
+def is_unchanged(module: nn.Module, known: dict[str, type]) -> bool:
+    """Whether a module still has the layers that `layer_types` gave for it, and none of them is hooked."""
+    return layer_types(module) == known and not any(map(_has_hooks, module.modules()))
+
+
+def _has_hooks(module: nn.Module) -> bool:
     forward = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
     return bool(forward or module._backward_hooks or module._backward_pre_hooks)

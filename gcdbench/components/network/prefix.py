@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gcdbench.components.compiling import compiled
-from gcdbench.components.network.layers import has_hooks, layer_types
+from gcdbench.components.network.layers import is_unchanged, layer_types
 from gcdbench.components.pieces import rows_at_once
 from gcdbench.components.precision import quick_attention
 
@@ -30,7 +30,7 @@ class Prefix(nn.Module):
     @property
     def is_as_pretrained(self) -> bool:
         """Whether no component has changed, hooked or unfrozen any of it, so that a copy can stand in."""
-        unchanged = layer_types(self) == self._known_layers and not any(map(has_hooks, self.modules()))
+        unchanged = is_unchanged(self, self._known_layers)
         is_frozen = not any(weight.requires_grad for weight in self.parameters())
         return unchanged and is_frozen and self._checksum() == self._known_checksum
 

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from gcdbench.components.compiling import compiled
 from gcdbench.components.ffn.base import FFN, Context, FFNOutput
 from gcdbench.components.network.attention import watching
-from gcdbench.components.network.layers import has_hooks, layer_types
+from gcdbench.components.network.layers import is_unchanged, layer_types
 from gcdbench.components.pieces import rows_at_once
 from gcdbench.components.precision import full_precision, quick_attention
 from gcdbench.core.errors import TrainingError
@@ -82,7 +82,7 @@ class TailBlock(nn.Module):
     @property
     def _allows_shortcuts(self) -> bool:
         """The faster paths hold only for layers that they know, so a wrapper or a hook turns them off."""
-        unchanged = layer_types(self) == self._known_layers and not any(map(has_hooks, self.modules()))
+        unchanged = is_unchanged(self, self._known_layers)
         return unchanged and self.has_plain_attention
 
     @property

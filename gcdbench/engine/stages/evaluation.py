@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from gcdbench.components.evaluators.base import Evaluator
+from gcdbench.components.hooks import Outputs
 from gcdbench.components.spectrum import spectrum_measures
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
@@ -136,6 +137,8 @@ class Evaluation(Stage):
         """Clusters, scores and writes the files. Returns the training's record, and the run's own fields."""
         split, count = self.split, self.count.value()
         trained, outputs = TrainingRecord.read(self.training.result), self.training.outputs()
+        # This comes first, since a plugin's evaluator may change the outputs in place.
+        measures, ruined = self._check_features(outputs, split.visible.labels, trained)
         assignments = scoring.assign(self.evaluator, outputs, split.visible, count, self.spec.seed)
         scores, metrics = scoring.measure(
             assignments, split, names_known_classes=self.evaluator.names_known_classes
@@ -144,7 +147,6 @@ class Evaluation(Stage):
             new = scoring.assign_new(self.evaluator, self.held_out.outputs(), outputs, assignments, count)
             metrics |= scoring.measure_held_out(new, split)
         filled = scoring.effective_clusters(assignments, split)
-        measures, ruined = self._check_features(self.training, trained)
         return trained, {
             "files": run_files.write_files(self.result.parent, assignments, split),
             "counts": scoring.image_counts(split),
@@ -156,12 +158,12 @@ class Evaluation(Stage):
         }
 
     def _check_features(
-        self, training: Training, record: TrainingRecord
+        self, outputs: Outputs, labels: scoring.Labels, record: TrainingRecord
     ) -> tuple[dict[str, float], dict[str, str]]:
         """Returns the diagnostics of a training's features, and a warning if they have collapsed."""
-        if (features := training.outputs().get("features")) is None:
+        if (features := outputs.get("features")) is None:
             return {}, {}
-        measures, ruined = collapse.check(features, training.data.labels, record.diagnostics)
+        measures, ruined = collapse.check(features, labels, record.diagnostics)
         warnings = {"collapsed": f"{ruined} {collapse.advice(self.spec)}"} if ruined else {}
         return measures | spectrum_measures(features), warnings
 

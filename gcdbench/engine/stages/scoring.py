@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gcdbench.components.clustering.matching import best_classes
+from gcdbench.components.clustering.matching import best_classes, matched
 from gcdbench.components.evaluators.base import Evaluator
 from gcdbench.config.spec import RunSpec
 from gcdbench.core import registry
@@ -97,8 +97,7 @@ def _by_group(truth: Labels, clusters: Labels, is_known: Mask, split: Split) -> 
     """The accuracies of each group that has scored images, under the one matching of all those images."""
     if split.visible.groups is None:
         return {}
-    class_of, groups = best_classes(truth, clusters), split.visible.groups[split.scored]
-    correct = np.array([class_of.get(cluster, -1) for cluster in clusters.tolist()]) == truth
+    correct, groups = matched(truth, clusters), split.visible.groups[split.scored]
     return {
         f"group/{split.visible.group_names[group]}/{subset}": percent(correct[(groups == group) & part])
         for group in np.unique(groups)

@@ -66,7 +66,8 @@ class ContinualEvaluation(Evaluation):
 
         records = [TrainingRecord.read(training.result) for training in self.trainings]
         # Only stage 0 has the labels that tell a collapse.
-        measures, ruined = self._check_features(self.trainings[0], records[0])
+        first = self.trainings[0]
+        measures, ruined = self._check_features(first.outputs(), first.data.labels, records[0])
         means = {name: _mean([getattr(each, name) for each in stages[1:]]) for name in _MEANS}
         counts = scoring.image_counts(split.stages[-1]) | {"scored": stages[-1].test_images}
         counts |= {"labelled": stages[0].images, "unlabelled": sum(each.images for each in stages[1:])}
